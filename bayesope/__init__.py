@@ -1,0 +1,1 @@
+"""Bayesian off-policy evaluation under intent shift."""

@@ -1,0 +1,1 @@
+"""The spectral estimator, weight corrections, estimators, bounds, baselines and learning."""

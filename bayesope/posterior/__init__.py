@@ -1,0 +1,1 @@
+"""NumPyro models, their sampler, the policy value and predictive checks."""

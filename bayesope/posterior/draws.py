@@ -1,0 +1,37 @@
+"""Posterior draws as plain NumPy arrays: what passes between the stages of a fit."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+# (draws, cell, intent) -> (draw, entry): P(intent[entry] | cell[entry]) in the log. `draws` indexes
+# the chains laid end to end. A caller asks for the plausible pairs only, a few draws at a time.
+IntentGivenCell = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class ShiftDraws:
+    """The posterior of one model of the mappers. It has seen no rewards."""
+
+    model: str
+    source_share: np.ndarray  # (chain, draw, intent)
+    target_share: np.ndarray  # (chain, draw, intent); the source's when there is no target
+    intent_given_cell: IntentGivenCell
+    mean_intent_given_cell: np.ndarray  # (cell, intent)
+    mean_confusion: np.ndarray  # (mapper, intent, label)
+    confusion: np.ndarray | None = None  # (chain, draw, mapper, intent, label), up to 30 intents
+    sample_stats: dict[str, np.ndarray] = field(default_factory=dict)  # ArviZ names; (chain, draw)
+
+
+@dataclass(frozen=True)
+class ValueDraws:
+    """Shares and rewards under one model. Policy 0 is the logging policy."""
+
+    shift: ShiftDraws
+    intent_value: np.ndarray  # (chain, draw, policy, intent), in the reward's units
+
+    @property
+    def value(self) -> np.ndarray:
+        """(chain, draw, policy): each policy's value on the target."""
+        return np.einsum("cdpi,cdi->cdp", self.intent_value, self.shift.target_share)

@@ -1,0 +1,1 @@
+"""Studies and benchmarks. Run each from the repository root: `python -m experiments.NAME`."""

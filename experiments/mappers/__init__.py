@@ -1,0 +1,1 @@
+"""Real mappers on real data, and the bandit logs drawn from them."""

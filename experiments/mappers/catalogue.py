@@ -1,0 +1,65 @@
+"""The named pools. `python -m experiments.mappers.catalogue` builds and describes them all."""
+
+import argparse
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from experiments.datasets import CACHE, DEFAULT_DATA, add_data_option
+from experiments.mappers import training
+from experiments.mappers.pool import Pool
+
+
+def _independent(data: Path) -> Pool:
+    return training.made_independent(load_pool("mnist_bands", data))
+
+
+RECIPES: dict[str, Callable[[Path], Pool]] = {
+    "mnist_whole": training.mnist_whole,
+    "mnist_bands": training.mnist_bands,
+    "independent": _independent,
+    "clinc_tfidf": partial(training.tfidf, name="clinc_domains", examples=120),
+    "cifar10n": training.cifar10n,
+    "satimage": partial(training.uci, name="satimage"),
+    "pendigits": partial(training.uci, name="pendigits"),
+    "optdigits": partial(training.uci, name="optdigits"),
+    # Letters that look alike: B, D, E, G, H, K, O, Q, R and S.
+    "letter": partial(training.uci, name="letter", classes=[1, 3, 4, 6, 7, 10, 14, 16, 17, 18]),
+    **{
+        f"{short}_{shots}": partial(training.encoders, name=name, zero_shot=shots == "zero_shot")
+        for short, name in [
+            ("clinc", "clinc_domains"),
+            *((group, group) for group in training.BANKING_GROUPS),
+        ]
+        for shots in ("few_shot", "zero_shot")
+    },
+    "banking77": partial(training.tfidf, name="banking77", examples=16),
+    "clinc150": partial(training.tfidf, name="clinc150", examples=20),
+}
+
+
+def load_pool(name: str, data: Path = DEFAULT_DATA) -> Pool:
+    """The pool of that name, trained on first use and then kept under .cache/."""
+    path = CACHE / "pools" / f"{name}.npz"
+    if not path.exists():
+        RECIPES[name](data).save(path)
+    return Pool.load(path)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=list(RECIPES))
+    add_data_option(parser)
+    options = parser.parse_args()
+    for name in options.names:
+        pool = load_pool(name, options.data)
+        right = pool.outputs == pool.truth[:, None]
+        print(
+            f"{name}: {len(pool.truth)} items, {len(pool.intents)} intents, mappers right "
+            f"{right.mean(0).round(3)}, all wrong {(~right).all(1).mean():.3f}",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,23 @@
+"""A pool of labelled items with three mappers' outputs: the population that logs come from."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Pool:
+    intents: np.ndarray  # (intent,) names
+    truth: np.ndarray  # (item,) index of the true intent
+    outputs: np.ndarray  # (item, mapper) index of the label given
+    policy: np.ndarray  # (item, action) a further classifier's probabilities; action = intent
+
+    def save(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        np.savez_compressed(path, **{**vars(self), "intents": self.intents.astype(str)})
+
+    @classmethod
+    def load(cls, path: Path) -> "Pool":
+        with np.load(path) as stored:
+            return cls(**stored)
