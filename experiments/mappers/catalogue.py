@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from experiments.mappers.pool import Pool
 
 
 def _independent(data: Path) -> Pool:
-    return training.made_independent(load_pool("mnist_bands", data))
+    return replace(load_pool("mnist_bands", data), independent=True)
 
 
 RECIPES: dict[str, Callable[[Path], Pool]] = {

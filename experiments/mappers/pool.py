@@ -12,6 +12,7 @@ class Pool:
     truth: np.ndarray  # (item,) index of the true intent
     outputs: np.ndarray  # (item, mapper) index of the label given
     policy: np.ndarray  # (item, action) a further classifier's probabilities; action = intent
+    independent: bool = False  # each mapper judges an item of its own, of the row's intent
 
     def save(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -76,16 +75,6 @@ def _mnist_pool(
     policy = _fit(LogisticRegression(max_iter=200), pixels[policy_rows], digits[policy_rows])
     probabilities = policy.predict_proba(pixels[held_out]).astype(float)
     return Pool(np.arange(10), digits[held_out], np.stack(outputs, 1), probabilities)
-
-
-def made_independent(pool: Pool) -> Pool:
-    """Shuffle each mapper's outputs within each class: same confusion, no dependence."""
-    rng = np.random.default_rng(0)
-    outputs = pool.outputs.copy()
-    for intent in range(len(pool.intents)):
-        members = pool.truth == intent
-        outputs[members] = rng.permuted(outputs[members], axis=0)
-    return replace(pool, outputs=outputs)
 
 
 def cifar10n(data: Path) -> Pool:
