@@ -1,0 +1,82 @@
+"""Rank-normalised R-hat and effective sample sizes (Vehtari and others, 2021).
+
+These are ArviZ's diagnostics, on NumPyro's vectorised estimators: every run needs them, and
+importing ArviZ takes as long as sampling.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+MAX_R_HAT = 1.01
+MIN_ESS = 400
+_BLOCK = 128  # quantities at a time
+
+
+@dataclass(frozen=True)
+class Convergence:
+    """The worst value of each diagnostic over all quantities."""
+
+    r_hat: float
+    ess_bulk: float
+    ess_tail: float
+    divergences: int
+
+    @property
+    def ok(self) -> bool:
+        enough = min(self.ess_bulk, self.ess_tail) >= MIN_ESS
+        return self.r_hat <= MAX_R_HAT and enough and self.divergences == 0
+
+
+def diagnose(
+    arrays: Sequence[np.ndarray], sample_stats: Mapping[str, np.ndarray] | None = None
+) -> Convergence:
+    """Diagnose arrays of shape (chain, draw, ...). A constant quantity counts as converged."""
+    draws = np.concatenate([array.reshape(*array.shape[:2], -1) for array in arrays], axis=2)
+    divergences = int(np.sum((sample_stats or {}).get("diverging", 0)))
+    if not np.isfinite(draws).all():
+        return Convergence(float("inf"), 0.0, 0.0, divergences)
+    varying = np.ptp(draws, axis=(0, 1)) > 1e-12 * np.abs(draws).max((0, 1))
+    draws = draws[:, :, varying]
+    if draws.size == 0:
+        total = float(draws.shape[0] * draws.shape[1])
+        return Convergence(1.0, total, total, divergences)
+    blocks = np.array_split(draws, 1 + draws.shape[2] // _BLOCK, axis=2)
+    r_hat, bulk, tail = np.concatenate([per_quantity(block) for block in blocks], axis=1)
+    return Convergence(float(r_hat.max()), float(bulk.min()), float(tail.min()), divergences)
+
+
+def per_quantity(draws: np.ndarray) -> np.ndarray:
+    """R-hat, bulk ESS and tail ESS (3, quantity) of draws (chain, draw, quantity)."""
+    from numpyro.diagnostics import gelman_rubin
+
+    half = draws.shape[1] // 2
+    halves = np.concatenate([draws[:, :half], draws[:, -half:]])
+    low, median, high = np.quantile(draws, [0.05, 0.5, 0.95], axis=(0, 1))
+    scores = _normal_scores(halves)
+    with np.errstate(divide="ignore", invalid="ignore"):  # a chain may be stuck, a tail constant
+        folded = gelman_rubin(_normal_scores(np.abs(halves - median)))
+        r_hat = np.fmax(gelman_rubin(scores), folded)
+        return np.stack([r_hat, _ess(scores), np.fmin(_ess(halves <= low), _ess(halves <= high))])
+
+
+def _normal_scores(draws: np.ndarray) -> np.ndarray:
+    from scipy.special import ndtri
+
+    total = draws.shape[0] * draws.shape[1]
+    by_twice_rank = ndtri(((np.arange(2 * total) + 1) / 2 - 0.375) / (total + 0.25))
+    scores = np.empty((draws.shape[2], total))
+    for row, values in zip(scores, draws.reshape(total, -1).T, strict=True):
+        _, place, ties = np.unique(values, return_inverse=True, return_counts=True)
+        row[:] = by_twice_rank[2 * ties.cumsum() - ties][place]
+    return scores.T.reshape(draws.shape)
+
+
+def _ess(draws: np.ndarray) -> np.ndarray:
+    from numpyro.diagnostics import effective_sample_size
+
+    total = draws.shape[0] * draws.shape[1]
+    most = total * np.log10(total)  # antithetic chains can give a huge or negative estimate
+    size = np.asarray(effective_sample_size(draws.astype(float)))
+    return np.where(np.isnan(size), total, np.where(size > 0, np.minimum(size, most), most))

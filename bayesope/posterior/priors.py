@@ -1,0 +1,58 @@
+"""Dirichlet priors of the independent model, in units of imaginary rows."""
+
+import math
+from dataclasses import dataclass, fields
+from numbers import Real
+
+import numpy as np
+
+from bayesope.data.cells import NOT_RUN, CellStatistics
+from bayesope.problems import InputError
+
+# A mapper that never gives a label, which another gave this often, does not have that label.
+_ROWS_TO_MISS_A_LABEL = 50
+
+
+@dataclass(frozen=True)
+class Priors:
+    """Imaginary rows that are added to the real ones. docs/independent-model.md has the reasons."""
+
+    source_share: float = 0.5  # for each intent, in the log
+    target_share: float = 0.5  # for each intent, in the target
+    right_label: float = 5.0  # for each mapper and intent: rows that it labelled rightly
+    wrong_labels: float = 2.0  # and wrongly, spread over the other intents; at most half on one
+    other_labels: float = 1.0  # and with outputs that are no intent, spread in the same way
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if not (isinstance(value, Real) and 0 < float(value) < math.inf):
+                raise InputError(f"The prior {field.name} is {value!r}. Give a positive number.")
+
+    def confusion(self, cells: CellStatistics) -> np.ndarray:
+        """Concentrations (mapper, intent, label); 0 for a label that the mapper does not have."""
+        size = len(cells.intents)
+        rows = label_counts(cells)
+        named = rows[:, :size].any(1) | ~rows.any(1)
+        missed = (rows[:, :size] == 0) & (rows[:, :size].max(0, initial=0) >= _ROWS_TO_MISS_A_LABEL)
+        others = rows[:, size:] > 0
+
+        concentration = np.zeros((len(cells.mappers), size, len(cells.labels)))
+        concentration[named, :, :size] = self.wrong_labels / max(size - 1, 2)
+        mapper, intent = np.nonzero(named[:, None] & ~missed)
+        concentration[mapper, intent, intent] = self.right_label
+        spread = np.where(named, self.other_labels, self.other_labels + self.wrong_labels)
+        each = np.minimum(spread / np.maximum(others.sum(1), 2), self.other_labels)
+        concentration[:, :, size:] = (others * each[:, None])[:, None, :]
+        return concentration
+
+
+def label_counts(cells: CellStatistics) -> np.ndarray:
+    """(mapper, label): the rows of all tables on which the mapper gave that label."""
+    rows = cells.source_count + cells.target_count + cells.labelled_count
+    counts = np.zeros((len(cells.mappers), len(cells.labels)))
+    for mapper, given in enumerate(cells.outputs.T):
+        ran = given != NOT_RUN
+        # A cell counts for a little even when empty, so that every cell is possible a priori.
+        np.add.at(counts[mapper], given[ran], rows[ran] + 1e-9)
+    return counts

@@ -1,0 +1,36 @@
+"""How long the sampler runs."""
+
+from dataclasses import dataclass
+from numbers import Integral
+
+from bayesope.problems import InputError
+
+MAX_TREE_DEPTH = 12
+_LEAST = {"num_chains": 2, "num_warmup": 10, "num_samples": 10, "max_tree_depth": 1, "retries": 0}
+
+
+@dataclass(frozen=True)
+class SamplerSettings:
+    """Settings of NUTS, under NumPyro's names where it has them."""
+
+    num_chains: int = 4
+    num_warmup: int = 120  # short, because the start and the scales are worked out beforehand
+    num_samples: int = 500  # draws kept from each chain, unless a poor run is extended
+    target_accept_prob: float = 0.8
+    max_tree_depth: int = 8
+    retries: int = 3  # how often a poor run may sample longer
+    exact: bool | None = None  # never, or always, lump rare errors; None decides by size
+
+    def __post_init__(self) -> None:
+        for name, least in _LEAST.items():
+            value = getattr(self, name)
+            if not isinstance(value, Integral) or int(value) < least:
+                raise InputError(f"{name} is {value!r}. Give a whole number of at least {least}.")
+        if self.max_tree_depth > MAX_TREE_DEPTH:
+            raise InputError(
+                f"max_tree_depth is {self.max_tree_depth}. Give at most {MAX_TREE_DEPTH}."
+            )
+        if not 0 < self.target_accept_prob < 1:
+            raise InputError(
+                f"target_accept_prob is {self.target_accept_prob!r}. Give a number between 0 and 1."
+            )
