@@ -3,46 +3,88 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from bayesope.data.cells import CellStatistics
 from bayesope.posterior.convergence import diagnose
-from bayesope.posterior.coordinates import Coordinates, laplace_coordinates
+from bayesope.posterior.coordinates import Coordinates, fitted_coordinates, laplace_coordinates
 from bayesope.posterior.independent import ModelInput, model_input
 from bayesope.posterior.lumping import FreeModel
 from bayesope.posterior.nuts import CHUNK, STATISTICS, Chain, Plan, advance
 from bayesope.posterior.settings import SamplerSettings
 
 _DISPERSION = 2.0  # of the first positions, in posterior standard deviations
+# A quarter turn of a standard normal gives an independent draw. A full U-turn costs twice as
+# much and lands on the mirror image, which does nothing for the tails.
+_REACH = 2.2
 
 
-@dataclass
-class _Walker:
-    """One chain and its own random numbers, so that the threads' timing leaves no trace."""
+class _Run(NamedTuple):
+    log_mass: np.ndarray  # (chain, draw, free entry)
+    statistics: np.ndarray  # (chain, draw, statistic)
 
-    data: ModelInput
-    coordinates: Coordinates
-    chain: Chain
-    rng: np.random.Generator
 
-    def run(self, plan: Plan, thin: int = 1) -> tuple[np.ndarray, np.ndarray]:
-        """Log masses and statistics of a plan of any length."""
-        moving = self.coordinates.scale > 0
-        log_masses, statistics = [], []
-        for done in range(0, max(plan.iterations, 1), CHUNK):
-            length = min(CHUNK, plan.iterations - done)
-            seeds = self.rng.integers(2**32, size=(CHUNK, 2), dtype=np.uint32)
-            noise = self.rng.standard_normal((CHUNK, len(moving))) * moving
-            with jax.enable_x64(True):
-                arguments = (self.chain, plan._replace(iterations=length), seeds, noise)
-                result = advance(self.data, self.coordinates, *arguments)
-                self.chain, log_mass, rows = jax.device_get(result)
-            log_masses.append(log_mass[:length, moving])
-            statistics.append(rows[:length])
-        return np.concatenate(log_masses), np.concatenate(statistics)
+class _Chains:
+    """The chains' states. Each has its own random numbers, so threads leave no trace."""
+
+    def __init__(
+        self, data: ModelInput, coordinates: Coordinates, streams: list[np.random.Generator]
+    ) -> None:
+        self.data, self.coordinates, self.streams = data, coordinates, streams
+        self.moving = coordinates.scale > 0
+        self.states = [
+            Chain(
+                _DISPERSION * stream.standard_normal(self.moving.shape) * self.moving, np.array(0.2)
+            )
+            for stream in streams
+        ]
+
+    def warm_up(self, plan: Plan, iterations: int) -> None:
+        """Tune the step size twice: on the way in, and again where the mass lies."""
+        for length in (iterations // 3, iterations - iterations // 3):
+            self.sample(plan._replace(adapt=True), 1, length)
+        shared = np.median([state.step_size for state in self.states])
+        self.states = [state._replace(step_size=np.array(shared)) for state in self.states]
+
+    def refit(self, log_mass: np.ndarray) -> None:
+        self.coordinates, positions = fitted_coordinates(self.coordinates, log_mass)
+        self.states = [
+            state._replace(position=position)
+            for state, position in zip(self.states, positions, strict=True)
+        ]
+
+    def sample(self, plan: Plan, draws: int, thinning: int) -> _Run:
+        chains = len(self.states)
+        run = _Run(
+            np.empty((chains, draws, self.moving.sum())), np.empty((chains, draws, len(STATISTICS)))
+        )
+        diverged = np.zeros((chains, draws * thinning), bool)
+        with ThreadPoolExecutor(min(chains, os.cpu_count() or 1)) as pool:
+            for done in range(0, draws * thinning, CHUNK):
+                iteration = np.arange(done, min(done + CHUNK, draws * thinning))
+                kept = np.flatnonzero((iteration + 1) % thinning == 0)
+                step = partial(self.advance, plan._replace(iterations=len(iteration)))
+                for chain, (log_mass, statistics) in enumerate(pool.map(step, range(chains))):
+                    run.log_mass[chain, iteration[kept] // thinning] = log_mass[kept][
+                        :, self.moving
+                    ]
+                    run.statistics[chain, iteration[kept] // thinning] = statistics[kept]
+                    diverged[chain, iteration] = statistics[: len(iteration), -1]
+        run.statistics[..., -1] = diverged.reshape(chains, draws, thinning).any(-1)
+        return run
+
+    def advance(self, plan: Plan, chain: int) -> tuple[np.ndarray, np.ndarray]:
+        stream = self.streams[chain]
+        seeds = stream.integers(2**32, size=(CHUNK, 2), dtype=np.uint32)
+        noise = stream.standard_normal((CHUNK, len(self.moving))) * self.moving
+        with jax.enable_x64(True):
+            result = advance(self.data, self.coordinates, self.states[chain], plan, seeds, noise)
+            self.states[chain], log_mass, statistics = jax.device_get(result)
+        return log_mass, statistics
 
 
 def run_chains(
@@ -55,38 +97,36 @@ def run_chains(
     """Log masses (chain, draw, free entry) and the sampler's statistics."""
     data = model_input(cells, model)
     coordinates = laplace_coordinates(model, len(data.concentration))
-    moving = coordinates.scale > 0
-    walkers = [
-        _Walker(data, coordinates, Chain(_DISPERSION * position * moving, np.array(0.2)), stream)
-        for stream in rng.spawn(settings.num_chains)
-        for position in [stream.standard_normal(len(moving))]
-    ]
-    plan = Plan(0, False, float(settings.target_accept_prob), int(settings.max_tree_depth))
+    chains = _Chains(data, coordinates, rng.spawn(settings.num_chains))
+    plan = Plan(0, False, float(settings.target_accept_prob), int(settings.max_tree_depth), _REACH)
     progress("Compiling the sampler")
-    walkers[0].run(plan)
-
-    def run_all(plan: Plan) -> list[np.ndarray]:
-        with ThreadPoolExecutor(min(len(walkers), os.cpu_count() or 1)) as pool:
-            results = pool.map(lambda walker: walker.run(plan), walkers)
-            return [np.stack(part) for part in zip(*results, strict=True)]
+    chains.advance(plan, 0)  # before the threads, which would each compile it
 
     progress(f"Sampling {settings.num_chains} chains")
-    run_all(plan._replace(iterations=settings.num_warmup // 3, adapt=True))
-    run_all(plan._replace(iterations=settings.num_warmup - settings.num_warmup // 3, adapt=True))
-    log_mass, rows = run_all(plan._replace(iterations=settings.num_samples))
+    draws, thinning = settings.num_samples, settings.thinning
+    chains.warm_up(plan, settings.num_warmup)
+    run = chains.sample(plan, draws, thinning)
     for _ in range(settings.retries):
-        convergence = diagnose(_shares(log_mass, len(cells.intents)), _named(rows))
+        convergence = diagnose(_shares(run.log_mass, len(cells.intents)), _named(run.statistics))
         if convergence.ok:
             break
-        progress(f"Sampling longer (R-hat {convergence.r_hat:.3f})")
+        progress(
+            f"Sampling longer: R-hat {convergence.r_hat:.3f}, {convergence.divergences} divergences"
+        )
         if convergence.divergences:
             plan = plan._replace(target_accept_prob=1 - (1 - plan.target_accept_prob) / 4)
-            run_all(plan._replace(iterations=settings.num_warmup, adapt=True))
-            log_mass, rows = run_all(plan._replace(iterations=log_mass.shape[1]))
+        if convergence.divergences or convergence.ess_bulk < draws * settings.num_chains / 8:
+            plan = plan._replace(reach=2 * plan.reach)
+            chains.refit(run.log_mass)
+            chains.warm_up(plan, settings.num_warmup)
+            run = chains.sample(plan, draws, thinning)
         else:
-            more = run_all(plan._replace(iterations=log_mass.shape[1]))
-            log_mass, rows = (np.concatenate(pair, 1) for pair in zip((log_mass, rows), more))
-    return log_mass, _named(rows)
+            thinning *= 2
+            more = chains.sample(plan, draws - draws // 2, thinning)
+            run = _Run(
+                *(np.hstack([old[:, 1::2], new]) for old, new in zip(run, more, strict=True))
+            )
+    return run.log_mass, _named(run.statistics)
 
 
 def _shares(log_mass: np.ndarray, intents: int) -> list[np.ndarray]:

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import LinearOperator, eigsh
+from scipy.sparse.linalg import LinearOperator, eigsh, svds
 
 from bayesope.posterior.independent import Array, pad
 from bayesope.posterior.lumping import FreeModel
@@ -30,8 +30,8 @@ class Coordinates(NamedTuple):
     stretch: Array  # (direction,) factor, less one
 
     def root(self, position: Array) -> Array:
-        along = (self.directions * position).sum(-1) * self.stretch
-        return self.centre + self.scale * (position + (along[:, None] * self.directions).sum(0))
+        along = self.directions @ position * self.stretch
+        return self.centre + self.scale * (position + along @ self.directions)
 
     def log_mass(self, position: Array) -> tuple[Array, Array]:
         """The log masses, and the log Jacobian up to a constant."""
@@ -64,6 +64,30 @@ def laplace_coordinates(model: FreeModel, size: int) -> Coordinates:
         pad(pad(directions.T, size).T, rank),
         pad(np.maximum(np.abs(eigenvalues), floor) ** -0.5 - 1, rank),
     )
+
+
+def fitted_coordinates(old: Coordinates, log_mass: np.ndarray) -> tuple[Coordinates, np.ndarray]:
+    """Coordinates from draws (chain, draw, entry), and each chain's last position in them."""
+    entries, size, rank = log_mass.shape[-1], len(old.scale), len(old.stretch)
+    softplus = np.exp((log_mass - old.log_unit[:entries]) / 2)
+    root = softplus + np.log(-np.expm1(-softplus))
+    scale = old.scale[:entries]
+    centre = root.mean((0, 1))
+    centred = (root - centre) / scale
+    flat = centred.reshape(-1, entries)
+    singular, directions = _principal_directions(flat, min(rank, entries - 1))
+    stretch = np.maximum(singular / np.sqrt(len(flat)), 1)
+    last = centred[:, -1] + (centred[:, -1] @ directions.T * (1 / stretch - 1)) @ directions
+    new = old._replace(
+        centre=pad(centre, size),
+        directions=pad(pad(directions.T, size).T, rank),
+        stretch=pad(stretch - 1, rank),
+    )
+    return new, pad(last.T, size).T
+
+
+def _principal_directions(flat: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray]:
+    return svds(flat, rank, tol=0.05, v0=np.ones(min(flat.shape)))[1:]
 
 
 def _missing_information(model: FreeModel) -> tuple[LinearOperator, np.ndarray]:

@@ -62,6 +62,7 @@ class Explanations:
 
     size: int  # entries; as an index, a factor of one
     rows: np.ndarray  # (group,)
+    table: np.ndarray  # (group,) SOURCE, TARGET or LABELLED
     cell: np.ndarray  # (group,)
     group: np.ndarray  # (explanation,)
     intent: np.ndarray  # (explanation,)
@@ -93,6 +94,7 @@ class Explanations:
         return Explanations(
             self.size,
             self.rows[groups],
+            self.table[groups],
             self.cell[groups],
             group,
             self.intent[kept],
@@ -146,5 +148,5 @@ def explain(cells: CellStatistics, entries: Entries, allowed: np.ndarray) -> Exp
     share[table[group] == LABELLED] = entries.size  # that table's mix of intents means nothing
     factors = np.column_stack([share, entries.of_outputs(cells.outputs[cell[group]], intent)])
     return Explanations(
-        entries.size, counts[table, cell], cell, group, intent, factors, np.zeros(len(group))
+        entries.size, counts[table, cell], table, cell, group, intent, factors, np.zeros(len(group))
     )

@@ -21,17 +21,23 @@ Array = Any  # NumPy outside the compiled function, JAX inside
 
 
 class AllIntents(NamedTuple):
-    """The doubtful cells, each open to every intent."""
+    """The doubtful groups, each open to every intent.
 
-    entry: Array  # (2 + output, intent): the two tables' shares, then one line for each output
-    outputs: Array  # (mapper, cell) lines of `entry`
-    rows: Array  # (table, cell)
+    Groups share work: a *stem* is what all mappers but the last said, an *ending* is a table and
+    what the last said, and one matrix product sums over the intents for every stem and ending.
+    """
+
+    entry: Array  # (line, intent): one line for each table's shares and for each mapper's output
+    stems: Array  # (mapper - 1, stem) lines
+    endings: Array  # (2, ending) lines
+    place: Array  # (group,) in the flattened (stem, ending) product
+    rows: Array  # (group,)
 
     def log_likelihood(self, probability: Array) -> Array:
         lines = _take(probability, self.entry)
-        given_intent = _product([_take(lines, given) for given in self.outputs])
-        source, target = ((given_intent * share).sum(1) + 1e-300 for share in lines[:2])
-        return jnp.sum(self.rows[0] * jnp.log(source) + self.rows[1] * jnp.log(target))
+        stem, ending = (_product(list(_take(lines, part))) for part in (self.stems, self.endings))
+        total = _take((stem @ ending.T).ravel(), self.place)
+        return jnp.sum(self.rows * jnp.log(total + 1e-300))
 
 
 class PlausibleIntents(NamedTuple):
@@ -119,14 +125,22 @@ def _all_intents(cells: CellStatistics, model: FreeModel, zero: int) -> AllInten
     not_run = len(lines)
     entry[not_run] = zero + 1
 
-    doubtful = np.unique(model.doubtful.cell)
-    given = cells.outputs[doubtful]
-    size = bucket(len(doubtful), least=128, steps=1 if len(doubtful) <= 1024 else 2)
-    outputs = np.full((max(mappers, 3), size), not_run)
+    doubtful = model.doubtful
+    given = cells.outputs[doubtful.cell]
     line = np.where(given == NOT_RUN, not_run, 2 + np.arange(mappers) * labels + given)
-    outputs[:mappers, : len(doubtful)] = line.T
-    rows = [pad(count[doubtful], size) for count in (cells.source_count, cells.target_count)]
-    return AllIntents(entry.astype(np.int32), outputs.astype(np.int32), np.array(rows, float))
+    line = pad(line.T, max(mappers, 3), not_run).T
+    stems, stem = np.unique(line[:, :-1], axis=0, return_inverse=True)
+    endings, ending = np.unique(np.c_[doubtful.table, line[:, -1]], axis=0, return_inverse=True)
+    stems = pad(stems, bucket(len(stems), least=32 if intents <= 4 else 128), not_run)
+    endings = pad(endings, bucket(len(endings), least=12), not_run)
+    groups = bucket(len(doubtful.rows), least=min(12 * len(stems), 1536))
+    return AllIntents(
+        entry.astype(np.int32),
+        stems.T.astype(np.int32),
+        endings.T.astype(np.int32),
+        pad(stem.ravel() * len(endings) + ending.ravel(), groups).astype(np.int32),
+        pad(doubtful.rows.astype(float), groups),
+    )
 
 
 def _plausible_intents(cells: CellStatistics, model: FreeModel, zero: int) -> PlausibleIntents:
@@ -145,7 +159,7 @@ def _plausible_intents(cells: CellStatistics, model: FreeModel, zero: int) -> Pl
 def bucket(size: int, least: int, steps: int = 1) -> int:
     """The next size up in a ladder that doubles every `steps` rungs."""
     rung = math.ceil(steps * math.log2(max(size, least) / least))
-    return 8 * math.ceil(least * 2 ** (rung / steps) / 8)
+    return 4 * math.ceil(least * 2 ** (rung / steps) / 4)
 
 
 def pad(values: np.ndarray, size: int, fill: float = 0) -> np.ndarray:

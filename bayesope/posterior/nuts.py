@@ -34,6 +34,7 @@ class Plan(NamedTuple):
     adapt: bool  # the step size
     target_accept_prob: float
     max_tree_depth: int
+    reach: float  # trees stop doubling at this length, in posterior standard deviations
 
 
 def potential(data: ModelInput, coordinates: Coordinates, position: Array) -> Array:
@@ -58,6 +59,7 @@ def advance(
     def iterate(index: Array, carry: tuple) -> tuple:
         state, tuning, log_masses, statistics = carry
         step_size = jnp.where(plan.adapt & (index > 0), jnp.exp(tuning[0]), chain.step_size)
+        depth = jnp.clip(jnp.ceil(jnp.log2(plan.reach / step_size)), 1, plan.max_tree_depth)
         tree = build_tree(
             leapfrog,
             euclidean_kinetic_energy,
@@ -65,7 +67,7 @@ def advance(
             unit_mass,
             step_size,
             jax.random.wrap_key_data(seed[index], impl="threefry2x32"),
-            max_tree_depth=(plan.max_tree_depth, MAX_TREE_DEPTH),
+            max_tree_depth=(depth.astype(int), MAX_TREE_DEPTH),
         )
         state = state._replace(
             z=tree.z_proposal, potential_energy=tree.z_proposal_pe, z_grad=tree.z_proposal_grad

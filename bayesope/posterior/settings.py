@@ -5,8 +5,15 @@ from numbers import Integral
 
 from bayesope.problems import InputError
 
-MAX_TREE_DEPTH = 12
-_LEAST = {"num_chains": 2, "num_warmup": 10, "num_samples": 10, "max_tree_depth": 1, "retries": 0}
+MAX_TREE_DEPTH = 10
+_LEAST = {
+    "num_chains": 2,
+    "num_warmup": 10,
+    "num_samples": 10,
+    "thinning": 1,
+    "max_tree_depth": 1,
+    "retries": 0,
+}
 
 
 @dataclass(frozen=True)
@@ -15,7 +22,8 @@ class SamplerSettings:
 
     num_chains: int = 4
     num_warmup: int = 120  # short, because the start and the scales are worked out beforehand
-    num_samples: int = 500  # draws kept from each chain, unless a poor run is extended
+    num_samples: int = 500  # draws kept from each chain
+    thinning: int = 2  # iterations for each kept draw; a poor run doubles it
     target_accept_prob: float = 0.8
     max_tree_depth: int = 8
     retries: int = 3  # how often a poor run may sample longer
