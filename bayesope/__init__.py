@@ -1,1 +1,48 @@
-"""Bayesian off-policy evaluation under intent shift."""
+"""Bayesian off-policy evaluation under intent shift.
+
+Start with `evaluate(log, target)`. Names load on first use, so that importing takes no time.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bayesope.api import estimate_shift, evaluate
+    from bayesope.posterior.priors import Priors
+    from bayesope.posterior.settings import SamplerSettings
+    from bayesope.problems import InputError
+    from bayesope.review.result import Result, load
+
+    __version__: str
+
+__all__ = [
+    "InputError",
+    "Priors",
+    "Result",
+    "SamplerSettings",
+    "estimate_shift",
+    "evaluate",
+    "load",
+]
+
+_HOMES = {
+    "InputError": "problems",
+    "Priors": "posterior.priors",
+    "Result": "review.result",
+    "SamplerSettings": "posterior.settings",
+    "estimate_shift": "api",
+    "evaluate": "api",
+    "load": "review.result",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version(__name__)
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,82 @@
+"""The `bayesope` command. Each verb is a module of `bayesope.commands`."""
+
+import argparse
+import contextlib
+import io
+import os
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import bayesope
+from bayesope.commands import demo, evaluate, report, shift
+from bayesope.problems import InputError
+from bayesope.review.wording import printable
+
+COMMANDS = {"demo": demo, "evaluate": evaluate, "shift": shift, "report": report}
+BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(allow_abbrev=False, **settings)
+        # Values such as -1e-3 and -2,-1,0 are not flags, as argparse agrees from Python 3.14.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="bayesope",
+        description="Should a new policy ship, now that the mix of intents has moved?",
+        epilog="Start with `bayesope demo`. Exit status: 0 done, 2 bad input, 3 see --require-ship.",
+    )
+    parser.add_argument("--version", action="version", version=f"bayesope {bayesope.__version__}")
+    verbs = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, module in COMMANDS.items():
+        purpose = str(module.__doc__).splitlines()[0]
+        command = verbs.add_parser(name, help=purpose, description=module.__doc__)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # any label must print in any locale
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        options = build_parser().parse_args(arguments)
+        _keep_compiled_code()
+        status = options.run(options) or 0
+        sys.stdout.flush()
+    except BrokenPipeError:  # as under `| head`; Python would complain again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return BROKEN_PIPE
+    except (InputError, OSError) as error:
+        print(
+            "bayesope: error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr
+        )
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        print("bayesope: interrupted", file=sys.stderr)
+        return INTERRUPTED
+    return status
+
+
+def _keep_compiled_code() -> None:
+    """Turn on JAX's disk cache. It is process-wide, so only the command may, before JAX loads."""
+    if "jax" in sys.modules:
+        return
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
+        return
+    with contextlib.suppress(OSError, RuntimeError):  # no home, or none that can be written
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "bayesope"
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)

@@ -1,0 +1,67 @@
+"""Run a review for a command: progress on standard error, then all of the output or none."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import TYPE_CHECKING, Any
+
+from bayesope.review.storage import REPORT, check_destination
+from bayesope.review.wording import printable
+
+if TYPE_CHECKING:
+    from bayesope.review.result import Result
+    from bayesope.review.tables import Table
+
+
+def compute(review: Callable[..., Result], options: argparse.Namespace) -> dict[str, Any]:
+    """Call `review(progress=...)`, save the result if asked, and return its summary."""
+    if options.out:
+        check_destination(options.out)
+    # What a user's model prints must not get into the JSON.
+    with show_progress(options.quiet) as progress, redirect_stdout(sys.stderr):
+        result = review(progress=progress)
+        if options.out:
+            progress("Writing the report")
+            result.save(options.out)
+    return result.to_dict()
+
+
+def show(summary: dict[str, Any], options: argparse.Namespace, extra: Iterable[Table] = ()) -> None:
+    from bayesope.review import tables, terminal
+
+    if options.json:
+        print(terminal.table_as_text(tables.columns(summary)), file=sys.stderr)
+        print(json.dumps(summary, indent=1, allow_nan=False))
+    else:
+        print(terminal.as_text(summary, extra, colour=sys.stdout.isatty()))
+    if options.out:
+        print(printable(f"Report: {options.out / REPORT}"), file=sys.stderr)
+
+
+@contextmanager
+def show_progress(quiet: bool = False) -> Iterator[Callable[[str], None]]:
+    """A spinner that leaves no trace on a terminal; elsewhere, a timed line for each stage."""
+    start = time.monotonic()
+    if quiet:
+        yield lambda stage: None
+    elif not sys.stderr.isatty():
+        yield lambda stage: print(
+            f"[{time.monotonic() - start:5.1f} s] {printable(stage)}", file=sys.stderr, flush=True
+        )
+    else:
+        from rich.console import Console
+        from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+        columns = (
+            SpinnerColumn(),
+            TimeElapsedColumn(),
+            TextColumn("{task.description}", markup=False),
+        )
+        with Progress(*columns, console=Console(stderr=True), transient=True) as display:
+            task = display.add_task("Reading the tables", total=None)
+            yield lambda stage: display.update(task, description=printable(stage))

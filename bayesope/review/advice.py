@@ -1,0 +1,144 @@
+"""Why a value differs between log and target, and what would settle an open verdict."""
+
+from collections.abc import Mapping
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from bayesope.review.draws import NamedDraws, interval, lift_over
+from bayesope.review.verdict import Criteria
+from bayesope.review.wording import roughly
+
+SMALLEST_SHRINK = 0.5  # of the lift's interval: advice aims at half its width or less
+LARGEST_SHRINK = 0.1  # a lift so near the margin that this would not settle it is a tie
+ROW_WORDS = {
+    "log_rows": "more log rows",
+    "target_rows": "more target rows",
+    "audit": "audited rows",
+}
+REMEDIES = {
+    "not_converged": ("sampling", "Sample longer, with a larger --num-warmup and --num-samples."),
+    "weights_off": (
+        "exploration",
+        "More rows of this kind will not help: check the propensities, and log traffic on which "
+        "the candidate's actions have a chance.",
+    ),
+    "weak_overlap": (
+        "exploration",
+        "Log traffic under a policy closer to the candidate, such as a small live test of it.",
+    ),
+    "intent_unsupported": ("log_rows", "Log decisions on the intents that the log lacks."),
+    "reward_drifted": ("log_rows", "Rewards have moved since the log: review on a newer one."),
+}
+
+
+def explain_change(draws: NamedDraws, criteria: Criteria, name: str) -> dict[str, Any]:
+    """A candidate on the log's own mix, and each intent's part in the change to the target's.
+
+    An intent's part is the posterior mean of (target share - source share) x (its value - the
+    value on the log), so the parts add up to the mean change. The same holds for the lift.
+    """
+    index, baseline = draws.index(name), draws.index(criteria.baseline)
+    on_log = draws.value_on(draws.source_share)
+    lift_on_log = lift_over(on_log, baseline)[..., index]
+    value = draws.intent_value[:, :, index]
+    lift = value - draws.intent_value[:, :, baseline]
+    moved = draws.target_share - draws.source_share
+    value_part = (moved * (value - on_log[..., index, None])).mean(axis=(0, 1))
+    lift_part = (moved * (lift - lift_on_log[..., None])).mean(axis=(0, 1))
+    return {
+        "on_log": {
+            "value": interval(on_log[..., index], criteria.level),
+            "lift": interval(lift_on_log, criteria.level),
+        },
+        "by_intent": {
+            intent: {
+                "value": interval(value[..., column], criteria.level),
+                "lift": interval(lift[..., column], criteria.level),
+                "value_change": float(value_part[column]),
+                "lift_change": float(lift_part[column]),
+            }
+            for column, intent in enumerate(draws.intents)
+        },
+    }
+
+
+def next_step(
+    summary: Mapping[str, Any], draws: NamedDraws, name: str, review: Mapping[str, Any]
+) -> dict[str, Any] | None:
+    """On `cannot_tell`: the remedy that would help most, roughly how many rows, and a sentence."""
+    criteria, lift = Criteria.of(summary), review["lift"]
+    if review["verdict"] != "cannot_tell" or lift["lower"] == lift["upper"]:
+        return None
+    warned = [warning["code"] for warning in summary["warnings"] if warning["policy"] == name]
+    blocking = review["held_back_by"] or [code for code in warned if code == "weights_off"]
+    for code in blocking:
+        if code in REMEDIES:
+            remedy, message = REMEDIES[code]
+            return {"remedy": remedy, "rows": None, "message": message}
+    variance = _variance_by_remedy(summary, draws, name)
+    remedy = "audit" if "audit_needed" in blocking else max(variance, key=variance.__getitem__)
+    part = variance[remedy] / sum(variance.values())
+    distance = abs(criteria.direction * lift["estimate"] - criteria.min_lift)
+    # Four times in five, the new interval should clear the margin if the estimate is the truth.
+    z = NormalDist().inv_cdf((1 + criteria.level) / 2)
+    shrink = distance / ((lift["upper"] - lift["lower"]) / 2) * z / (z + NormalDist().inv_cdf(0.8))
+    kept = (shrink**2 - (1 - part)) / part if part else 0.0  # of this remedy's variance
+    settles = not blocking and shrink >= LARGEST_SHRINK and kept > 0
+    if not settles:
+        kept = SMALLEST_SHRINK**2
+    rows = roughly(_present_worth(summary, draws, name, remedy, variance[remedy]) * (1 / kept - 1))
+    effect = (
+        "would probably settle it, if the lift is as estimated"
+        if settles
+        else f"would narrow the interval by {1 - (1 - part + part * kept) ** 0.5:.0%}, "
+        "though that alone may not settle it"
+    )
+    message = (
+        f"Most of the doubt is {_SOURCES[remedy]}: about {rows:,} {ROW_WORDS[remedy]} {effect}."
+    )
+    if blocking:
+        message = f"Audit about {rows:,} random log rows, and give their `intent` column."
+    return {"remedy": remedy, "rows": rows, "message": message}
+
+
+_SOURCES = {
+    "log_rows": "noise in the log",
+    "target_rows": "about the target's mix",
+    "audit": "error that the mappers may share",
+}
+
+
+def _variance_by_remedy(
+    summary: Mapping[str, Any], draws: NamedDraws, name: str
+) -> dict[str, float]:
+    sensitivity = summary["policies"][name]["sensitivity"]
+    if not sensitivity or not sum(sensitivity["lift_variance"].values()) > 0:
+        return {"log_rows": 1.0, "target_rows": 0.0, "audit": 0.0}
+    parts = sensitivity["lift_variance"]
+    mix_is_drawn = summary["rows"]["target"] > 0 and not draws.mix_is_stated
+    return {
+        "log_rows": parts["rewards"] + parts["source_shift"],
+        "target_rows": parts["target_shift"] if mix_is_drawn else 0.0,
+        "audit": parts["shared_error"],
+    }
+
+
+def _present_worth(
+    summary: Mapping[str, Any], draws: NamedDraws, name: str, remedy: str, variance: float
+) -> float:
+    """The rows behind a source of variance, which falls as one over their number.
+
+    For an audit they include the rows that the prior is worth. One audited row is misplaced at
+    the shared error's rate, and then moves weight psi between two intents' lifts.
+    """
+    if remedy != "audit":
+        return float(summary["rows"]["log" if remedy == "log_rows" else "target"])
+    value = draws.intent_value.mean(axis=(0, 1))
+    lift = value[draws.index(name)] - value[draws.index(summary["criteria"]["baseline"])]
+    mix, psi = draws.target_share.mean(axis=(0, 1)), np.median(draws.psi, axis=(0, 1))
+    rate = summary["shared_error"]["rate"]["estimate"] if summary["shared_error"] else 0.0
+    row_variance = 2 * rate * float((mix * psi) @ (lift - mix @ lift) ** 2)
+    prior_rows = row_variance / variance if variance > 0 else 0.0
+    return float(max(prior_rows, summary["rows"]["audited"], 10 * len(draws.intents)))

@@ -1,0 +1,103 @@
+"""Which warnings bear on a candidate's verdict, and how far each could move its lift.
+
+A swing is a worst case: the share of traffic in doubt times the reward range.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from bayesope.review.draws import NamedDraws
+from bayesope.review.verdict import Criteria, Doubt
+from bayesope.review.wording import listing, percent
+
+FEWEST_SUPPORTING_ROWS = 2  # with fewer logged rows, an intent's reward is the prior's guess
+
+
+def doubts_by_candidate(summary: Mapping[str, Any], draws: NamedDraws) -> dict[str, list[Doubt]]:
+    """The doubts on the draws' target mix, from the warnings and diagnostics in a summary."""
+    mix = draws.target_share.mean(axis=(0, 1))
+    baseline = summary["criteria"]["baseline"]
+    shared = [*_sampler(summary), *_unsupported(summary, draws, mix)]
+    return {
+        name: [
+            *shared,
+            *_mappers(summary, draws, mix, name),
+            *_weights(summary, draws, mix, name),
+            *(_weights(summary, draws, mix, baseline) if baseline else ()),
+        ]
+        for name in draws.policies
+    }
+
+
+def warnings_coded(
+    summary: Mapping[str, Any], code: str, policy: str | None = None
+) -> list[dict[str, Any]]:
+    """The warnings of one code that concern the whole review or the given candidate."""
+    return [
+        warning
+        for warning in summary["warnings"]
+        if warning["code"] == code and warning["policy"] in (None, policy)
+    ]
+
+
+def _reward_width(summary: Mapping[str, Any]) -> float:
+    return float(summary["reward_range"]["high"] - summary["reward_range"]["low"])
+
+
+def _sampler(summary: Mapping[str, Any]) -> Iterator[Doubt]:
+    if warnings_coded(summary, "not_converged"):
+        yield Doubt("not_converged", "the sampler did not converge")
+
+
+def _unsupported(summary: Mapping[str, Any], draws: NamedDraws, mix: np.ndarray) -> Iterator[Doubt]:
+    rows = np.median(draws.source_share, axis=(0, 1)) * summary["rows"]["log"]
+    named = {
+        intent
+        for warning in warnings_coded(summary, "intent_unsupported")
+        for intent in warning["details"].get("intents", ())
+    }
+    lacking = (rows < FEWEST_SUPPORTING_ROWS) | [intent in named for intent in draws.intents]
+    share = float(mix[lacking].sum())
+    if share > 0:
+        names = listing([draws.intents[index] for index in np.flatnonzero(lacking)], 3)
+        clause = f"{percent(share)} of the traffic has intents that the log lacks ({names})"
+        yield Doubt("intent_unsupported", clause, share * _reward_width(summary))
+
+
+def _mappers(
+    summary: Mapping[str, Any], draws: NamedDraws, mix: np.ndarray, name: str
+) -> Iterator[Doubt]:
+    """Weak mappers could hide any mix, so the lift could be that of its least favourable intent."""
+    if not warnings_coded(summary, "audit_needed", name):
+        return
+    criteria, value = Criteria.of(summary), draws.intent_value.mean(axis=(0, 1))
+    gain = criteria.direction * (value[draws.index(name)] - value[draws.index(criteria.baseline)])
+    overall = gain @ mix
+    swing = overall - gain.min() if overall > criteria.min_lift else gain.max() - overall
+    if (summary["policies"][name]["sensitivity"] or {}).get("reversing_shared_error") is not None:
+        swing = np.inf
+    yield Doubt("audit_needed", "the mappers are too weak to trust without an audit", swing)
+
+
+def _weights(
+    summary: Mapping[str, Any], draws: NamedDraws, mix: np.ndarray, name: str
+) -> Iterator[Doubt]:
+    weights, width = summary["policies"][name]["weights"], _reward_width(summary)
+    codes = [
+        code for code in ("weights_off", "weak_overlap") if warnings_coded(summary, code, name)
+    ]
+    if not codes:
+        return
+    unexplored = float(draws.unexplored[draws.index(name)] @ mix)
+    if unexplored > 0:
+        clause = f"{name} sends {percent(unexplored)} of traffic to actions that the log never took"
+        # The draws give that traffic a reward centred on the range, so half of the range is left.
+        yield Doubt(codes[0], clause, unexplored * width / 2)
+    if "weights_off" in codes and weights["mean"] > 1:
+        clause = f"the weights of {name} average {weights['mean']:.3g} and not 1"
+        yield Doubt("weights_off", clause, (1 - 1 / weights["mean"]) * width)
+    if "weak_overlap" in codes and weights["largest_share"]:
+        clause = f"one row holds {percent(weights['largest_share'])} of the weight of {name}"
+        yield Doubt("weak_overlap", clause, weights["largest_share"] * width)

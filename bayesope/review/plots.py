@@ -1,0 +1,182 @@
+"""Matplotlib figures of a result. None goes through pyplot or changes a setting."""
+
+import io
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+from scipy.stats import rankdata
+
+from bayesope.problems import InputError
+from bayesope.review.draws import NamedDraws
+from bayesope.review.forests import COLOURS, Forest
+from bayesope.review.lettering import Lettering
+from bayesope.review.wording import LOGGING_POLICY, level_text, listing
+
+MARKERS = ("o", "s", "D", "^")
+ROWS_PER_PANEL = 50
+MOST_CONFUSED = 20
+RANK_PANELS, RANK_BINS = 6, 20
+
+
+class Plot(Figure):
+    """A figure that a notebook shows even though pyplot never started."""
+
+    def _repr_png_(self) -> bytes:
+        return png(self)
+
+
+def png(figure: Figure) -> bytes:
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=100, metadata={"Software": None})
+    return image.getvalue()
+
+
+def _grid(panels: int, across: int, width: float, height: float) -> tuple[Figure, list[Axes]]:
+    """A figure with a panel of the given size, in inches, for each of `panels`."""
+    across = min(panels, across)
+    down = math.ceil(panels / across)
+    figure = Plot(figsize=(width * across, height * down + 1.0), layout="constrained")
+    return figure, [figure.add_subplot(down, across, panel + 1) for panel in range(panels)]
+
+
+def _tidy(axes: Axes) -> None:
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.tick_params(labelsize=9)
+
+
+def forest(chart: Forest) -> Figure:
+    """Rows of intervals, in panels side by side when there are many."""
+    lettering = Lettering([*chart.labels, chart.title])
+    ticks = lettering.ticks(chart.labels)
+    panels = np.array_split(np.arange(len(ticks)), math.ceil(len(ticks) / ROWS_PER_PANEL))
+    row_height = 0.12 * len(chart.series) + (0.04 if len(ticks) > 20 else 0.16)
+    width = 8.0 if len(panels) == 1 else 5.5
+    figure, all_axes = _grid(len(panels), 3, width, 0.5 + row_height * len(panels[0]))
+    low, high = chart.extent()
+    for axes, rows in zip(all_axes, panels, strict=True):
+        _draw_rows(axes, chart, rows)
+        axes.set_yticks(range(len(rows)), [ticks[row] for row in rows], **lettering.style)
+        axes.set_ylim(len(panels[0]) - 0.5, -0.5)
+        if chart.reference == 1 and high > 20:  # ratios: one huge one must not hide the rest
+            axes.set_xscale("symlog", linthresh=1)
+            axes.xaxis.set_major_formatter(FuncFormatter(lambda tick, _: f"{tick:g}"))
+            low = -0.05
+        axes.set_xlim(low, high)
+        _tidy(axes)
+    title = lettering.text(chart.title)
+    figure.suptitle(title, x=0.01, ha="left", fontsize=13, **lettering.style)
+    all_axes[-1 - (len(all_axes) > 2)].set_xlabel(chart.axis)
+    handles = all_axes[0].get_legend_handles_labels()
+    figure.legend(*handles, loc="outside lower center", ncols=len(chart.series), frameon=False)
+    return figure
+
+
+def _draw_rows(axes: Axes, chart: Forest, rows: np.ndarray) -> None:
+    for stripe in range(0, len(rows), 2):
+        axes.axhspan(stripe - 0.5, stripe + 0.5, color="#f2f4f7", linewidth=0)
+    if chart.reference is not None:
+        axes.axvline(chart.reference, color="#566173", linestyle="--", linewidth=1)
+    for index, (name, entries) in enumerate(chart.series.items()):
+        offset = 0.75 * ((index + 0.5) / len(chart.series) - 0.5)
+        drawn = [
+            (place + offset, entry["estimate"], entry["lower"], entry["upper"])
+            for place, row in enumerate(rows)
+            if (entry := entries[row])
+        ]
+        height, estimate, lower, upper = np.reshape(drawn, (-1, 4)).T
+        axes.hlines(height, lower, upper, color=COLOURS[index], linewidth=2.5, alpha=0.6)
+        axes.plot(estimate, height, MARKERS[index], color=COLOURS[index], markersize=4, label=name)
+
+
+def confusion(tree: xr.DataTree, intents: Sequence[str] | None = None) -> Figure:
+    """P(label | intent) for each mapper. Labels that are not shown are summed in a last column."""
+    matrices = tree["constant_data"]["mean_confusion"]
+    names, mappers, labels = (
+        matrices[axis].values.tolist() for axis in ("intent", "mapper", "label")
+    )
+    rows = _chosen_intents(matrices.values, names, intents)
+    extras = len(names) + np.argsort(-matrices.values[..., len(names) :].sum(axis=(0, 1)))[:4]
+    columns = [*rows, *sorted(extras)]
+    shown = matrices.values[:, rows][:, :, columns]
+    headings = [labels[column] or "(abstained)" for column in columns]
+    if len(columns) < len(labels):
+        shown = np.dstack([shown, np.maximum(1 - shown.sum(axis=-1), 0)])
+        headings.append("(any other)")
+    lettering = Lettering([*headings, *mappers])
+    ticks = lettering.ticks(headings)
+    margin, side = 0.07 * max(map(len, ticks)), 1.3 + 0.2 * len(headings)
+    figure, all_axes = _grid(len(mappers), 3, side + margin + 0.4, side + margin - 0.4)
+    for axes, matrix, mapper in zip(all_axes, shown, lettering.ticks(mappers), strict=True):
+        axes.imshow(np.sqrt(matrix), cmap="Blues", vmin=0, vmax=1)
+        axes.set_title(mapper, fontsize=11, **lettering.style)
+        axes.set_xticks(range(len(ticks)), ticks, rotation=90, fontsize=8, **lettering.style)
+        axes.set_yticks(range(len(rows)), ticks[: len(rows)], fontsize=8, **lettering.style)
+        for row, column in np.argwhere(matrix >= 0.025):
+            share = matrix[row, column]
+            colour = "white" if share > 0.35 else "black"
+            axes.text(column, row, f"{100 * share:.0f}", ha="center", va="center", size=7, c=colour)
+    part = "" if len(rows) == len(names) else f" ({len(rows)} of {len(names)} intents)"
+    figure.suptitle(f"Percent of each intent given each label{part}", x=0.01, ha="left", size=13)
+    figure.supxlabel("Label given", fontsize=10)
+    figure.supylabel("Intent", fontsize=10)
+    return figure
+
+
+def _chosen_intents(
+    matrices: np.ndarray, names: list[str], asked: Sequence[str] | None
+) -> list[int]:
+    if asked is None:
+        right = np.einsum("mii->i", matrices[..., : len(names)])
+        return sorted(np.argsort(right)[:MOST_CONFUSED].tolist())
+    unknown = [str(intent) for intent in asked if str(intent) not in names]
+    if unknown or not len(asked):
+        raise InputError(
+            f"Unknown intents: {listing(unknown) or 'none given'}. Choose from {listing(names)}."
+        )
+    return [names.index(str(intent)) for intent in asked]
+
+
+def predictive(tree: xr.DataTree, level: float) -> Figure:
+    """Observed against replicated counts, a point for each cell."""
+    raise NotImplementedError
+
+
+def ranks(draws: NamedDraws) -> Figure:
+    """Rank histograms by chain (Vehtari et al., 2021). Chains that agree look flat."""
+    names = (LOGGING_POLICY, *draws.policies) if draws.policies else ()
+    lettering = Lettering([*names, *draws.intents])
+    quantities = {
+        f"{kind}: {tick}": values[..., index]
+        for kind, labels, values in (
+            ("value", names, draws.value),
+            ("log share", draws.intents, draws.source_share),
+            ("target share", draws.intents, draws.target_share),
+        )
+        for index, tick in enumerate(lettering.ticks(labels))
+    }
+    counts = {name: _rank_counts(values) for name, values in quantities.items() if np.ptp(values)}
+    worst = sorted(counts, key=lambda name: -counts[name].var())[:RANK_PANELS]
+    figure, all_axes = _grid(max(len(worst), 1), 3, 3.8, 1.8)
+    for axes, name in zip(all_axes, worst, strict=False):
+        for chain, heights in enumerate(counts[name] / (1.1 * counts[name].max())):
+            colour = COLOURS[chain % len(COLOURS)]
+            edges = np.linspace(0, 1, RANK_BINS + 1)
+            axes.stairs(chain + heights, edges, baseline=chain, fill=True, color=colour, alpha=0.7)
+            axes.axhline(chain + heights.mean(), color="black", linestyle=":", linewidth=0.8)
+        axes.set_title(name, fontsize=9, **lettering.style)
+        axes.set(xlim=(0, 1), xlabel="Rank among all draws", ylabel="Chain")
+        axes.yaxis.set_major_locator(MaxNLocator(integer=True))
+        _tidy(axes)
+    figure.suptitle("Ranks by chain, least even first", x=0.01, ha="left", fontsize=13)
+    return figure
+
+
+def _rank_counts(values: np.ndarray) -> np.ndarray:
+    """(chain, bin) for draws (chain, draw)."""
+    bins = ((rankdata(values, axis=None) - 0.5) * RANK_BINS / values.size).astype(int)
+    return np.stack([np.bincount(row, minlength=RANK_BINS) for row in bins.reshape(values.shape)])

@@ -1,0 +1,117 @@
+"""report.html: one page, with no network. Jinja escapes everything that the user wrote."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+import numpy as np
+
+from bayesope.review import forests, tables, verdict_text, wording
+from bayesope.review.draws import NamedDraws
+from bayesope.review.forests import COLOURS, Forest
+from bayesope.review.verdict import Criteria
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+MOST_INTENTS = 20  # in a chart or table that is open when the page loads
+SLIDER_NUMBERS = 400_000  # embedded draws of intents' values, at two bytes each
+FEWEST_SLIDER_DRAWS, MOST_SLIDER_DRAWS = 100, 4_000
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("bayesope.review"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(
+        tables=tables, say=verdict_text, wording=wording, colours=COLOURS, most=MOST_INTENTS
+    )
+    return environment
+
+
+def notebook_tables(summary: Mapping[str, Any]) -> str:
+    return _templates().get_template("notebook.html").render(summary=summary)
+
+
+def render_report(summary: Mapping[str, Any], draws: NamedDraws, tree: xr.DataTree) -> str:
+    charts = {}
+    if summary["policies"]:
+        charts |= {"lifts": forests.lifts(summary), "values": forests.values(summary)}
+    if summary["shift"]:
+        charts["shares"] = forests.shares(summary, MOST_INTENTS)
+    has_sliders = summary["policies"] and len(summary["shift"]) > 1
+    page = _templates().get_template("report.html")
+    return page.render(
+        summary=summary,
+        charts={name: _Chart(forest, *forest.extent()) for name, forest in charts.items()},
+        sliders=_slider_data(draws, Criteria.of(summary)) if has_sliders else None,
+        intents=draws.intents,
+        policies=draws.policies,
+        images=_images(summary, draws, tree),
+    )
+
+
+@dataclass(frozen=True)
+class _Chart:
+    """A forest drawn in HTML, where it fits any screen and the browser letters any script."""
+
+    forest: Forest
+    low: float
+    high: float
+
+    def place(self, value: float) -> float:
+        """Percent of the way along the axis."""
+        return round(100 * min(max((value - self.low) / (self.high - self.low), 0), 1), 2)
+
+    def ticks(self) -> list[tuple[float, str]]:
+        from matplotlib.ticker import MaxNLocator
+
+        values = MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(self.low, self.high)
+        return [
+            (self.place(value), f"{round(value, 12) + 0.0:,.10g}")
+            for value in values
+            if 3 < self.place(value) < 97
+        ]
+
+
+def _slider_data(draws: NamedDraws, criteria: Criteria) -> dict[str, Any]:
+    """Evenly spaced draws of each intent's value, as 16-bit steps between their extremes."""
+    values = draws.intent_value.reshape(-1, *draws.intent_value.shape[2:])
+    room = np.clip(SLIDER_NUMBERS // values[0].size, FEWEST_SLIDER_DRAWS, MOST_SLIDER_DRAWS)
+    kept = np.linspace(0, len(values) - 1, min(room, len(values))).astype(int)
+    values = values[kept].astype(float)
+    low, step = values.min(axis=0), np.ptp(values, axis=0) / 65_535
+    steps = np.round((values - low) / np.where(step > 0, step, 1)).astype("<u2")
+    return {
+        "draws": len(values),
+        "low": low.tolist(),
+        "step": step.tolist(),
+        "steps": base64.b64encode(steps.transpose(1, 2, 0).tobytes()).decode(),
+        "mixes": {
+            "target": draws.target_share.mean(axis=(0, 1), dtype=float).tolist(),
+            "log": draws.source_share.mean(axis=(0, 1), dtype=float).tolist(),
+        },
+        "baseline": draws.index(criteria.baseline),
+        "direction": criteria.direction,
+        "level": criteria.level,
+    }
+
+
+def _images(summary: Mapping[str, Any], draws: NamedDraws, tree: xr.DataTree) -> dict[str, str]:
+    from bayesope.review import plots
+
+    figures = {"ranks": plots.ranks(draws)}
+    if summary["mappers"]:
+        figures["confusion"] = plots.confusion(tree)
+        figures["predictive"] = plots.predictive(tree, summary["level"])
+    return {name: base64.b64encode(plots.png(figure)).decode() for name, figure in figures.items()}

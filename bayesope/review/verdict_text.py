@@ -1,0 +1,97 @@
+"""The sentences about a review that the terminal and the report share."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from bayesope.review.verdict import Criteria
+from bayesope.review.wording import VERDICT_WORDS, baseline_name, level_text, listing, number, span
+
+Summary = Mapping[str, Any]
+
+
+def candidates(summary: Summary) -> dict[str, Any]:
+    """The policies that get a verdict: all but a baseline, unless it stands alone."""
+    baseline = summary["criteria"]["baseline"]
+    others = {name: review for name, review in summary["policies"].items() if name != baseline}
+    return others or dict(summary["policies"])
+
+
+def headline(summary: Summary) -> str:
+    if not summary["policies"]:
+        return "How the mix of intents has moved"
+    openings = {"ship": "Ship", "do_not_ship": "Do not ship", "cannot_tell": "Cannot tell for"}
+    names = {
+        opening: [
+            name for name, found in candidates(summary).items() if found["verdict"] == verdict
+        ]
+        for verdict, opening in openings.items()
+    }
+    return " ".join(f"{opening} {listing(found, 3)}." for opening, found in names.items() if found)
+
+
+def scope(summary: Summary) -> str:
+    """What was judged, on what traffic and against what."""
+    traffic = "the log's own traffic"
+    if summary["forecast"] is not None:
+        traffic = f"the stated mix {summary['forecast']}"
+    elif summary["has_shift"]:
+        traffic = f"the target's traffic ({_rows(summary, 'target')} rows)"
+    intervals = f"Intervals hold {level_text(summary['level'])} of the posterior."
+    if not summary["policies"]:
+        return f"The shift from {_rows(summary, 'log')} source rows to {traffic}. {intervals}"
+    criteria = Criteria.of(summary)
+    return (
+        f"Judged from {_rows(summary, 'log')} logged decisions, on {traffic}, against "
+        f"{baseline_name(criteria.baseline)}. {'Lower is better. ' * criteria.lower_is_better}"
+        f"{intervals}"
+    )
+
+
+def _rows(summary: Summary, table: str) -> str:
+    return f"{summary['inputs'].get(table, {}).get('rows', summary['rows'][table]):,.0f}"
+
+
+def sentences(summary: Summary, review: Summary) -> list[str]:
+    """The reason for a verdict, then whatever a reader must know before acting on it."""
+    said = [review["reason"], *_reversal(summary, review)]
+    if "with_drift" in review:
+        drifted = review["with_drift"]
+        said.append(
+            f"With the drift in rewards allowed for: {VERDICT_WORDS[drifted['verdict']].lower()}, "
+            f"on a lift of {span(drifted['lift'], signed=True)}."
+        )
+    if review["next_step"]:
+        said.append(review["next_step"]["message"])
+    return said
+
+
+def _reversal(summary: Summary, review: Summary) -> list[str]:
+    """Say so when the log alone would have given the opposite answer."""
+    if "on_log" not in review:
+        return []
+    on_log, now = review["on_log"]["lift"], review["lift"]["estimate"]
+    if on_log["lower"] <= 0 <= on_log["upper"] or on_log["estimate"] * now >= 0:
+        return []
+    parts = {intent: entry["lift_change"] for intent, entry in review["by_intent"].items()}
+    cause = max(parts, key=lambda intent: parts[intent] * now)
+    won = Criteria.of(summary).direction * on_log["estimate"] > 0
+    return [
+        f"It {'wins' if won else 'loses'} on the log's mix, by {span(on_log, signed=True)}. "
+        f"The shift turns that round, most of all through {cause}."
+    ]
+
+
+def wants_audit(summary: Summary) -> bool:
+    steps = [review["next_step"] or {} for review in summary["policies"].values()]
+    return any(step.get("remedy") == "audit" for step in steps) or any(
+        warning["code"] == "audit_needed" for warning in summary["warnings"]
+    )
+
+
+def sampling(summary: Summary) -> str:
+    sampler = summary["sampler"]
+    r_hat = "-" if sampler["r_hat"] is None else f"{sampler['r_hat']:.3f}"
+    return (
+        f"Model: {summary['model']}. Worst R-hat {r_hat}, bulk ESS {number(sampler['ess_bulk'])}, "
+        f"tail ESS {number(sampler['ess_tail'])}, {sampler['divergences']} divergences."
+    )

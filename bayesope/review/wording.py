@@ -1,0 +1,76 @@
+"""Numbers and names as the terminal, the report and the verdict's sentences all write them."""
+
+import math
+import unicodedata
+from collections.abc import Mapping, Sequence
+
+VERDICT_WORDS = {"ship": "Ship", "do_not_ship": "Do not ship", "cannot_tell": "Cannot tell"}
+MISSING = "-"
+LOGGING_POLICY = "(logging)"  # its row in a table or chart
+
+
+def number(value: float | None, signed: bool = False) -> str:
+    """Three significant digits, and whole numbers in full."""
+    if value is None:
+        return MISSING
+    sign = "+" if signed and value else ""
+    return f"{value:{sign},.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:{sign}.3g}"
+
+
+def percent(share: float | None, signed: bool = False) -> str:
+    if share is None:
+        return MISSING
+    return f"{share:{'+' if signed and share else ''},.1%}"
+
+
+def chance(probability: float) -> str:
+    """A probability from a few thousand draws, which cannot show certainty."""
+    if 0.005 <= probability <= 0.995:
+        return f"{probability:.0%}"
+    return ">99%" if probability > 0.5 else "<1%"
+
+
+def limits(interval: Mapping[str, float], signed: bool = False) -> tuple[str, str, str]:
+    """Estimate, lower and upper, with the decimals that the interval's width deserves."""
+    estimate, lower, upper = (interval[key] for key in ("estimate", "lower", "upper"))
+    if not upper - lower > 1e-9:
+        return number(estimate, signed), number(lower, signed), number(upper, signed)
+    decimals = max(0, 1 - math.floor(math.log10(upper - lower)))
+    form = f"{'+' if signed else ''},.{decimals}f"
+    return format(estimate, form), format(lower, form), format(upper, form)
+
+
+def span(interval: Mapping[str, float] | None, signed: bool = False) -> str:
+    if interval is None or interval["estimate"] is None:
+        return MISSING
+    if interval["lower"] is None:
+        return number(interval["estimate"], signed)
+    return "{} [{}, {}]".format(*limits(interval, signed))
+
+
+def level_text(level: float) -> str:
+    return f"{100 * level:g}%"
+
+
+def roughly(count: float) -> int:
+    """A count to two significant digits."""
+    return max(1, int(float(f"{count:.2g}")))
+
+
+def baseline_name(baseline: str | None) -> str:
+    return "the logging policy" if baseline is None else baseline
+
+
+def listing(names: Sequence[str], most: int = 8) -> str:
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def printable(text: str) -> str:
+    """A user's text with control characters spelled out, so that it cannot drive a terminal."""
+    return "".join(
+        ascii(character)[1:-1]
+        if unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp")
+        else character
+        for character in text
+    )
