@@ -1,0 +1,29 @@
+"""The largest inputs that bayesope takes."""
+
+from bayesope.problems import InputError
+
+MAX_INTENTS = 500  # also the most labels that one mapper may have in regular use
+MAX_MAPPERS = 32
+MAX_POLICIES = 128
+MAX_CELLS = 200_000
+MAX_SUMS = 25_000_000  # numbers that one table is reduced to: 200 MB
+
+
+def check_limit(found: int, limit: int, what: str, remedy: str) -> None:
+    if found > limit:
+        raise InputError(f"There are {found:,} {what}; the limit is {limit:,}. {remedy}")
+
+
+def too_many_labels(column: str, place: str) -> InputError:
+    return InputError(
+        f"Column {column!r} in {place} has a different label on too many rows, as ids or free text "
+        f"would; the limit is {MAX_INTENTS} labels in regular use. Leave it out by naming the "
+        "right columns with --mappers or --intent."
+    )
+
+
+def too_many_cells(place: str) -> InputError:
+    return InputError(
+        f"There are over {MAX_CELLS:,} distinct combinations of labels (cells) in {place}, which "
+        "is the limit. Use fewer mappers (--mappers) or coarser labels."
+    )

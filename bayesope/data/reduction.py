@@ -1,0 +1,229 @@
+"""From the user's tables to all that estimators need of them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from bayesope.data.assembly import Assembly, assemble
+from bayesope.data.cells import ABSTAINED, CellStatistics, RewardSums
+from bayesope.data.header import named_sources
+from bayesope.data.label_map import read_label_map
+from bayesope.data.names import column_key, listing, quoted
+from bayesope.data.options import ReadOptions
+from bayesope.data.passes import EngineRows, LogPart
+from bayesope.data.plan import Part
+from bayesope.data.reading import Reading, read_table
+from bayesope.data.rewards import (
+    cap_facts,
+    largest_rows,
+    reward_caveats,
+    reward_range,
+    reward_sums,
+)
+from bayesope.data.rows import LoggedRows
+from bayesope.data.sums import NEVER_RUN, TableSums
+from bayesope.problems import Caveat, InputError
+
+__all__ = ["Reduction", "reduce_tables"]
+
+_FEW_UNITS = 40
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """Tables are keyed "log", "target" and "labelled".
+
+    `inputs[table]` holds name, fingerprint, rows, effective_rows and units (an estimate, or None).
+    `facts` holds those that apply of largest_rows, reward_cap, pooled_labels, extra_labels and
+    merged_spellings.
+    """
+
+    cells: CellStatistics
+    rewards: RewardSums | None
+    target_rewards: RewardSums | None = None  # the target's own rewards, with no candidates
+    rows: LoggedRows | None = None  # None without rewards, or from saved statistics
+    has_target: bool = False
+    roles: dict[str, dict[str, str]] = field(default_factory=dict)  # {table: {column: role}}
+    inputs: dict[str, dict[str, Any]] = field(default_factory=dict)
+    facts: dict[str, Any] = field(default_factory=dict)
+    caveats: tuple[Caveat, ...] = ()
+
+
+def reduce_tables(
+    log: Any, target: Any = None, *, options: ReadOptions | None = None, with_rewards: bool = True
+) -> Reduction:
+    """Read, validate and reduce a log and, optionally, a target sample.
+
+    Each is a file, a data frame, saved cell statistics, or a list or folder of partitions.
+    """
+    options = options or ReadOptions()
+    label_map = read_label_map(options.label_map, options.encoding)
+    readings = _read_all(log, target, options, with_rewards)
+    _check_named_columns(readings, options)
+    tables = _without_blank_rows({part: reading.sums for part, reading in readings.items()})
+    _check_identified(tables)
+    assembly = assemble(tables, options, label_map)
+    reduction = Reduction(
+        cells=assembly.cells,
+        rewards=None,
+        has_target=target is not None,
+        roles={part: reading.roles for part, reading in readings.items()},
+        inputs={part: _describe(readings[part], assembly, part) for part in readings},
+        facts=assembly.facts,
+        caveats=(*assembly.caveats, *_absent_mappers(tables), *_few_units(tables, assembly)),
+    )
+    if not with_rewards:
+        return reduction
+    return _with_rewards(reduction, tables, readings["log"], assembly, options)
+
+
+def _read_all(log: Any, target: Any, options: ReadOptions, rewards: bool) -> dict[str, Reading]:
+    labels = target is not None or options.by_intent
+    if log is None:
+        raise InputError("There is no log. Give a file or a data frame.")
+    sources: dict[Part, Any] = {"log": log, "target": target}
+    sources["labelled"] = options.labelled if labels else None
+    return {
+        part: read_table(source, part, options, with_rewards=rewards, with_labels=labels)
+        for part, source in sources.items()
+        if source is not None
+    }
+
+
+def _check_named_columns(readings: dict[str, Reading], options: ReadOptions) -> None:
+    """A column that one table may lack must be in some table, if the user named it."""
+    columns = [column for reading in readings.values() for column in reading.roles]
+    keys = set(map(column_key, columns))
+    mappers = {column_key(name) for reading in readings.values() for name in reading.sums.labels}
+    missing = [
+        (option, name)
+        for option, name in (("count", options.count), ("intent", options.intent))
+        if name is not None and column_key(name) not in {option, *keys}
+    ]
+    if options.sample_weight is not None and not any(r.sums.weighted for r in readings.values()):
+        missing.append(("sample-weight", options.sample_weight))
+    if mappers:
+        named = named_sources(options.mappers or (), "mapper")
+        missing += [("mappers", named[name]) for name in named if column_key(name) not in mappers]
+    for option, name in missing:
+        raise InputError(
+            f"--{option} names {quoted(name)}, but the columns of "
+            f"{' and '.join(reading.sums.name for reading in readings.values())} are "
+            f"{listing(dict.fromkeys(columns), 40)}. Correct the name."
+        )
+
+
+def _without_blank_rows(tables: dict[str, TableSums]) -> dict[str, TableSums]:
+    """A few rows of `,,` are blank, not abstentions, if no mapper abstains anywhere else."""
+    target = tables.get("target")
+    if target is None or not target.labels or target.has_rewards or target.bucket is not None:
+        return tables
+    columns = [*target.labels.values(), *([] if target.audited is None else [target.audited])]
+    blank = np.all([column == ABSTAINED for column in columns], axis=0)
+    if blank.all() or not 0 < target.rows[blank].sum() <= max(10, 0.01 * target.rows.sum()):
+        return tables
+    kept = tables | {"target": target.take(~blank)}
+    abstains = any((each == ABSTAINED).any() for t in kept.values() for each in t.labels.values())
+    return tables if abstains else kept
+
+
+def _check_identified(tables: dict[str, TableSums]) -> None:
+    mappers = {part: set(map(column_key, sums.labels)) for part, sums in tables.items()}
+    audited = {
+        part
+        for part, sums in tables.items()
+        if sums.audited is not None and (sums.audited != ABSTAINED).any()
+    }
+    every = set().union(*mappers.values())
+    if len(every) == 1 and not audited:
+        raise InputError(
+            f"There is only one mapper, {listing(every)}, and nothing to measure its errors by. "
+            "Add a second mapper or audited rows; or, if it is always right, name it with --intent."
+        )
+    if "target" not in tables:
+        return
+    if not mappers["log"] & mappers["target"] and not {"log", "target"} <= audited:
+        log, target = tables["log"], tables["target"]
+        raise InputError(
+            f"No mapper is in both tables: {log.name} has {listing(log.labels)} and {target.name} "
+            f"has {listing(target.labels)}. Give both the same mapper_<name> columns, or both an "
+            "intent column."
+        )
+
+
+def _absent_mappers(tables: dict[str, TableSums]) -> Iterator[Caveat]:
+    names = {column_key(name): name for sums in tables.values() for name in sums.labels}
+    for sums in tables.values():
+        absent = sorted(set(names) - set(map(column_key, sums.labels)))
+        partial = [name for name, labels in sums.labels.items() if (labels == NEVER_RUN).any()]
+        if mappers := [names[key] for key in absent] + partial:
+            yield Caveat(
+                "mapper_absent",
+                f"There is no column for the mappers {listing(mappers)} in "
+                f"{'parts of ' if partial else ''}{sums.name}, so they count as not run there.",
+                details={"mappers": mappers},
+            )
+
+
+def _few_units(tables: dict[str, TableSums], assembly: Assembly) -> Iterator[Caveat]:
+    for part, evidence in assembly.evidence.items():
+        effective = evidence.effective_units
+        if part != "labelled" and effective is not None and effective < _FEW_UNITS:
+            yield Caveat(
+                "few_units",
+                f"There are about {evidence.units:,} units in {tables[part].name}, worth "
+                f"{effective:.0f} of equal size. With fewer than {_FEW_UNITS}, intervals may be "
+                "too narrow. Add more units, not more rows of the same ones.",
+                details={"table": part, "units": evidence.units, "effective_units": effective},
+            )
+
+
+def _describe(reading: Reading, assembly: Assembly, part: str) -> dict[str, Any]:
+    evidence = assembly.evidence[part]
+    return {
+        "name": reading.sums.name,
+        "fingerprint": reading.fingerprint,
+        "rows": evidence.rows,
+        "effective_rows": evidence.effective_rows,
+        "units": evidence.units,
+    }
+
+
+def _with_rewards(
+    reduction: Reduction,
+    tables: dict[str, TableSums],
+    reading: Reading,
+    assembly: Assembly,
+    options: ReadOptions,
+) -> Reduction:
+    log, target = tables["log"], tables.get("target")
+    size = len(assembly.cells.source_count)
+    limits = reward_range([log], options.reward_range)
+    rewards = reward_sums(log, assembly.cell["log"], size, limits, options.baseline)
+    target_rewards = None
+    if target is not None and target.has_rewards:
+        limits = reward_range([log, target], options.reward_range)
+        target_rewards = reward_sums(target, assembly.cell["target"], size, limits, None)
+    parts = _log_parts(reading, assembly.cell["log"])
+    facts = reduction.facts | {"largest_rows": largest_rows(rewards, parts)}
+    if log.reward_cap is not None:
+        facts["reward_cap"] = cap_facts(log)
+    return replace(
+        reduction,
+        rewards=rewards,
+        target_rewards=target_rewards,
+        rows=None if parts is None else EngineRows(parts),
+        facts=facts,
+        caveats=(*reduction.caveats, *reward_caveats(rewards, facts)),
+    )
+
+
+def _log_parts(reading: Reading, cell: np.ndarray) -> list[LogPart] | None:
+    if reading.scanned is None:
+        return None
+    return [
+        LogPart(part.plan, part.keys, cell[reading.sums.places_of(part.groups)])
+        for part in reading.scanned
+    ]

@@ -1,0 +1,115 @@
+"""Put all tables' labels in one vocabulary: renamed by the label map, each in one spelling."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesope.data.cells import ABSTAINED, NOT_RUN
+from bayesope.data.label_map import LabelMap
+from bayesope.data.names import column_key, label_key, listing, tidy
+from bayesope.data.sums import NEVER_RUN, TableSums, text_codes
+from bayesope.problems import InputError
+
+OTHER = "other"
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The groups of all tables, stacked. The audit is a last column after the mappers."""
+
+    mappers: tuple[str, ...]
+    words: tuple[str, ...]  # sorted, so ABSTAINED is word 0
+    codes: np.ndarray  # (group, mapper + 1) index into `words`, or NOT_RUN
+    rows: np.ndarray  # (group,)
+    uses: np.ndarray  # (mapper + 1, word) rows; abstentions are not counted
+    merged: dict[str, list[str]]  # a word's other spellings
+
+
+def build_vocabulary(
+    tables: Sequence[TableSums], intents: Sequence[str], label_map: LabelMap, not_run: str
+) -> Vocabulary:
+    names = {column_key(name): name for table in reversed(tables) for name in table.labels}
+    mappers = tuple(sorted(names.values()))
+    rows = np.concatenate([table.rows for table in tables])
+    columns = [text_codes(_stacked(tables, mapper)) for mapper in (*mappers, None)]
+    label_map.check({m: texts for m, (texts, _) in zip((*mappers, None), columns, strict=True)})
+    renamed = [
+        [_rename(text, mapper, label_map, not_run) for text in texts]
+        for mapper, (texts, _) in zip((*mappers, None), columns, strict=True)
+    ]
+    written: Counter[str] = Counter()
+    for texts, (_, places) in zip(renamed, columns, strict=True):
+        for text, count in zip(texts, np.bincount(places, rows).tolist(), strict=True):
+            written[text] += count
+    written.pop(NEVER_RUN, None)
+    spelling = _spellings(written, intents)
+    _check_new_names(label_map, intents, [text for texts, _ in columns for text in texts], not_run)
+    words = tuple(sorted({ABSTAINED, *spelling.values(), *intents}))
+    place = {word: number for number, word in enumerate(words)}
+    code = {text: place[word] for text, word in spelling.items()} | {NEVER_RUN: NOT_RUN}
+    codes = np.column_stack(
+        [
+            np.array([code[text] for text in texts], dtype=np.int32)[places]
+            for texts, (_, places) in zip(renamed, columns, strict=True)
+        ]
+    )
+    uses = np.array([np.bincount(c, rows * (c > 0), len(words)) for c in codes.clip(0).T])
+    merged: dict[str, list[str]] = {}
+    for text, word in sorted(spelling.items()):
+        if text != word:
+            merged.setdefault(word, []).append(text)
+    return Vocabulary(mappers, words, codes, rows, uses, merged)
+
+
+def stated_intents(given: Sequence[object] | None) -> tuple[str, ...]:
+    if given is None:
+        return ()
+    intents = [tidy(name) for name in given]
+    if len(set(intents)) < max(len(intents), 2) or ABSTAINED in intents:
+        raise InputError(
+            f"--intents lists {listing(intents)}. Give two or more labels, each once, none empty."
+        )
+    return tuple(sorted(intents))
+
+
+def _stacked(tables: Sequence[TableSums], mapper: str | None) -> np.ndarray:
+    """A mapper's labels in every table; for None, the audited intents."""
+    parts = []
+    for table in tables:
+        keyed = {column_key(name): labels for name, labels in table.labels.items()}
+        labels = table.audited if mapper is None else keyed.get(column_key(mapper))
+        absent = np.full(len(table.rows), NEVER_RUN, dtype=object)
+        parts.append(absent if labels is None else labels)
+    return np.concatenate(parts)
+
+
+def _rename(text: str, mapper: str | None, label_map: LabelMap, not_run: str) -> str:
+    text = label_map.rename(text, mapper)
+    unseen = column_key(text) == column_key(not_run) and (bool(text) or not not_run)
+    return NEVER_RUN if unseen or (mapper is None and text == ABSTAINED) else text
+
+
+def _spellings(written: Counter[str], intents: Sequence[str]) -> dict[str, str]:
+    """Labels that differ only in case take the spelling in `intents`, else the commonest."""
+    usual: dict[str, str] = {}
+    for text in [*intents, *sorted(written, key=lambda text: (-written[text], text))]:
+        usual.setdefault(label_key(text), text)
+    stated = set(intents)
+    return {text: text if text in stated else usual[label_key(text)] for text in written}
+
+
+def _check_new_names(
+    label_map: LabelMap, intents: Sequence[str], seen: Sequence[str], not_run: str
+) -> None:
+    if not intents or not label_map.renames:
+        return
+    known = set(map(label_key, [*intents, *seen, OTHER, ABSTAINED, not_run]))
+    if unknown := sorted(
+        {new for new in label_map.renames.values() if label_key(new) not in known}
+    ):
+        raise InputError(
+            f"{label_map.name} renames labels to {listing(unknown)}, which no table has and "
+            f"--intents does not list ({listing(intents)}). Correct the map or add them there."
+        )
