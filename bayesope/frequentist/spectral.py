@@ -1,6 +1,6 @@
 """The spectral estimate of psi = target share / source share, from mappers' co-occurrences."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
@@ -34,6 +34,7 @@ class SpectralFit:
     target_share: np.ndarray  # (intent,); the source's without a target
     confusion: np.ndarray  # (mapper, intent, label)
     psi_given_cell: np.ndarray  # (cell,) E[psi | cell] in the log
+    mappers: tuple[str, ...]  # the first axis of `confusion`
     mappers_used: tuple[str, ...]  # the paper's a, b and c; the last agrees most with the others
     condition_number: float | None  # of the log's symmetrised moment; None without moments
     eigenvalue_gap: float | None  # the least distance between two ratios
@@ -56,6 +57,18 @@ def estimate_spectral(cells: CellStatistics, method: str = "steady") -> Spectral
         if method == "paper":
             return _no_answer(cells, str(failure))
         return _by_likelihood(cells, "likelihood", str(failure))
+
+
+def forecast(cells: CellStatistics, fit: SpectralFit, target_share: np.ndarray) -> SpectralFit:
+    """The fit for a stated mix of intents, where the cells have no target."""
+    psi = target_share / fit.source_share
+    return replace(
+        fit,
+        psi=psi,
+        target_share=target_share,
+        psi_given_cell=_psi_given_cell(cells, fit.confusion, fit.source_share, psi),
+        eigenvalue_gap=_gap(psi),
+    )
 
 
 def choose_mappers(cells: CellStatistics) -> list[int]:
@@ -107,7 +120,8 @@ def _steady(cells: CellStatistics) -> SpectralFit:
     psi = np.maximum(_diagonal_ratios(cells, used, loadings), 0)
     if not psi.any():
         raise Unidentified("the target's moments match none of the log's intents")
-    psi /= psi @ source_share
+    if cells.target_count.any():
+        psi /= psi @ source_share
     return _by_moments(
         cells, "steady", used, loadings, psi, source_share, confusion, condition_number
     )
@@ -228,7 +242,7 @@ def _diagonal_ratios(cells: CellStatistics, used: list[int], loadings: np.ndarra
 def _psi_given_cell(
     cells: CellStatistics, confusion: np.ndarray, source_share: np.ndarray, psi: np.ndarray
 ) -> np.ndarray:
-    if not cells.target_count.any():
+    if (psi == 1).all():
         return np.ones(len(cells.audited))
     parts = latent.intent_given_cell(cells, confusion, source_share)
     return np.concatenate([probability @ psi for _, probability in parts])
@@ -257,6 +271,7 @@ def _by_moments(
         target_share=psi * source_share,
         confusion=confusion,
         psi_given_cell=_psi_given_cell(cells, confusion, source_share, psi),
+        mappers=cells.mappers,
         mappers_used=tuple(cells.mappers[m] for m in used),
         condition_number=condition_number,
         eigenvalue_gap=_gap(psi),
@@ -281,6 +296,7 @@ def _by_likelihood(cells: CellStatistics, route: str, reason: str | None) -> Spe
         target_share=target_share,
         confusion=confusion,
         psi_given_cell=_psi_given_cell(cells, confusion, source_share, psi),
+        mappers=cells.mappers,
         mappers_used=cells.mappers,
         condition_number=None,
         eigenvalue_gap=_gap(psi),
@@ -298,6 +314,7 @@ def _no_answer(cells: CellStatistics, reason: str) -> SpectralFit:
         target_share=unknown,
         confusion=np.full((len(cells.mappers), len(unknown), len(cells.labels)), np.nan),
         psi_given_cell=np.full(len(cells.audited), np.nan),
+        mappers=cells.mappers,
         mappers_used=(),
         condition_number=None,
         eigenvalue_gap=None,

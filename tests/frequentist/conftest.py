@@ -1,7 +1,13 @@
+import json
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 import pytest
 
 from bayesope.data.cells import NOT_AUDITED, CellStatistics
+
+REFERENCE = Path(__file__).parent / "reference"
 
 
 def _cells(source, target, intents, extra=(), audited=(None, None)):
@@ -40,3 +46,21 @@ def make_cells():
 @pytest.fixture(scope="session")
 def draw_rows():
     return _draw
+
+
+@pytest.fixture(scope="session")
+def expected():
+    return json.loads((REFERENCE / "expected.json").read_text())
+
+
+@pytest.fixture(scope="session")
+def reference_log():
+    """The log that the peers' values are for, in bayesope's columns."""
+    table = pd.read_csv(REFERENCE / "ope_log.csv.gz")
+    policy, model = (table.filter(regex=f"^{stem}_").to_numpy() for stem in ("pi", "q"))
+    logged = np.arange(len(table)), table["action"]
+    return table[["reward", "propensity"]].assign(
+        policy_new=policy[logged],
+        predicted_reward=model[logged],
+        predicted_value_new=(policy * model).sum(1),
+    )

@@ -1,0 +1,113 @@
+"""Kernel mean matching (Gretton and others, 2009): a shift factor per row, without intents."""
+
+import numpy as np
+from scipy import linalg, optimize
+from scipy.spatial import distance
+
+from bayesope.frequentist.arguments import Array, numbers, positive, within
+from bayesope.problems import InputError
+
+MOST_ROWS = 10_000  # of the source: the kernel matrix is dense
+_MOST_STEPS = 20_000
+_GAP = 1e-6  # the duality gap, in squared mean discrepancy, at which the programme is solved
+
+
+def principal_axes(features: np.ndarray, components: int) -> np.ndarray:
+    """(feature, component)."""
+    centred = features - features.mean(0)
+    return np.linalg.eigh(centred.T @ centred)[1][:, ::-1][:, :components]
+
+
+def gaussian_kernel(first: np.ndarray, second: np.ndarray, width: float) -> np.ndarray:
+    squares = (first**2).sum(1)[:, None] + (second**2).sum(1) - 2 * first @ second.T
+    return np.exp(-np.maximum(squares, 0) / (2 * width**2))
+
+
+def median_distance(points: np.ndarray) -> float:
+    distances = distance.pdist(points[:: 1 + len(points) // 1000])
+    return float(np.median(distances[distances > 0])) if distances.any() else 1.0
+
+
+def _project(points: np.ndarray, max_weight: float, slack: float) -> np.ndarray:
+    """Each column's nearest point with 0 <= weight <= max_weight and |mean - 1| <= slack."""
+    clipped = points.clip(0, max_weight)
+    means = clipped.mean(0)
+    for column in np.flatnonzero(np.abs(means - 1) > slack):
+        point, goal = points[:, column], np.clip(means[column], 1 - slack, 1 + slack)
+        step = optimize.brentq(
+            lambda step, point=point, goal=goal: (point + step).clip(0, max_weight).mean() - goal,
+            -point.max(),
+            max_weight - point.min(),
+        )
+        clipped[:, column] = (point + step).clip(0, max_weight)
+    return clipped
+
+
+def _duality_gap(
+    gradient: np.ndarray, weights: np.ndarray, max_weight: float, slack: float
+) -> np.ndarray:
+    """How far each column's objective can be above the optimum, by its linear bound."""
+    rows, ordered = len(weights), np.sort(gradient, axis=0)
+    total = np.clip(max_weight * (ordered < 0).sum(0), rows * (1 - slack), rows * (1 + slack))
+    best = np.clip(total - max_weight * np.arange(rows)[:, None], 0, max_weight)
+    return (gradient * weights).sum(0) - (ordered * best).sum(0)
+
+
+def solve_matching(
+    kernel: np.ndarray, pull: np.ndarray, max_weight: float, slack: float
+) -> np.ndarray:
+    """Minimise b^T K b / 2 - pull^T b for each column of `pull`, by ADMM, to a certified gap."""
+    rows = len(kernel)
+    stiffness = max(float(np.median(linalg.eigvalsh(kernel[:300, :300]))), 1e-3)
+    inverse = linalg.inv(kernel + stiffness * np.eye(rows))
+    weights, dual = np.ones_like(pull), np.zeros_like(pull)
+    for step in range(_MOST_STEPS):
+        free = inverse @ (pull + stiffness * (weights - dual))
+        moved = 1.7 * free - 0.7 * weights + dual  # over-relaxed
+        weights = _project(moved, max_weight, slack)
+        dual = moved - weights
+        if step % 20 == 19:
+            gap = _duality_gap(kernel @ weights - pull, weights, max_weight, slack)
+            if 2 * gap.max() / rows**2 < _GAP:
+                return weights
+    raise InputError("Kernel mean matching did not converge; lower bandwidth or max_weight.")
+
+
+def kernel_mean_matching(
+    source_features: Array,
+    target_features: Array,
+    *,
+    components: int = 30,
+    bandwidth: float = 0.5,
+    max_weight: float = 20.0,
+    slack: float = 0.1,
+) -> np.ndarray:
+    """(source row,) weights whose Gaussian-kernel mean is nearest to the target's.
+
+    Features are first projected on the source's leading principal `components`. `bandwidth` is a
+    multiple of the median distance between source rows. Weights lie in [0, max_weight], and their
+    mean within `slack` of 1.
+    """
+    source = numbers("source_features", source_features)
+    target = numbers("target_features", target_features)
+    if (
+        source.ndim != 2
+        or source.shape[1:] != target.shape[1:]
+        or not (source.size and target.size)
+    ):
+        raise InputError(
+            f"source_features has shape {source.shape} and target_features {target.shape}; "
+            "both must be (row, feature), with the same features."
+        )
+    if len(source) > MOST_ROWS:
+        raise InputError(f"source_features has {len(source):,} rows; sample at most {MOST_ROWS:,}.")
+    max_weight = within("max_weight", max_weight, 1, np.inf, "()")
+    slack = within("slack", slack, 0, 1, "[)")
+    axes = principal_axes(source, int(within("components", components, 1, np.inf, "[)")))
+    centre = source.mean(0)
+    source, target = (source - centre) @ axes, (target - centre) @ axes
+    width = positive("bandwidth", bandwidth) * median_distance(source)
+    parts = np.array_split(target, 1 + len(target) // 2000)
+    pull = np.sum([gaussian_kernel(source, part, width).sum(1) for part in parts], 0)[:, None]
+    kernel = gaussian_kernel(source, source, width)
+    return solve_matching(kernel, pull * len(source) / len(target), max_weight, slack)[:, 0]
