@@ -6,6 +6,7 @@ on the right, where a log scale has a wall that makes NUTS diverge, and a log on
 The roots are then centred, scaled, and stretched along the directions that the data leave vague.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -116,7 +117,9 @@ def _missing_information(model: FreeModel) -> tuple[LinearOperator, np.ndarray]:
     return LinearOperator(covariance.shape, times, matmat=times, dtype=float), own
 
 
-def _extreme_directions(precision, size: int) -> tuple[np.ndarray, np.ndarray]:
+def _extreme_directions(
+    precision: Callable[[np.ndarray], np.ndarray], size: int
+) -> tuple[np.ndarray, np.ndarray]:
     """The eigenvalues that matter most, and their eigenvectors (direction, entry)."""
     few, many = _RANKS
     if size > _DENSE_UP_TO:

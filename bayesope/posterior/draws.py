@@ -22,6 +22,9 @@ class ShiftDraws:
     mean_confusion: np.ndarray  # (mapper, intent, label)
     confusion: np.ndarray | None = None  # (chain, draw, mapper, intent, label), up to 30 intents
     sample_stats: dict[str, np.ndarray] = field(default_factory=dict)  # ArviZ names; (chain, draw)
+    # (draws, cell) -> (table, draw, entry): P(the cell's outputs and audited intent) in the log and
+    # in the target. None if the model does not say.
+    cell_probability: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
 
 
 @dataclass(frozen=True)

@@ -103,6 +103,12 @@ class Explanations:
         )
 
 
+def summing(index: np.ndarray, size: int, where: np.ndarray | None = None) -> sparse.csr_array:
+    """The matrix (size, item) that adds up the items, or those in a mask, by their index."""
+    item = np.arange(len(index)) if where is None else np.flatnonzero(where)
+    return sparse.csr_array((np.ones(len(item)), (index[item], item)), shape=(size, len(index)))
+
+
 def safe_log(probability: np.ndarray) -> np.ndarray:
     return np.log(np.maximum(probability, 1e-300))
 

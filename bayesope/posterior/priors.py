@@ -6,11 +6,13 @@ from numbers import Real
 
 import numpy as np
 
-from bayesope.data.cells import NOT_RUN, CellStatistics
+from bayesope.data.cells import NOT_AUDITED, NOT_RUN, CellStatistics
 from bayesope.problems import InputError
 
-# A mapper that never gives a label, which another gave this often, does not have that label.
-_ROWS_TO_MISS_A_LABEL = 50
+# A mapper is taken not to know an intent if it never gave its label, although another mapper
+# gave it this often, or this many rows were audited as that intent.
+_LABELS_TO_MISS = 50
+_AUDITS_TO_MISS = 5
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,8 @@ class Priors:
         size = len(cells.intents)
         rows = label_counts(cells)
         named = rows[:, :size].any(1) | ~rows.any(1)
-        missed = (rows[:, :size] == 0) & (rows[:, :size].max(0, initial=0) >= _ROWS_TO_MISS_A_LABEL)
+        present = rows[:, :size].max(0, initial=0) >= _LABELS_TO_MISS
+        missed = (rows[:, :size] == 0) & (present | (audit_counts(cells) >= _AUDITS_TO_MISS))
         others = rows[:, size:] > 0
 
         concentration = np.zeros((len(cells.mappers), size, len(cells.labels)))
@@ -45,6 +48,13 @@ class Priors:
         each = np.minimum(spread / np.maximum(others.sum(1), 2), self.other_labels)
         concentration[:, :, size:] = (others * each[:, None])[:, None, :]
         return concentration
+
+
+def audit_counts(cells: CellStatistics) -> np.ndarray:
+    """(intent,): the rows of all tables that are known to have that intent."""
+    rows = cells.source_count + cells.target_count + cells.labelled_count
+    known = cells.audited != NOT_AUDITED
+    return np.bincount(cells.audited[known], rows[known], len(cells.intents))
 
 
 def label_counts(cells: CellStatistics) -> np.ndarray:

@@ -1,6 +1,6 @@
 """The posterior of the shift: from cell statistics to draws."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesope.data.cells import CellStatistics
 from bayesope.posterior.draws import ShiftDraws
-from bayesope.posterior.explanations import Entries
+from bayesope.posterior.explanations import SOURCE, TARGET, Entries, summing
 from bayesope.posterior.lumping import FreeModel, free_model, is_small
 from bayesope.posterior.priors import Priors
 from bayesope.posterior.settings import SamplerSettings
@@ -16,15 +16,15 @@ from bayesope.posterior.start import Start, refine
 
 CONFUSION_DRAWS_UP_TO = 30  # intents
 _DRAWS_FOR_MEAN = 256
-_BLOCK = 500_000  # numbers in one (pair, draw) block
+_BLOCK = 200_000  # numbers in one (pair, draw) block
 
 
 def sample_shift(
     cells: CellStatistics,
     spectral: Start | None,
     *,
-    priors: Priors = Priors(),  # noqa: B008, RUF100
-    settings: SamplerSettings = SamplerSettings(),  # noqa: B008, RUF100
+    priors: Priors = Priors(),  # noqa: B008
+    settings: SamplerSettings = SamplerSettings(),  # noqa: B008
     seed: int = 0,
     model: Callable[..., Any] | None = None,
     progress: Callable[[str], None] | None = None,
@@ -63,61 +63,74 @@ def _shift_draws(
     confusion = None
     if intents <= CONFUSION_DRAWS_UP_TO:
         confusion = model.entries.split(probability[..., model.owner] * model.part)[2]
-    given_cell = _IntentGivenCell(cells.outputs, model, probability.reshape(-1, len(simplex)))
+    of_cells = _Cells(cells.outputs, model, probability.reshape(-1, len(simplex)))
     return ShiftDraws(
         model="independent",
         source_share=source,
         target_share=target if cells.target_count.any() else source,
-        intent_given_cell=given_cell,
-        mean_intent_given_cell=given_cell.mean(),
+        intent_given_cell=of_cells.intent_given_cell,
+        mean_intent_given_cell=of_cells.mean_intent_given_cell(),
         mean_confusion=model.entries.split(probability.mean((0, 1))[model.owner] * model.part)[2],
         confusion=confusion,
         sample_stats=statistics,
+        cell_probability=of_cells.cell_probability,
     )
 
 
 @dataclass(frozen=True)
-class _IntentGivenCell:
-    """P(intent | cell) in the log, worked out on demand from the draws of the free entries."""
+class _Cells:
+    """What the model says of cells, worked out on demand from the draws of the free entries."""
 
     outputs: np.ndarray  # (cell, mapper)
     model: FreeModel
     probability: np.ndarray  # (draw, free entry)
 
-    def __call__(self, draws: np.ndarray, cell: np.ndarray, intent: np.ndarray) -> np.ndarray:
-        model = self.model
+    def intent_given_cell(
+        self, draws: np.ndarray, cell: np.ndarray, intent: np.ndarray
+    ) -> np.ndarray:
         asked, place = np.unique(cell, return_inverse=True)
-        pair_cell, pair_intent = np.nonzero(model.allowed[asked])
-        pair = np.full((len(asked), model.allowed.shape[1]), -1, np.int32)
-        pair[pair_cell, pair_intent] = np.arange(len(pair_cell))
-        wanted, starts = pair[place, intent], np.unique(pair_cell, return_index=True)[1]
-        factors = model.entries.of_outputs(self.outputs[asked[pair_cell]], pair_intent)
+        allowed = self.model.allowed[asked]
+        wanted = (allowed.cumsum().reshape(allowed.shape) - 1)[place, intent]
+        blocks = [
+            (joint[wanted] / total[place]).T for joint, total in self._joint(draws, asked, SOURCE)
+        ]
+        return np.concatenate(blocks) * allowed[place, intent]
+
+    def cell_probability(self, draws: np.ndarray, cell: np.ndarray) -> np.ndarray:
+        return np.stack(
+            [
+                np.concatenate([total.T for _, total in self._joint(draws, cell, table)])
+                for table in (SOURCE, TARGET)
+            ]
+        )
+
+    def mean_intent_given_cell(self) -> np.ndarray:
+        """(cell, intent), over evenly spaced draws."""
+        allowed, kept = self.model.allowed, len(self.probability)
+        draws = np.arange(0, kept, max(kept // _DRAWS_FOR_MEAN, 1))
+        cell = np.nonzero(allowed)[0]
+        blocks = self._joint(draws, np.arange(len(allowed)), SOURCE)
+        mean = np.zeros(allowed.shape)
+        mean[allowed] = sum((joint / total[cell]).sum(1) for joint, total in blocks) / len(draws)
+        return mean
+
+    def _joint(
+        self, draws: np.ndarray, cell: np.ndarray, table: int
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """By blocks of draws: P(cell, intent) of the allowed pairs (pair, draw), and P(cell)."""
+        model = self.model
+        place, intent = np.nonzero(model.allowed[cell])
+        factors = model.entries.of_outputs(self.outputs[cell[place]], intent)
         fixed = np.append(model.part, 1)[factors].prod(1, keepdims=True)
         owners = np.append(model.owner, model.free.size)[factors]
-
-        result = np.empty((len(draws), len(cell)))
-        step = max(_BLOCK // max(len(pair_cell), 1), 8)
-        for at in range(0, len(draws) if len(cell) else 0, step):
-            block = self.probability[draws[at : at + step]]
-            by_entry = np.vstack([block.T, np.ones(len(block))])
-            weight = fixed * by_entry[pair_intent]
-            for owner in owners.T:
-                weight *= by_entry[owner]
-            weight += 1e-300
-            total = np.add.reduceat(weight, starts)
-            result[at : at + step] = (weight[wanted] / total[place]).T
-        result[:, wanted < 0] = 0
-        return result
-
-    def mean(self) -> np.ndarray:
-        """(cell, intent), over evenly spaced draws."""
-        cell, intent = np.nonzero(self.model.allowed)
-        draws = np.arange(
-            0, len(self.probability), max(len(self.probability) // _DRAWS_FOR_MEAN, 1)
-        )
-        mean = np.zeros(self.model.allowed.shape)
+        by_cell = summing(place, len(cell))
         for block in np.array_split(
-            draws, min(1 + len(draws) * len(cell) // (20 * _BLOCK), len(draws))
+            draws, 1 + min(len(draws) * len(place) // _BLOCK, len(draws) // 8)
         ):
-            mean[cell, intent] += self(block, cell, intent).sum(0) / len(draws)
-        return mean
+            by_entry = np.ones((model.free.size + 1, len(block)))
+            by_entry[:-1] = self.probability[block].T
+            joint = fixed * by_entry[table * model.allowed.shape[1] + intent]
+            for owner in owners.T:
+                joint *= by_entry[owner]
+            joint += 1e-300
+            yield joint, by_cell @ joint

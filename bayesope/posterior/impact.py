@@ -1,0 +1,87 @@
+"""How far a failed check could move the answer: each builds another plausible mix of intents."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bayesope.data.cells import NOT_RUN, CellStatistics
+from bayesope.posterior.draws import ShiftDraws
+from bayesope.posterior.start import refine
+
+
+@dataclass(frozen=True)
+class MeanFit:
+    source_share: np.ndarray  # (intent,)
+    target_share: np.ndarray  # (intent,)
+    confusion: np.ndarray  # (mapper, intent, label)
+
+    @classmethod
+    def of(cls, shift: ShiftDraws) -> "MeanFit":
+        shares = (share.mean((0, 1)) for share in (shift.source_share, shift.target_share))
+        return cls(next(shares), next(shares), shift.mean_confusion)
+
+    def mistakes(self) -> np.ndarray:
+        """(intent, intent): how often the average mapper takes the one for the other."""
+        intents = len(self.source_share)
+        named = self.confusion[:, :, :intents]
+        named = named[named.sum((1, 2)) > 0]
+        return named.sum(0) / max(len(named), 1) * (1 - np.eye(intents))
+
+
+def hidden_error_move(fit: MeanFit) -> np.ndarray:
+    """(intent,) change in the target shares if all mappers erred together as often as each does.
+
+    The fit takes such rows for another intent. This is the first-order correction.
+    """
+    mistakes, share = fit.mistakes(), fit.target_share
+    corrected = (share + share * mistakes.sum(1) - share @ mistakes).clip(0)
+    return corrected / corrected.sum() - share
+
+
+def hidden_error_allowance(fit: MeanFit) -> np.ndarray:
+    """(intent,) how much of a class could be other rows in the target than in the log.
+
+    Hidden errors put strangers into each class, in numbers that follow the mix of intents. When
+    the mix moves, the class's outputs change although no mapper did.
+    """
+    mistakes = fit.mistakes()
+    parts = []
+    for share in (fit.source_share, fit.target_share):
+        strangers = share[:, None] * mistakes
+        parts.append(strangers / (share + strangers.sum(0) + 1e-300))
+    return np.abs(parts[1] - parts[0]).sum(0)
+
+
+def move_without(
+    cells: CellStatistics, fit: MeanFit, mappers: Sequence[int], in_log: bool
+) -> np.ndarray:
+    """(intent,) change in the target shares when the target, and maybe the log, lose mappers."""
+    silenced = cells.outputs.copy()
+    silenced[:, mappers] = NOT_RUN
+    none = np.zeros(len(silenced))
+    without = replace(cells, outputs=silenced)
+    if not in_log:
+        without = replace(
+            cells,
+            outputs=np.vstack([cells.outputs, silenced]),
+            audited=np.tile(cells.audited, 2),
+            source_count=np.append(cells.source_count, none),
+            target_count=np.append(none, cells.target_count),
+            labelled_count=np.append(cells.labelled_count, none),
+        )
+    return refine(without, fit).target_share - refine(cells, fit).target_share
+
+
+def renaming_moves(fit: MeanFit, classes: np.ndarray, mistaken_for: np.ndarray) -> np.ndarray:
+    """(class, intent) change in the target shares if a class were really the intent it resembles."""
+    identity = np.eye(len(fit.target_share))
+    return fit.target_share[classes, None] * (identity[mistaken_for] - identity[classes])
+
+
+def reach(moves: np.ndarray, intent_value: np.ndarray | None) -> dict[str, float | None]:
+    """The largest change in a target share, and in a policy's value, over moves (..., intent)."""
+    value = None
+    if intent_value is not None and len(intent_value):
+        value = float(np.abs(moves @ intent_value.T).max())
+    return {"share_move": float(np.abs(moves).max()), "value_move": value}
