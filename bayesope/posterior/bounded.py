@@ -1,0 +1,47 @@
+"""Turn a mean in [0, 1] and its normal sampling noise into Beta draws.
+
+A normal interval fails for rare clicks and can leave the range. With 0/1 rewards, equal weights
+and one intent, the result here is the Jeffreys posterior. Without rows it is Beta(1/2, 1/2).
+"""
+
+import numpy as np
+from scipy import special
+
+_JEFFREYS = 0.5
+_KNOTS = np.linspace(-4.5, 4.5, 37)  # normal scores at which quantiles are worked out
+
+
+def beta_shapes(
+    mean: np.ndarray, variance: np.ndarray, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The two shapes, from each (intent, policy)'s mean, its variance and its effective rows."""
+    # Dispersion is the variance relative to that of 0/1 rewards. Sparse intents borrow it.
+    seen, most = variance * rows**2, rows * mean * (1 - mean)
+    overall = (seen.sum(0) + _JEFFREYS) / (most.sum(0) + _JEFFREYS)
+    dispersion = (seen + _JEFFREYS * overall) / (most + _JEFFREYS)
+    # However alike the rows were, the next one may lie at an end of the range.
+    trials = np.minimum(rows / dispersion, rows * (rows + 1))
+    high, low = mean * trials + _JEFFREYS, (1 - mean) * trials + _JEFFREYS
+
+    # Half a click for each intent would inflate a rare rate. So intents also get the misses that
+    # go with it at the overall rate, but never enough to move them by half a standard deviation.
+    rate = ((mean * trials).sum(0) + _JEFFREYS) / (trials.sum(0) + 1)
+    rare = np.minimum(rate, 1 - rate)
+    pull = _JEFFREYS * trials / np.sqrt(np.where(rate < 0.5, high, low))
+    others = 1 - trials / (trials.sum(0) + 1e-30)
+    misses = others * np.minimum(_JEFFREYS * (1 - 2 * rare) / rare, pull)
+    return high + misses * (rate >= 0.5), low + misses * (rate < 0.5)
+
+
+def beta_variance(high: np.ndarray, low: np.ndarray) -> np.ndarray:
+    total = high + low
+    return np.asarray(high * low / (total**2 * (total + 1)))
+
+
+def beta_draws(high: np.ndarray, low: np.ndarray, normal: np.ndarray) -> np.ndarray:
+    """Quantiles at the normal scores (intent, policy, draw), which keeps their dependence."""
+    knots = special.betaincinv(high[..., None], low[..., None], special.ndtr(_KNOTS))
+    draws = np.empty(normal.shape)
+    for index in np.ndindex(high.shape):
+        draws[index] = np.interp(normal[index], _KNOTS, knots[index])
+    return draws
