@@ -12,6 +12,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from bayesope.data.names import listing
 from bayesope.data.options import ReadOptions
 from bayesope.posterior.priors import Priors
 from bayesope.posterior.settings import SamplerSettings
@@ -20,7 +21,6 @@ from bayesope.review.provenance import describe_run
 from bayesope.review.result import Result
 from bayesope.review.summary import Findings, summarise
 from bayesope.review.verdict import Criteria
-from bayesope.review.wording import listing
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -259,7 +259,7 @@ def _analyse(reduction: Reduction, job: _Job, baseline: str | None, progress: Pr
 def _stated_mixes(job: _Job, reduction: Reduction) -> dict[str, Any]:
     if job.target_shares is None:
         return {}
-    from bayesope.data.forecasts import read_target_shares
+    from bayesope.data.shares import read_target_shares
 
     intents = reduction.cells.intents
     return read_target_shares(job.target_shares, intents, encoding=job.reading.encoding)

@@ -33,7 +33,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="bayesope",
         description="Should a new policy ship, now that the mix of intents has moved?",
-        epilog="Start with `bayesope demo`. Exit status: 0 done, 2 bad input, 3 see --require-ship.",
+        epilog="Start with `bayesope demo`. Bad input exits with status 2.",
     )
     parser.add_argument("--version", action="version", version=f"bayesope {bayesope.__version__}")
     verbs = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)

@@ -13,6 +13,10 @@ from bayesope.review.verdict import Criteria, Doubt
 from bayesope.review.wording import listing, percent
 
 FEWEST_SUPPORTING_ROWS = 2  # with fewer logged rows, an intent's reward is the prior's guess
+_MAPPER_FAULTS = {
+    "mappers_drifted": "a mapper behaves differently in the two tables",
+    "classes_unnamed": "some classes may not be the intents that they are named after",
+}
 
 
 def doubts_by_candidate(summary: Mapping[str, Any], draws: NamedDraws) -> dict[str, list[Doubt]]:
@@ -69,16 +73,16 @@ def _unsupported(summary: Mapping[str, Any], draws: NamedDraws, mix: np.ndarray)
 def _mappers(
     summary: Mapping[str, Any], draws: NamedDraws, mix: np.ndarray, name: str
 ) -> Iterator[Doubt]:
-    """Weak mappers could hide any mix, so the lift could be that of its least favourable intent."""
-    if not warnings_coded(summary, "audit_needed", name):
-        return
+    """Faulty mappers misstate the mix, which matters as far as the lift differs by intent."""
     criteria, value = Criteria.of(summary), draws.intent_value.mean(axis=(0, 1))
     gain = criteria.direction * (value[draws.index(name)] - value[draws.index(criteria.baseline)])
     overall = gain @ mix
-    swing = overall - gain.min() if overall > criteria.min_lift else gain.max() - overall
-    if (summary["policies"][name]["sensitivity"] or {}).get("reversing_shared_error") is not None:
-        swing = np.inf
-    yield Doubt("audit_needed", "the mappers are too weak to trust without an audit", swing)
+    any_mix = overall - gain.min() if overall > criteria.min_lift else gain.max() - overall
+    if warnings_coded(summary, "audit_needed"):
+        yield Doubt("audit_needed", "the mappers are too weak to trust without an audit", any_mix)
+    for code, clause in _MAPPER_FAULTS.items():
+        for warning in warnings_coded(summary, code):
+            yield Doubt(code, clause, min(warning["details"]["share_move"] * np.ptp(gain), any_mix))
 
 
 def _weights(
@@ -98,6 +102,7 @@ def _weights(
     if "weights_off" in codes and weights["mean"] > 1:
         clause = f"the weights of {name} average {weights['mean']:.3g} and not 1"
         yield Doubt("weights_off", clause, (1 - 1 / weights["mean"]) * width)
-    if "weak_overlap" in codes and weights["largest_share"]:
-        clause = f"one row holds {percent(weights['largest_share'])} of the weight of {name}"
-        yield Doubt("weak_overlap", clause, weights["largest_share"] * width)
+    for warning in warnings_coded(summary, "weak_overlap", name):
+        heaviest = warning["details"]["largest_weight_share"]
+        clause = f"one row holds {percent(heaviest)} of the weight of {name}"
+        yield Doubt("weak_overlap", clause, heaviest * width)

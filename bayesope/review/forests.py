@@ -76,7 +76,7 @@ def shares(summary: Mapping[str, Any], most: int | None = None) -> Forest:
 def spectral_psi(summary: Mapping[str, Any], intent: str) -> dict[str, Any]:
     """The spectral estimate, with its bootstrap interval where there is one."""
     point = {"estimate": summary["shift"][intent]["spectral_psi"], "lower": None, "upper": None}
-    return point | summary["spectral"].get("psi", {}).get(intent, {})
+    return point | summary["spectral"].get("intents", {}).get(intent, {})
 
 
 def psi(summary: Mapping[str, Any]) -> Forest:

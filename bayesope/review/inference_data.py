@@ -19,31 +19,41 @@ SAMPLE = ("chain", "draw")
 def build_tree(
     findings: Findings, draws: NamedDraws, baseline: str | None, others: Mapping[str, xr.Dataset]
 ) -> xr.DataTree:
-    """The posterior and the constant data, with the sampler's own groups `others`."""
+    """The reported model's posterior and statistics, and constant data, with `others` beside."""
     cells, shift = findings.reduction.cells, findings.fit.draws.shift
+    chains, length, _ = draws.source_share.shape
     posterior = _shift_variables(draws) | _value_variables(draws, baseline)
     constant: dict[str, Any] = {}
     if cells.mappers:
         axes = ("mapper", "intent", "label")
         constant["mean_confusion"] = (axes, shift.mean_confusion)
-        if shift.confusion is not None:
-            posterior["confusion"] = ((*SAMPLE, *axes), shift.confusion.astype(findings.precision))
+        if (confusion := findings.fit.sampled.confusion) is not None:
+            # The default model builds on the independent one's matrices, whose run may be longer.
+            kept = np.arange(length) * confusion.shape[1] // length
+            posterior["confusion"] = (
+                (*SAMPLE, *axes),
+                confusion[:, kept].astype(findings.precision),
+            )
     if findings.spectral is not None:
         for name in ("psi", "source_share", "target_share"):
             constant[f"spectral_{name}"] = ("intent", getattr(findings.spectral, name))
     if draws.policies:
         constant["unexplored"] = (("policy", "intent"), draws.unexplored[1:])
-    chains, length, _ = draws.source_share.shape
     names = {"intent": draws.intents, "policy": draws.policies}
     names |= {"mapper": cells.mappers, "label": cells.labels}
     coords = {axis: np.array(labels, object) for axis, labels in names.items()}
     coords |= {"chain": np.arange(chains), "draw": np.arange(length)}
-    own = {"posterior": xr.Dataset(posterior), "constant_data": xr.Dataset(constant)}
+    statistics = {name: (SAMPLE, values) for name, values in shift.sample_stats.items()}
+    own = {
+        "posterior": xr.Dataset(posterior),
+        "sample_stats": xr.Dataset(statistics),
+        "constant_data": xr.Dataset(constant),
+    }
     groups = {
         name: group.assign_coords({axis: coords[axis] for axis in map(str, group.dims)})
         for name, group in own.items()
     }
-    return xr.DataTree.from_dict({name: g for name, g in {**groups, **others}.items() if g})
+    return xr.DataTree.from_dict({name: g for name, g in {**others, **groups}.items() if g})
 
 
 def _shift_variables(draws: NamedDraws) -> dict[str, Any]:

@@ -36,7 +36,7 @@ class Lettering:
         return "".join("?" if ord(c) in self.missing else c for c in printable(label))
 
     def ticks(self, labels: Sequence[str]) -> list[str]:
-        """Short labels. Those that look alike, or lost a letter, get their place in sorted order."""
+        """Short labels. Those that look alike or lost a letter get their number in sorted order."""
         short = [_shorten(self.text(label)) for label in labels]
         uses, place = Counter(short), {label: at for at, label in enumerate(sorted(labels), 1)}
         return [

@@ -24,7 +24,7 @@ def describe_shift(draws: NamedDraws, level: float) -> dict[str, dict[str, Any]]
 
 
 def review_mix(summary: Mapping[str, Any], draws: NamedDraws) -> dict[str, Any]:
-    """Shift, values, verdicts and advice. `summary` gives the criteria and the grounds for doubt."""
+    """Shift, values, verdicts and advice. `summary` gives the criteria and the warnings."""
     criteria = Criteria.of(summary)
     shift = describe_shift(draws, criteria.level) if summary["has_shift"] else {}
     if not draws.policies:

@@ -2,13 +2,14 @@
 
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 from scipy.stats import rankdata
 
 from bayesope.problems import InputError
@@ -141,9 +142,58 @@ def _chosen_intents(
     return [names.index(str(intent)) for intent in asked]
 
 
-def predictive(tree: xr.DataTree, level: float) -> Figure:
-    """Observed against replicated counts, a point for each cell."""
-    raise NotImplementedError
+def predictive(tree: xr.DataTree, summary: Mapping[str, Any]) -> Figure:
+    """Posterior predictive checks of the mappers' model: the commonest cells, then the pairs."""
+    has_cells = "posterior_predictive" in tree.children
+    counts = list(map(str, tree["posterior_predictive"].data_vars)) if has_cells else []
+    pairs = summary["checks"].get("dependence", {}).get("pairs", [])[: len(MARKERS)]
+    figure, all_axes = _grid(max(len(counts) + bool(pairs), 1), 3, 3.8, 2.8)
+    for axes, name in zip(all_axes, counts, strict=False):
+        replicated = tree["posterior_predictive"][name].values
+        _draw_cells(axes, tree["observed_data"][name].values, replicated, summary["level"])
+        axes.set_title(f"Cells of the {name.removesuffix('_count')}", fontsize=11)
+    if pairs:
+        _draw_pairs(all_axes[-1], pairs)
+    for axes in all_axes:
+        _tidy(axes)
+    figure.suptitle("What was seen, against what the model predicts", x=0.01, ha="left", size=13)
+    return figure
+
+
+def _draw_cells(axes: Axes, observed: np.ndarray, replicated: np.ndarray, level: float) -> None:
+    """Counts get half a row more, so that empty cells fit a logarithmic axis."""
+    tails = [(1 - level) / 2, 0.5, (1 + level) / 2]
+    lower, middle, upper = np.quantile(replicated + 0.5, tails, axis=(0, 1))
+    seen = observed + 0.5
+    band = f"{level_text(level)} predicted"
+    axes.vlines(middle, lower / middle, upper / middle, color="#b9c2cf", linewidth=2, label=band)
+    outside = (seen < lower) | (seen > upper)
+    for index, (chosen, name) in enumerate([(~outside, "inside"), (outside, "outside")]):
+        style = {"color": COLOURS[index], "markersize": 3.5, "label": f"{chosen.sum()} {name}"}
+        axes.plot(middle[chosen], (seen / middle)[chosen], MARKERS[index], **style)
+    axes.set(xscale="log", xlabel="Rows predicted", ylabel="Seen / predicted")
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda tick, _: f"{tick:,g}"))
+    axes.xaxis.set_minor_formatter(NullFormatter())
+    axes.legend(fontsize=8, frameon=False)
+
+
+def _draw_pairs(axes: Axes, pairs: Sequence[Mapping[str, Any]]) -> None:
+    """A point for each posterior draw. Independent mappers straddle the diagonal."""
+    names = [" & ".join(pair["mappers"]) for pair in pairs]
+    lettering = Lettering(names)
+    points = [
+        axes.plot(pair["replicated"], pair["observed"], marker, c=colour, ms=3, alpha=0.6)[0]
+        for pair, marker, colour in zip(pairs, MARKERS, COLOURS, strict=False)
+    ]
+    top = 1.1 * max(1, *(max(pair["replicated"] + pair["observed"]) for pair in pairs))
+    axes.axline((0, 0), slope=1, color="#566173", linestyle="--", linewidth=1)
+    axes.set(xlim=(0, top), ylim=(0, top), xlabel="Rows if independent", ylabel="Rows seen")
+    axes.set_title("Two mappers wrong together", fontsize=11)
+    legend = axes.legend(
+        points, ["pair"] * len(pairs), fontsize=8, frameon=False, loc="lower right"
+    )
+    for text, name in zip(legend.get_texts(), lettering.ticks(names), strict=True):
+        text.set(text=name, **lettering.style)  # a legend would drop a name that starts with _
 
 
 def ranks(draws: NamedDraws) -> Figure:

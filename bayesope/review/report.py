@@ -113,5 +113,5 @@ def _images(summary: Mapping[str, Any], draws: NamedDraws, tree: xr.DataTree) ->
     figures = {"ranks": plots.ranks(draws)}
     if summary["mappers"]:
         figures["confusion"] = plots.confusion(tree)
-        figures["predictive"] = plots.predictive(tree, summary["level"])
+        figures["predictive"] = plots.predictive(tree, summary)
     return {name: base64.b64encode(plots.png(figure)).decode() for name, figure in figures.items()}

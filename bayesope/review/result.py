@@ -71,7 +71,7 @@ class Result:
         `shares` maps intents to shares that sum to 1; an intent left out has none. The answer has
         `shift`, `policies` and `logging_policy` as `to_dict` does, less the frequentist entries.
         """
-        from bayesope.data.forecasts import read_target_shares
+        from bayesope.data.shares import read_target_shares
 
         self._require("shift", "what_if")
         mixes = read_target_shares(shares, self._draws.intents)
@@ -116,9 +116,9 @@ class Result:
         return _plots().confusion(self._tree, intents)
 
     def plot_checks(self) -> Figure:
-        """Rows seen in each cell against those that the model of the mappers predicts."""
+        """Rows in each cell, and errors shared by each pair of mappers, against the model's."""
         self._require("mappers", "plot_checks")
-        return _plots().predictive(self._tree, self._summary["level"])
+        return _plots().predictive(self._tree, self._summary)
 
     def plot_ranks(self) -> Figure:
         """Each chain's ranks, for the quantities whose chains agree least."""

@@ -137,12 +137,13 @@ def _policy_grounds(findings: Findings) -> dict[str, Any]:
     if rewards is None:
         return {"policies": {}, "logging_policy": None}
     logged = rewards.totals[:, 0].sum(axis=0)
+    sensitivity = findings.fit.sensitivity if findings.forecast is None else {}  # of the fitted mix
     return {
         "policies": {
             name: {
                 **findings.panel.policies[name],
                 "weights": _weights(rewards, index),
-                "sensitivity": findings.fit.sensitivity.get(name),
+                "sensitivity": sensitivity.get(name),
             }
             for index, name in enumerate(rewards.policies, 1)
         },
@@ -150,19 +151,15 @@ def _policy_grounds(findings: Findings) -> dict[str, Any]:
     }
 
 
-def _weights(rewards: RewardSums, policy: int) -> dict[str, float | None]:
+def _weights(rewards: RewardSums, policy: int) -> dict[str, float]:
     """Diagnostics of w = policy / propensity, whose mean is 1 if the log covers the candidate."""
     totals = rewards.totals[:, policy].sum(axis=0)
     own_pair = np.flatnonzero((rewards.pairs == policy).all(axis=1))[0]
     squares = rewards.products[:, own_pair, WEIGHT, WEIGHT].sum()
-    largest = rewards.largest_weight[:, policy].max()
-    carried, estimate = rewards.largest_weighted_reward[:, policy].max(), totals[WEIGHTED_REWARD]
     return {
         "mean": totals[WEIGHT] / rewards.totals[:, 0, WEIGHT].sum(),
         "effective_sample_size": totals[WEIGHT] ** 2 / squares if squares else 0.0,
-        "largest": largest,
-        "largest_share": largest / totals[WEIGHT] if squares else None,
-        "largest_row_carries": carried / abs(estimate) if estimate else None,
+        "largest": rewards.largest_weight[:, policy].max(),
     }
 
 

@@ -23,6 +23,12 @@ from bayesope.review.wording import (
 )
 
 Summary = Mapping[str, Any]
+_CHECKS = {
+    "dependence": "Mappers err independently",
+    "drift": "Mappers behave alike in both tables",
+    "names": "Classes kept their names",
+    "mappers": "Every mapper is of use",
+}
 _RANGE_SOURCES = {
     "given": "as given",
     "unit": "since every reward fits it",
@@ -87,30 +93,37 @@ def shift(summary: Summary, most: int | None = None) -> Table | None:
 def values(summary: Summary) -> Table | None:
     if not summary["policies"]:
         return None
+    logging, limits = summary["logging_policy"], summary["reward_range"]
     rows = [
         [
             name,
             span(policy["value"]),
             span(policy["is_lambda"]),
+            _limits_only(policy["bounds"].get("bernstein")),
             number(policy["estimates"].get("spectral_ips")),
             number(policy["estimates"].get("snips")),
         ]
         for name, policy in summary["policies"].items()
     ]
-    logging, limits = summary["logging_policy"], summary["reward_range"]
     rows.append(
-        [LOGGING_POLICY, span(logging["value"]), MISSING, MISSING, number(logging["mean_reward"])]
+        [LOGGING_POLICY, span(logging["value"]), *[MISSING] * 3, number(logging["mean_reward"])]
     )
-    header = ["Policy", "Posterior", "IS-lambda bound", "Spectral IPS", "Unshifted SNIPS"]
-    note = (
+    header = ["Policy", "Posterior", "IS-lambda bound", "Bernstein bound", "Spectral", "Unshifted"]
+    if not summary["shift"]:
+        header, rows = [*header[:4], "SNIPS"], [[*row[:4], row[5]] for row in rows]
+    bounds = [policy["is_lambda"] for policy in summary["policies"].values()]
+    notes = [
         f"Rewards range from {number(limits['low'])} to {number(limits['high'])}, "
-        f"{_RANGE_SOURCES[limits['source']]}. The bound uses the weights' estimated second moment"
-    )
-    if summary["shift"]:
-        note += "; under a shift it is approximate, since it leaves out the mappers' bias"
-    else:
-        header, rows = [*header[:3], "SNIPS"], [[*row[:3], row[4]] for row in rows]
-    return Table("Value", header, rows, f"{note}.")
+        f"{_RANGE_SOURCES[limits['source']]}."
+    ]
+    if assumed := list(dict.fromkeys(line for bound in bounds for line in bound["assumes"])):
+        notes += ["The IS-lambda bound is approximate."] * any(b["approximate"] for b in bounds)
+        notes += assumed
+    return Table("Value", header, rows, " ".join(notes))
+
+
+def _limits_only(bound: Mapping[str, Any] | None) -> str:
+    return MISSING if bound is None else "[" + span(bound).partition("[")[2]
 
 
 def lifts(summary: Summary) -> Table | None:
@@ -160,18 +173,25 @@ def change(summary: Summary, name: str, most: int) -> Table:
 
 def weights(summary: Summary) -> Table | None:
     off = {found["policy"] for found in summary["warnings"] if found["code"] == "weights_off"}
-    rows = [
-        [
-            name,
-            number(found["effective_sample_size"]),
-            f"{found['mean']:.3f} ({'off' if name in off else 'ok'})",
-            number(found["largest"]),
-            percent(found["largest_row_carries"]),
-        ]
-        for name, found in ((name, p["weights"]) for name, p in summary["policies"].items())
-    ]
-    header = ["Policy", "Effective rows", "Mean weight", "Largest weight", "Largest row carries"]
-    note = "A weight is policy / propensity. Weights average 1 when the log covers the policy."
+    rows = []
+    for name, policy in summary["policies"].items():
+        found, carried = policy["weights"], summary["facts"]["largest_rows"]["policies"][name]
+        rows.append(
+            [
+                name,
+                number(found["effective_sample_size"]),
+                f"{found['mean']:.3f} ({'off' if name in off else 'ok'})",
+                number(found["largest"]),
+                *(percent(carried[key]) for key in ("largest_row", "largest_ten_rows")),
+            ]
+        )
+    header = ["Policy", "Effective rows", "Mean weight", "Largest weight", "Top row", "Top ten"]
+    if all(row[-1] == MISSING for row in rows):
+        header, rows = header[:-1], [row[:-1] for row in rows]
+    note = (
+        "Weights are policy / propensity, and average 1 when the log covers the policy. Top is "
+        "the share of the unshifted estimate that the largest weighted rewards carry."
+    )
     return _table("Weights", header, rows, note)
 
 
@@ -269,12 +289,51 @@ def options(summary: Summary) -> Table:
 
 
 def checks(summary: Summary) -> Table | None:
-    return None
+    rows = []
+    for name, found in summary["checks"].items():
+        reach = [MISSING, MISSING]
+        if found["fired"] and "share_move" in found:
+            reach = [f"{100 * found['share_move']:.1f} points", number(found["value_move"])]
+        rows.append([_CHECKS.get(name, name), "no" if found["fired"] else "yes", *reach])
+    header = ["Check", "Holds", "Could move a share by", "A value by"]
+    return _table("Checks of the mappers", header, rows, text_columns=(0, 1))
 
 
 def reward_drift(summary: Summary, most: int) -> Table | None:
-    return None
+    drift = summary["reward_drift"]
+    if drift is None:
+        return None
+    intents = drift["intents"]
+    shown = sorted(intents, key=lambda intent: -abs(intents[intent]["standard_errors"]))[:most]
+    rows = [
+        [
+            name,
+            number(found["predicted"]),
+            number(found["observed"]),
+            f"{found['standard_errors']:+.1f}",
+            "yes" if found["drifted"] else "no",
+        ]
+        for name, found in [("(overall)", drift), *((intent, intents[intent]) for intent in shown)]
+    ]
+    header = ["Intent", "Predicted", "Observed", "Standard errors", "Drifted"]
+    note = "The running policy's reward in the target, against what the log predicts for it."
+    note += _some_of(len(shown), len(intents), "that differ most")
+    return Table("Drift in rewards", header, rows, note)
 
 
 def audit_next(summary: Summary, most: int) -> Table | None:
-    return None
+    def label(output: str | None) -> str:
+        return "(not run)" if output is None else output or "(abstained)"
+
+    rows = [
+        [
+            " | ".join(map(label, cell["outputs"].values())),
+            number(cell["rows"]),
+            percent(cell["share"]),
+            f"{cell['priority']:.1f}x",
+        ]
+        for cell in summary["audit_next"][:most]
+    ]
+    header = [" | ".join(summary["mappers"]), "Log rows", "Share of audits", "Over random"]
+    note = "Label rows at random within these cells first: their intents are most in doubt."
+    return _table("Cells to audit next", header, rows, note)

@@ -1,0 +1,53 @@
+import pytest
+
+import bayesope
+from bayesope.cli import main
+from tests.front import worlds
+
+
+@pytest.fixture(scope="session")
+def result():
+    return bayesope.evaluate(*worlds.tables())
+
+
+@pytest.fixture(scope="session")
+def saved(result, tmp_path_factory):
+    """The folder of `result`. Copy it before changing it."""
+    folder = tmp_path_factory.mktemp("saved")
+    result.save(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def hostile():
+    """A review whose labels and column names are markup, formulas and control codes."""
+    policies = dict(
+        zip(
+            ["<img src=x onerror=alert(1)>", "$\\bad$\x1b[2J"],
+            worlds.POLICIES.values(),
+            strict=True,
+        )
+    )
+    log, target = worlds.tables(names=worlds.HOSTILE, policies=policies)
+    renamed = {"mapper_a": "mapper_</script><b>$a^$"}
+    log = log.rename(columns=renamed).assign(**{"{{7*7}}[/red]": 1})
+    return bayesope.evaluate(log, target.rename(columns=renamed))
+
+
+@pytest.fixture
+def files(tmp_path):
+    paths = tmp_path / "log.csv", tmp_path / "target.csv"
+    for table, path in zip(worlds.tables(), paths, strict=True):
+        table.to_csv(path, index=False)
+    return paths
+
+
+@pytest.fixture
+def command(capsys, monkeypatch):
+    """Run the command in this process. It returns the exit status, standard output and error."""
+    monkeypatch.setattr("bayesope.cli._keep_compiled_code", lambda: None)
+
+    def run(*arguments):
+        return main([str(argument) for argument in arguments]), *capsys.readouterr()
+
+    return run
