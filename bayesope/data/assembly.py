@@ -7,13 +7,13 @@ import numpy as np
 
 from bayesope.data.cells import NOT_AUDITED, CellStatistics
 from bayesope.data.evidence import Evidence, effective_counts, weigh
-from bayesope.data.label_map import LabelMap
-from bayesope.data.label_notes import label_caveats, label_facts
+from bayesope.data.labels.label_map import LabelMap
+from bayesope.data.labels.notes import label_caveats, label_facts
+from bayesope.data.labels.taxonomy import choose_taxonomy
+from bayesope.data.labels.vocabulary import build_vocabulary, stated_intents
 from bayesope.data.limits import MAX_CELLS, too_many_cells
 from bayesope.data.options import ReadOptions
 from bayesope.data.sums import TableSums, group_codes
-from bayesope.data.taxonomy import choose_taxonomy
-from bayesope.data.vocabulary import build_vocabulary, stated_intents
 from bayesope.problems import Caveat
 
 ONLY_INTENT = "all"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesope.data.cells import NOT_RUN
-from bayesope.data.sums import BUCKETS, TableSums, combine, rounded
+from bayesope.data.sums import TableSums, combine, rounded
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ def weigh(sums: TableSums, labels: np.ndarray, label_count: int) -> Evidence:
     kish = weight.sum() ** 2 / sums.product().sum() if sums.weighted else float(rows)
     if sums.bucket is None:
         return Evidence(rows, _steady(kish))
-    size = np.bincount(sums.bucket, weight, BUCKETS)
+    size = np.bincount(sums.bucket, weight, sums.buckets)
     buckets = size.sum() ** 2 / (size**2).sum()
     effective = kish
     if label_count > 1:
@@ -57,8 +57,8 @@ def _clustered_rows(sums: TableSums, labels: np.ndarray, count: int, size: np.nd
     scored = ran.any(axis=1)
     vote = ran / np.maximum(ran.sum(axis=1, keepdims=True), 1)
     entry = sums.bucket[:, None] * count + labels.clip(0)
-    score = np.bincount(entry.ravel(), (weight[:, None] * vote).ravel(), BUCKETS * count)
-    score = score.reshape(BUCKETS, count)
+    score = np.bincount(entry.ravel(), (weight[:, None] * vote).ravel(), sums.buckets * count)
+    score = score.reshape(sums.buckets, count)
     share = score.sum(axis=0) / max(weight @ scored, np.finfo(float).tiny)
     residual = score - score.sum(axis=1, keepdims=True) * share
     alike = sum((vote * (labels == labels[:, [n]])).sum(axis=1) * vote[:, n] for n in _each(labels))
@@ -77,6 +77,6 @@ def _units(sums: TableSums) -> int:
     """A bucket's least hash is exponential at the rate of units per bucket, cut off at 1."""
     assert sums.bucket is not None
     hashes = sums.columns["min_unit_hash"]
-    least = combine("min_unit_hash", hashes, sums.bucket, BUCKETS)
-    estimate = BUCKETS * np.isfinite(least).sum() / np.nan_to_num(least, nan=1.0).sum()
+    least = combine("min_unit_hash", hashes, sums.bucket, sums.buckets)
+    estimate = sums.buckets * np.isfinite(least).sum() / np.nan_to_num(least, nan=1.0).sum()
     return round(min(max(estimate, len(np.unique(hashes))), sums.rows.sum()))

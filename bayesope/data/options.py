@@ -16,9 +16,9 @@ class ReadOptions:
         The column with that role; by default, the column of that name.
     mappers, policies
         Column names, with or without the `mapper_` or `policy_` prefix, as a list or as "a,b";
-        by default every column with the prefix. A dictionary maps names to columns, arrays,
-        callables or scikit-learn classifiers. One array, callable or classifier as `policies`
-        is the policy "candidate".
+        by default every column with the prefix. A dictionary maps names to columns,
+        callables, scikit-learn classifiers or, for policies, arrays. One array, callable or
+        classifier as `policies` is the policy "candidate".
     contexts
         What callables and classifiers are applied to: column names, or an array for the log.
     target_contexts

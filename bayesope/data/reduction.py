@@ -8,13 +8,9 @@ import numpy as np
 
 from bayesope.data.assembly import Assembly, assemble
 from bayesope.data.cells import ABSTAINED, CellStatistics, RewardSums
-from bayesope.data.header import named_sources
-from bayesope.data.label_map import read_label_map
-from bayesope.data.names import column_key, listing, quoted
+from bayesope.data.labels.label_map import read_label_map
+from bayesope.data.names import column_key, listing
 from bayesope.data.options import ReadOptions
-from bayesope.data.passes import EngineRows, LogPart
-from bayesope.data.plan import Part
-from bayesope.data.reading import Reading, read_table
 from bayesope.data.rewards import (
     cap_facts,
     largest_rows,
@@ -23,6 +19,9 @@ from bayesope.data.rewards import (
     reward_sums,
 )
 from bayesope.data.rows import LoggedRows
+from bayesope.data.scan.passes import EngineRows, LogPart
+from bayesope.data.scan.plan import Part
+from bayesope.data.scan.reading import Reading, check_named_columns, read_table
 from bayesope.data.sums import NEVER_RUN, TableSums
 from bayesope.problems import Caveat, InputError
 
@@ -61,7 +60,7 @@ def reduce_tables(
     options = options or ReadOptions()
     label_map = read_label_map(options.label_map, options.encoding)
     readings = _read_all(log, target, options, with_rewards)
-    _check_named_columns(readings, options)
+    check_named_columns(readings.values(), options)
     tables = _without_blank_rows({part: reading.sums for part, reading in readings.items()})
     _check_identified(tables)
     assembly = assemble(tables, options, label_map)
@@ -90,29 +89,6 @@ def _read_all(log: Any, target: Any, options: ReadOptions, rewards: bool) -> dic
         for part, source in sources.items()
         if source is not None
     }
-
-
-def _check_named_columns(readings: dict[str, Reading], options: ReadOptions) -> None:
-    """A column that one table may lack must be in some table, if the user named it."""
-    columns = [column for reading in readings.values() for column in reading.roles]
-    keys = set(map(column_key, columns))
-    mappers = {column_key(name) for reading in readings.values() for name in reading.sums.labels}
-    missing = [
-        (option, name)
-        for option, name in (("count", options.count), ("intent", options.intent))
-        if name is not None and column_key(name) not in {option, *keys}
-    ]
-    if options.sample_weight is not None and not any(r.sums.weighted for r in readings.values()):
-        missing.append(("sample-weight", options.sample_weight))
-    if mappers:
-        named = named_sources(options.mappers or (), "mapper")
-        missing += [("mappers", named[name]) for name in named if column_key(name) not in mappers]
-    for option, name in missing:
-        raise InputError(
-            f"--{option} names {quoted(name)}, but the columns of "
-            f"{' and '.join(reading.sums.name for reading in readings.values())} are "
-            f"{listing(dict.fromkeys(columns), 40)}. Correct the name."
-        )
 
 
 def _without_blank_rows(tables: dict[str, TableSums]) -> dict[str, TableSums]:

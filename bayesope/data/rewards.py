@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesope.data.cells import WEIGHTED_REWARD, RewardSums, UnitSums
 from bayesope.data.names import listing, quoted
-from bayesope.data.passes import LogPart, largest_weighted_rewards
+from bayesope.data.scan.passes import LogPart, largest_weighted_rewards
 from bayesope.data.sums import (
     TableSums,
     combine,

@@ -34,7 +34,7 @@ def read_stated(source: Any, name: str, encoding: str) -> tuple[str, Mapping[Any
         return name, None
     if Path(source).suffix.lower() != ".json":
         return str(source), None
-    from bayesope.data.files import open_text
+    from bayesope.data.engines.files import open_text
 
     with open_text(Path(source), encoding) as stream:
         text = stream.read()
@@ -46,7 +46,7 @@ def read_stated(source: Any, name: str, encoding: str) -> tuple[str, Mapping[Any
 
 
 def read_side_table(source: Any, name: str, encoding: str, expected: Iterable[str]) -> SideTable:
-    from bayesope.data.sources import open_one
+    from bayesope.data.engines.sources import open_one
 
     keys = set(map(column_key, expected))
     table = open_one(source, name, encoding, lambda column: column_key(column) in keys)

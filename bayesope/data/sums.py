@@ -34,6 +34,7 @@ class TableSums:
     columns: dict[str, np.ndarray]  # `min_` and `max_` ones merge as such; the others add
     policies: tuple[str, ...] = ()
     reward_cap: float | None = None
+    buckets: int = BUCKETS
 
     @property
     def rows(self) -> np.ndarray:
@@ -182,6 +183,7 @@ def merge(first: TableSums, second: TableSums) -> TableSums:
             ]
         )
 
+    buckets = min(first.buckets, second.buckets)
     unaudited = first.audited is None and second.audited is None
     together = replace(
         first,
@@ -190,7 +192,10 @@ def merge(first: TableSums, second: TableSums) -> TableSums:
             for key, name in sorted(mappers.items())
         },
         audited=None if unaudited else joined([first.audited, second.audited], ""),
-        bucket=None if first.bucket is None else joined([first.bucket, second.bucket], ""),
+        bucket=None
+        if first.bucket is None
+        else joined([first.bucket, second.bucket], "") % buckets,
+        buckets=buckets,
         columns={name: joined([p.columns[name] for p in parts], "") for name in first.columns},
     )
     return compact(together)

@@ -1,1 +1,1 @@
-"""The little that differs between DuckDB, Polars and Spark. The rest is written in narwhals."""
+"""Open files and frames, and hide the little that differs between DuckDB, Polars and Spark."""

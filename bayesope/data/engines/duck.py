@@ -18,6 +18,7 @@ from bayesope.data.engines.table import (
     LARGEST_WHOLE,
     NO_INTEGER,
     ROW,
+    SPACES,
     WHOLE_WITH_POINT,
     Field,
     Frame,
@@ -28,7 +29,6 @@ from bayesope.problems import InputError
 _INTEGERS = {"tinyint", "smallint", "integer", "bigint", "utinyint", "usmallint", "uinteger"}
 _FLOATS = {"float", "double"}
 _NUMBERS = _INTEGERS | _FLOATS | {"ubigint", "hugeint", "decimal", "boolean"}
-_SPACES = "' ' || chr(9) || chr(160)"
 _THOUSANDS = r"\s*-?[1-9][0-9]{0,2}(\.[0-9]{3})+\s*"
 
 
@@ -112,7 +112,7 @@ class DuckTable(Table):
         with reading(self.name):
             found = frame.to_native().fetchnumpy()
         return {
-            alias: values.astype(float).filled(np.nan) if np.ma.isMA(values) else values
+            alias: np.ma.filled(values.astype(float), np.nan) if np.ma.isMA(values) else values
             for alias, values in found.items()
         }
 
@@ -136,14 +136,14 @@ class DuckTable(Table):
         if field.kind in ("text", "label"):
             return text
         if stored not in _INTEGERS:
-            text = f"regexp_replace(trim({text}, {_SPACES}), '{WHOLE_WITH_POINT}', '\\1')"
+            text = f"regexp_replace(trim({text}, '{SPACES}'), '{WHOLE_WITH_POINT}', '\\1')"
         if field.kind == "key":
             return f"lower({text})"
         return f"('0x' || left(md5(nullif({text}, '')), {HASH_DIGITS}))::BIGINT"
 
     def _parsed(self, text: str, *, whole: bool) -> str:
         plain = f"replace({text}, ',', '.')" if self.decimal_comma else text
-        typed = f"replace(trim({plain}, {_SPACES}), chr(8722), '-')"
+        typed = f"replace(trim({plain}, '{SPACES}'), chr(8722), '-')"
         number = (
             f"coalesce(try_cast({plain} AS DOUBLE), try_cast({typed} AS DOUBLE), "
             f"CASE lower({typed}) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END)"

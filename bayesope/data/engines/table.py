@@ -15,6 +15,8 @@ ROW = "row_number"
 HASH_DIGITS = 12
 WHOLE_WITH_POINT = r"^(-?[0-9]+)\.0+$"
 LARGEST_WHOLE = 9e18
+SPACES = " \t\N{NO-BREAK SPACE}"
+SMALL = 30_000  # rows
 
 
 class Field(NamedTuple):
@@ -38,7 +40,7 @@ class Table(ABC):
 
     name: str  # for messages
     columns: list[str]
-    known_rows: int | None = None  # where that takes no scan
+    is_small = False  # known, with no scan, to have at most about SMALL rows
 
     @abstractmethod
     def select(self, fields: Mapping[str, Field], *, numbered: bool = False) -> Frame:

@@ -1,4 +1,4 @@
-"""Open files as DuckDB tables. DuckDB never guesses their shape or types: it loses data that way."""
+"""Open files as DuckDB tables. DuckDB may not guess their shape or types: it would lose data."""
 
 import codecs
 import csv
@@ -54,6 +54,20 @@ def open_parquet(paths: Sequence[Path], name: str) -> DuckTable:
     settings = "union_by_name = true, hive_types_autocast = false"
     with reading(name):
         return DuckTable(name, connect().sql(f"FROM read_parquet([{files}], {settings})"))
+
+
+def group_parquet(paths: Sequence[Path], name: str) -> list[list[Path]]:
+    """Files by their columns. Read as one, a column that some lack would look empty there."""
+    if not paths:
+        return []
+    files = ", ".join(_path_literal(path) for path in paths)
+    query = (
+        "SELECT list(file_name ORDER BY file_name) AS files FROM (SELECT file_name, "
+        "list(name ORDER BY name) FILTER (type IS NOT NULL) AS names "
+        f"FROM parquet_schema([{files}]) GROUP BY file_name) GROUP BY names ORDER BY files"
+    )
+    with reading(name):
+        return [list(map(Path, alike)) for (alike,) in connect().sql(query).fetchall()]
 
 
 def _path_literal(path: Path) -> str:
@@ -125,6 +139,7 @@ class _DelimitedTable(_TextTable):
         )
         with reading(name):
             super().__init__(name, connect().sql(query), header)
+        self.is_small = len(head) < _HEAD_CHARACTERS
         ours = [number for number, column in enumerate(header) if recognise(column)]
         self.decimal_comma = any(
             _DECIMAL_COMMA.fullmatch(row[number].strip())

@@ -8,8 +8,8 @@ import narwhals as nw
 import numpy as np
 
 from bayesope.data.engines.table import Frame
-from bayesope.data.plan import Plan
 from bayesope.data.rows import Row, Term
+from bayesope.data.scan.plan import Plan
 from bayesope.data.sums import group_codes, rounded, text_codes
 
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from bayesope.data.cells import NOT_RUN
+from bayesope.data.labels.taxonomy import Taxonomy
+from bayesope.data.labels.vocabulary import Vocabulary
 from bayesope.data.names import listing, quoted
-from bayesope.data.taxonomy import Taxonomy
-from bayesope.data.vocabulary import Vocabulary
 from bayesope.problems import Caveat
 
 _ENOUGH_ROWS = 20  # below it, chance explains a mapper that looks constant or lacks a label

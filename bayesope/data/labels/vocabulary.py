@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesope.data.cells import ABSTAINED, NOT_RUN
-from bayesope.data.label_map import LabelMap
+from bayesope.data.labels.label_map import LabelMap
 from bayesope.data.names import column_key, label_key, listing, tidy
 from bayesope.data.sums import NEVER_RUN, TableSums, text_codes
 from bayesope.problems import InputError

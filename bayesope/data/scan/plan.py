@@ -6,13 +6,14 @@ from typing import Literal
 import narwhals as nw
 
 from bayesope.data.engines.table import Field, Frame, Kind, Table
-from bayesope.data.names import quoted
 
 Part = Literal["log", "target", "labelled"]
 
 LARGEST = 1e100  # so that squares stay finite
 ALMOST_ONE = 1 + 1e-6  # a probability of 1 that was rounded in single precision
 SMALLEST_PROPENSITY = 1e-30
+SUM_TOLERANCE = 0.02  # of probabilities that were rounded for export
+PROBABILITY = "a probability from 0 to 1"
 
 
 @dataclass(frozen=True)
@@ -57,9 +58,6 @@ class Plan:
         number = self.read(alias, column, "number")
         self.rules.append(Rule((number >= low) & (number <= high), (column,), wanted))
 
-    def column_name(self, alias: str) -> str:
-        return quoted(self.table.columns[self.fields[alias].column])
-
     def rows(self, extra: dict[str, Field] | None = None, *, numbered: bool = False) -> Frame:
         """The rows that count for anything, under our names."""
         frame = self.table.select(self.fields | (extra or {}), numbered=numbered)
@@ -73,7 +71,9 @@ class Plan:
 
     def factors(self) -> dict[str, nw.Expr]:
         """The factors of the sums, under the names that `sums` gives them."""
-        found = {alias: nw.col(alias) for alias in ("n", "s") if alias in self.fields}
+        found: dict[str, nw.Expr] = {
+            alias: nw.col(alias) for alias in ("n", "s") if alias in self.fields
+        }
         if "reward" in self.fields:
             reward, cap = nw.col("reward"), self.reward_cap
             found["r"] = reward if cap is None else reward.clip(None, cap)

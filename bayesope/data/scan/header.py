@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from bayesope.data.engines.files import Recogniser
 from bayesope.data.engines.table import Table
-from bayesope.data.files import Recogniser
 from bayesope.data.names import after_prefix, column_key, listing, quoted, tidy
 from bayesope.data.options import ReadOptions
 from bayesope.problems import InputError
@@ -45,6 +45,9 @@ class Header:
                 "Remove or rename all but one."
             )
         return next(iter(exact or matches), None)
+
+    def find_any(self, *names: str) -> int | None:
+        return next((column for column in map(self.find, names) if column is not None), None)
 
     def give(self, column: int, role: str) -> int:
         self._roles.setdefault(column, role)
@@ -89,11 +92,10 @@ class Header:
         return found
 
 
-def named_sources(given: Any, *prefixes: str) -> dict[str, str]:
+def named_sources(given: Any, prefix: str) -> dict[str, str]:
     """{name: column} for --mappers or --policies."""
     if isinstance(given, Mapping):
         return dict(given)
     return {
-        next(filter(None, (after_prefix(column, prefix) for prefix in prefixes)), column): column
-        for column in given
+        after_prefix(name, prefix) or after_prefix(name, "choice") or name: name for name in given
     }

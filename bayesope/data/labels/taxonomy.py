@@ -7,10 +7,10 @@ from itertools import combinations
 import numpy as np
 
 from bayesope.data.cells import ABSTAINED, NOT_RUN
+from bayesope.data.labels.vocabulary import OTHER, Vocabulary
 from bayesope.data.limits import MAX_INTENTS, check_limit, too_many_labels
 from bayesope.data.names import label_key, listing
 from bayesope.data.sums import RARE
-from bayesope.data.vocabulary import OTHER, Vocabulary
 from bayesope.problems import InputError
 
 # A label is rare if no mapper uses it a twentieth as often as that mapper's typical label.

@@ -1,25 +1,23 @@
-"""Say which values broke a rule. This runs only once the reduction has met one."""
+"""Say which values break a rule. A log is searched only after its reduction has met one."""
 
 import re
-from typing import NoReturn
 
 import narwhals as nw
 
 from bayesope.data.engines.table import ROW, Field
 from bayesope.data.names import listing, quoted, rows_phrase
-from bayesope.data.plan import Plan, Rule
+from bayesope.data.scan.plan import Plan, Rule
 from bayesope.problems import InputError
 
 _GROUPED_DIGITS = re.compile(r"\d[.,'\s]\d{3}(\D|$)")
 
 
-def refuse_bad_values(plan: Plan) -> NoReturn:
+def check_values(plan: Plan) -> None:
     broken = {f"rule{n}": _broken(rule).cast(nw.Float64) for n, rule in enumerate(plan.rules)}
     counts = plan.table.fetch(plan.rows().select(**broken).select(nw.all().sum()))
     for rule, (count,) in zip(plan.rules, counts.values(), strict=True):
         if count > 0:
             raise InputError(_message(plan, rule, count))
-    raise InputError(f"{plan.table.name} changed while it was being read. Try again.")
 
 
 def _broken(rule: Rule) -> nw.Expr:

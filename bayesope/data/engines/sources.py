@@ -1,17 +1,23 @@
 """Whatever the user passed as a table, opened as one or more engine tables."""
 
 import os
-import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import duckdb
 import numpy as np
 from narwhals import dependencies
 
 from bayesope.data.engines.duck import DuckTable, connect
-from bayesope.data.engines.table import Table
-from bayesope.data.files import Recogniser, is_parquet, open_file, open_parquet
+from bayesope.data.engines.files import (
+    Recogniser,
+    group_parquet,
+    is_parquet,
+    open_file,
+    open_parquet,
+)
+from bayesope.data.engines.table import SMALL, Table
 from bayesope.data.names import listing, tidy
 from bayesope.problems import InputError
 
@@ -68,15 +74,11 @@ def _open_folder(folder: Path, encoding: str, recognise: Recogniser) -> Iterator
     if not paths:
         raise InputError(f"The folder {folder} holds no files. Give a file or a folder of them.")
     parquet = [path for path in paths if is_parquet(path)]
-    if parquet:
-        yield from _open_parquet_folder(parquet, str(folder))
-    for path in paths:
-        if path not in parquet and path.suffix.lower() != ".md":
-            yield open_file(path, encoding, recognise)
-
-
-def _open_parquet_folder(paths: list[Path], name: str) -> Iterator[Table]:
-    yield open_parquet(paths, name)
+    for alike in group_parquet(parquet, str(folder)):
+        whole = len(alike) == len(paths)
+        yield open_parquet(alike, str(folder) if whole else f"{alike[0]} and the files like it")
+    for path in sorted(set(paths) - set(parquet)):
+        yield open_file(path, encoding, recognise)
 
 
 def _open_frame(frame: Any, name: str, recognise: Recogniser) -> Table:
@@ -88,7 +90,7 @@ def _open_frame(frame: Any, name: str, recognise: Recogniser) -> Table:
         from bayesope.data.engines.spark import SparkTable
 
         return SparkTable(name, frame)
-    if isinstance(frame, sys.modules["duckdb"].DuckDBPyRelation):
+    if isinstance(frame, duckdb.DuckDBPyRelation):
         return DuckTable(name, frame)
     if type(frame).__module__.startswith("pyarrow") and hasattr(frame, "schema"):
         if hasattr(frame, "read_next_batch"):
@@ -125,7 +127,7 @@ def _open_pandas(frame: Any, name: str, recognise: Recogniser) -> Table:
         for number, column in enumerate(columns)
     }
     table = DuckTable(name, connect().from_df(pd.DataFrame(plain, copy=False)), columns)
-    table.known_rows = len(frame)
+    table.is_small = len(frame) <= SMALL
     return table
 
 

@@ -2,12 +2,12 @@
 
 import narwhals as nw
 
-from bayesope.data.header import Header, named_sources
 from bayesope.data.limits import MAX_MAPPERS, check_limit
-from bayesope.data.names import column_key
+from bayesope.data.names import column_key, listing
 from bayesope.data.options import ReadOptions
-from bayesope.data.plan import ALMOST_ONE, LARGEST, SMALLEST_PROPENSITY, Part, Plan, Rule
-from bayesope.data.policies import plan_policies
+from bayesope.data.scan.header import Header, named_sources
+from bayesope.data.scan.plan import ALMOST_ONE, LARGEST, SMALLEST_PROPENSITY, Part, Plan, Rule
+from bayesope.data.scan.policies import plan_policies
 from bayesope.problems import InputError
 
 
@@ -79,7 +79,7 @@ def _plan_labels(plan: Plan, header: Header, part: Part, options: ReadOptions) -
     mappers = find_mappers(header, options)
     check_limit(len(mappers), MAX_MAPPERS, "mappers", "Choose among them with --mappers.")
     if not mappers and (audited is None or part == "labelled"):
-        wanted = "mapper_<name>" if not options.mappers else ", ".join(options.mappers)
+        wanted = listing(options.mappers) if options.mappers else "mapper_<name>"
         raise header.lacks(f"mapper column ({wanted})", "mappers")
     for number, name in enumerate(sorted(mappers)):
         plan.mappers[name] = f"m{number}"
@@ -96,12 +96,9 @@ def find_mappers(header: Header, options: ReadOptions) -> dict[str, int]:
     """Those of the wanted mappers that this table has."""
     if options.mappers is None:
         return header.prefixed("mapper")
-    found = {}
-    for name, source in named_sources(options.mappers, "mapper").items():
-        for column in (header.find(source), header.find(f"mapper_{source}")):
-            if column is not None:
-                found.setdefault(name, column)
-    return found
+    named = named_sources(options.mappers, "mapper")
+    found = {name: header.find_any(column, f"mapper_{column}") for name, column in named.items()}
+    return {name: column for name, column in found.items() if column is not None}
 
 
 def _plan_predictions(plan: Plan, header: Header, options: ReadOptions) -> None:
