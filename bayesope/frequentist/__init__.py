@@ -66,6 +66,8 @@ _MODULES = {
         "vote_factor",
     ),
     "kernel_matching": ("kernel_mean_matching",),
+    "learning": ("BoltzmannPolicy", "train_policy"),
+    "policy": ("LearnedPolicy", "load_policy"),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 

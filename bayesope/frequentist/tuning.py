@@ -132,13 +132,14 @@ def empirical_lambda(weight: Array, *, delta: float = 0.05) -> float:
     )
 
 
+def shrinkage_loss(weight: np.ndarray, reward: np.ndarray, tau: Array) -> Array:
+    """What `shrinkage_tau` minimises, over the last axis."""
+    shrunk = shrink(weight, tau)
+    return (shrunk * reward).var(-1) + (reward**2).max(-1) * ((weight - shrunk) ** 2).mean(-1)
+
+
 def shrinkage_tau(weight: Array, reward: Array) -> float:
     """IS-OS's tau, which minimises var(w_tau r) + max(r^2) mean((w - w_tau)^2)."""
     weight, reward = columns(weight=weight, reward=reward)
-    largest = np.max(reward**2)
-
-    def loss(tau: float) -> float:
-        shrunk = shrink(weight, tau)
-        return np.var(shrunk * reward) + largest * np.mean((weight - shrunk) ** 2)
-
-    return _minimise(loss, np.geomspace(1e-2, 1e4 * max(weight.max(), 1) ** 2, 12))
+    grid = np.geomspace(1e-2, 1e4 * max(weight.max(), 1) ** 2, 12)
+    return _minimise(lambda tau: shrinkage_loss(weight, reward, tau), grid)

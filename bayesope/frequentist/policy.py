@@ -1,0 +1,122 @@
+"""A learned policy with the names of its features and actions: apply it, save it, load it."""
+
+import json
+import tempfile
+from dataclasses import asdict, dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bayesope.data.engines.sources import open_parts
+from bayesope.data.names import column_key
+from bayesope.data.scan.header import Header
+from bayesope.data.scan.plan import Plan
+from bayesope.frequentist.features import Feature, encode, fetch_rows, plan_features
+from bayesope.frequentist.learning import BoltzmannPolicy
+from bayesope.problems import InputError
+
+FILE_NAME, FORMAT, FORMAT_VERSION = "policy.json", "bayesope policy", 1
+
+
+@dataclass(frozen=True, eq=False)
+class LearnedPolicy:
+    """A Boltzmann policy over named columns. `training` records how it was learned."""
+
+    actions: tuple[str, ...]
+    features: tuple[Feature, ...]
+    boltzmann: BoltzmannPolicy = field(repr=False)
+    training: dict[str, Any] = field(default_factory=dict)
+
+    def probabilities(self, contexts: Any, *, encoding: str = "utf-8") -> np.ndarray:
+        """(row, action), in the order of `actions`, for a file or data frame of contexts."""
+        numeric = {feature.name: feature.levels is None for feature in self.features}
+        keys, found = set(map(column_key, numeric)), []
+        for table in open_parts(
+            contexts, "the contexts", encoding, lambda c: column_key(c) in keys
+        ):
+            plan = Plan(table)
+            plan_features(plan, Header(table), numeric)
+            values = dict(zip(numeric, fetch_rows(plan).values(), strict=True))
+            found.append(self.boltzmann.probabilities(encode(self.features, values)))
+        return np.concatenate(found)
+
+    def choose(
+        self, contexts: Any, *, seed: int | None = None, encoding: str = "utf-8"
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Draw an action for each context. Returns the actions and their propensities, to log."""
+        probabilities = self.probabilities(contexts, encoding=encoding)
+        chosen = np.random.default_rng(seed).multinomial(1, probabilities).argmax(1)
+        return np.array(self.actions)[chosen], probabilities[np.arange(len(chosen)), chosen]
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write JSON in one step. Only an earlier policy is ever replaced."""
+        path = Path(path)
+        check_replaceable(path)
+        stored = {
+            "format": FORMAT,
+            "format_version": FORMAT_VERSION,
+            "actions": self.actions,
+            "training": self.training,
+            "features": [asdict(feature) for feature in self.features],
+            "intercept": self.boltzmann.intercept.tolist(),
+            "coefficients": self.boltzmann.coefficients.tolist(),
+        }
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".bayesope-", dir=path.parent) as staging:
+            staged = Path(staging, FILE_NAME)
+            staged.write_text(json.dumps(stored, indent=1, allow_nan=False) + "\n", "utf-8")
+            staged.replace(path)
+
+
+def check_replaceable(path: Path) -> None:
+    if not path.exists():
+        return
+    if path.is_file():
+        with path.open("rb") as file:
+            if json.dumps(FORMAT).encode() in file.read(64):
+                return
+    raise InputError(
+        f"Saving would replace {path}, which is not a bayesope policy. Move it, or save elsewhere."
+    )
+
+
+def load_policy(path: str | PathLike[str]) -> LearnedPolicy:
+    """Open a saved policy, or the one in a folder that `bayesope learn` wrote."""
+    path = Path(path, FILE_NAME) if Path(path).is_dir() else Path(path)
+    if not path.is_file():
+        raise InputError(f"{path} is missing. Give the folder that `bayesope learn --out` wrote.")
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored["format_version"] <= FORMAT_VERSION:
+            return _from_stored(stored)
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{path} is damaged, or not a bayesope policy ({error!r}). "
+            "Restore it from a copy, or learn it again."
+        ) from error
+    raise InputError(
+        f"{path} has format version {stored['format_version']}, newer than this bayesope reads "
+        f"({FORMAT_VERSION}). Upgrade bayesope."
+    )
+
+
+def _from_stored(stored: dict[str, Any]) -> LearnedPolicy:
+    features = tuple(
+        Feature(
+            str(entry["name"]),
+            float(entry["centre"]),
+            float(entry["scale"]),
+            None if entry["levels"] is None else tuple(entry["levels"]),
+        )
+        for entry in stored["features"]
+    )
+    actions = tuple(stored["actions"])
+    parameters = np.array([stored["intercept"], *stored["coefficients"]], float)
+    shape = 1 + sum(feature.width for feature in features), len(actions)
+    sound = all(np.isfinite(f.centre) and f.scale > 0 for f in features)
+    if parameters.shape != shape or not (sound and np.isfinite(parameters).all()):
+        raise ValueError("its numbers do not fit its features and actions")
+    boltzmann = BoltzmannPolicy(parameters[1:], parameters[0])
+    return LearnedPolicy(actions, features, boltzmann, stored["training"])
