@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from bayesope.api import estimate_shift, evaluate
+    from bayesope.api import estimate_shift, evaluate, reduce
     from bayesope.posterior.priors import Priors
     from bayesope.posterior.settings import SamplerSettings
     from bayesope.problems import InputError
@@ -23,6 +23,7 @@ __all__ = [
     "estimate_shift",
     "evaluate",
     "load",
+    "reduce",
 ]
 
 _HOMES = {
@@ -33,6 +34,7 @@ _HOMES = {
     "estimate_shift": "api",
     "evaluate": "api",
     "load": "review.result",
+    "reduce": "api",
 }
 
 

@@ -137,6 +137,21 @@ def estimate_shift(
     return _run("shift", source, target, job, progress)
 
 
+def reduce(table: Any, out: str | PathLike[str], **reading: Any) -> dict[str, Any]:
+    """Write a log's or a target's cell statistics to `out`, a .parquet or .csv file.
+
+    `table` is a path or a data frame, or a list or folder of partitions, which are merged. The
+    file stands in for the table in `evaluate`, where estimates that need rows are then None.
+    `reading` is as for `evaluate`. Returns what was written, and the role of each column.
+    """
+    from bayesope.data.stored import save_cell_statistics
+
+    for name in ("labelled", "intents", "label_map", "not_run"):
+        if reading.get(name) is not None:
+            raise InputError(f"{name} applies when statistics are reviewed. Give it to evaluate.")
+    return save_cell_statistics(table, out, options=_read_options(reading))
+
+
 @dataclass(frozen=True, eq=False)
 class _Job:
     """The options of one run, checked before any table is read."""

@@ -1,4 +1,4 @@
-"""The manual's Python examples run, page by page, beside the demo's tables. Its links lead somewhere."""
+"""The manual's examples run, page by page, beside the demo's tables, and its links work."""
 
 import re
 import shutil

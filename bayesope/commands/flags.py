@@ -23,10 +23,14 @@ def add_output(parser: argparse.ArgumentParser) -> None:
     add("--quiet", action="store_true", help="show no progress on standard error")
 
 
-def add_mapper_columns(parser: argparse.ArgumentParser) -> None:
-    add = group(parser, "mappers and labels")
+def add_label_columns(add: Any) -> None:
     add("--mappers", metavar="A,B", help="the mappers' columns (default: every mapper_<name>)")
     add("--intent", metavar="COLUMN", help="the true intent, on audited rows (default: intent)")
+
+
+def add_mapper_columns(parser: argparse.ArgumentParser) -> None:
+    add = group(parser, "mappers and labels")
+    add_label_columns(add)
     add("--labelled", metavar="FILE", help="a table with the mappers' labels and the true intent")
     add("--intents", metavar="A,B", help="the labels that are intents; the rest are other outputs")
     add("--label-map", metavar="FILE", help="a table that renames labels")
@@ -80,6 +84,7 @@ def add_model(parser: argparse.ArgumentParser) -> None:
         "num_chains": "chains",
         "num_warmup": "warm-up steps in each chain",
         "num_samples": "draws from each chain",
+        "thinning": "iterations for each draw kept",
         "target_accept_prob": "NUTS's acceptance rate",
         "max_tree_depth": "NUTS's longest trajectory, as a power of 2",
         "retries": "times that a poor run may sample longer",

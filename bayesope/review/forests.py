@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from bayesope.review.draws import Interval
+import numpy as np
+
+from bayesope.review.draws import Interval, interval
 from bayesope.review.verdict import Criteria
 from bayesope.review.wording import LOGGING_POLICY, baseline_name, level_text
 
@@ -122,3 +124,15 @@ def lifts(summary: Mapping[str, Any]) -> Forest:
     axis = f"Change in mean reward, with {level_text(criteria.level)} intervals; {side} is better"
     title = f"Lift over {baseline_name(criteria.baseline)}"
     return _forest(title, axis, names, series, criteria.direction * criteria.min_lift)
+
+
+def pairs(summary: Mapping[str, Any], most: int) -> Forest:
+    """The predictive check of independence, for the pairs of mappers that fit it worst."""
+    checked = summary["checks"]["dependence"]["pairs"][:most]
+    series = {
+        name: [interval(np.array(pair[key]), summary["level"]) for pair in checked]
+        for name, key in (("Seen", "observed"), ("If they were independent", "replicated"))
+    }
+    labels = [" & ".join(pair["mappers"]) for pair in checked]
+    axis = f"Rows, with {level_text(summary['level'])} intervals"
+    return _forest("Two mappers wrong together", axis, labels, series, 0.0)

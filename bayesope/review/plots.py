@@ -9,18 +9,17 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, NullFormatter
 from scipy.stats import rankdata
 
-from bayesope.problems import InputError
+from bayesope.review.confusions import SMALLEST_PRINTED, Confusions
 from bayesope.review.draws import NamedDraws
 from bayesope.review.forests import COLOURS, Forest
 from bayesope.review.lettering import Lettering
-from bayesope.review.wording import LOGGING_POLICY, level_text, listing
+from bayesope.review.wording import LOGGING_POLICY, level_text
 
 MARKERS = ("o", "s", "D", "^")
 ROWS_PER_PANEL = 50
-MOST_CONFUSED = 20
 RANK_PANELS, RANK_BINS = 6, 20
 
 
@@ -28,13 +27,9 @@ class Plot(Figure):
     """A figure that a notebook shows even though pyplot never started."""
 
     def _repr_png_(self) -> bytes:
-        return png(self)
-
-
-def png(figure: Figure) -> bytes:
-    image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=100, metadata={"Software": None})
-    return image.getvalue()
+        image = io.BytesIO()
+        self.savefig(image, format="png")
+        return image.getvalue()
 
 
 def _grid(panels: int, across: int, width: float, height: float) -> tuple[Figure, list[Axes]]:
@@ -94,52 +89,25 @@ def _draw_rows(axes: Axes, chart: Forest, rows: np.ndarray) -> None:
         axes.plot(estimate, height, MARKERS[index], color=COLOURS[index], markersize=4, label=name)
 
 
-def confusion(tree: xr.DataTree, intents: Sequence[str] | None = None) -> Figure:
-    """P(label | intent) for each mapper. Labels that are not shown are summed in a last column."""
-    matrices = tree["constant_data"]["mean_confusion"]
-    names, mappers, labels = (
-        matrices[axis].values.tolist() for axis in ("intent", "mapper", "label")
-    )
-    rows = _chosen_intents(matrices.values, names, intents)
-    extras = len(names) + np.argsort(-matrices.values[..., len(names) :].sum(axis=(0, 1)))[:4]
-    columns = [*rows, *sorted(extras)]
-    shown = matrices.values[:, rows][:, :, columns]
-    headings = [labels[column] or "(abstained)" for column in columns]
-    if len(columns) < len(labels):
-        shown = np.dstack([shown, np.maximum(1 - shown.sum(axis=-1), 0)])
-        headings.append("(any other)")
-    lettering = Lettering([*headings, *mappers])
-    ticks = lettering.ticks(headings)
-    margin, side = 0.07 * max(map(len, ticks)), 1.3 + 0.2 * len(headings)
-    figure, all_axes = _grid(len(mappers), 3, side + margin + 0.4, side + margin - 0.4)
-    for axes, matrix, mapper in zip(all_axes, shown, lettering.ticks(mappers), strict=True):
+def confusion(shown: Confusions) -> Figure:
+    """P(label | intent) for each mapper. The shade follows its root, so that small errors show."""
+    lettering = Lettering([*shown.labels, *shown.mappers])
+    ticks, titles = lettering.ticks(shown.labels), lettering.ticks(shown.mappers)
+    side = 1.3 + 0.2 * len(ticks) + 0.07 * max(map(len, ticks))
+    figure, all_axes = _grid(len(titles), 3, side + 0.4, side - 0.4)
+    for axes, matrix, title in zip(all_axes, shown.matrices, titles, strict=True):
         axes.imshow(np.sqrt(matrix), cmap="Blues", vmin=0, vmax=1)
-        axes.set_title(mapper, fontsize=11, **lettering.style)
+        axes.set_title(title, fontsize=11, **lettering.style)
         axes.set_xticks(range(len(ticks)), ticks, rotation=90, fontsize=8, **lettering.style)
-        axes.set_yticks(range(len(rows)), ticks[: len(rows)], fontsize=8, **lettering.style)
-        for row, column in np.argwhere(matrix >= 0.025):
+        axes.set_yticks(range(len(matrix)), ticks[: len(matrix)], fontsize=8, **lettering.style)
+        for row, column in np.argwhere(matrix >= SMALLEST_PRINTED):
             share = matrix[row, column]
             colour = "white" if share > 0.35 else "black"
             axes.text(column, row, f"{100 * share:.0f}", ha="center", va="center", size=7, c=colour)
-    part = "" if len(rows) == len(names) else f" ({len(rows)} of {len(names)} intents)"
-    figure.suptitle(f"Percent of each intent given each label{part}", x=0.01, ha="left", size=13)
+    figure.suptitle(shown.title, x=0.01, ha="left", fontsize=13)
     figure.supxlabel("Label given", fontsize=10)
     figure.supylabel("Intent", fontsize=10)
     return figure
-
-
-def _chosen_intents(
-    matrices: np.ndarray, names: list[str], asked: Sequence[str] | None
-) -> list[int]:
-    if asked is None:
-        right = np.einsum("mii->i", matrices[..., : len(names)])
-        return sorted(np.argsort(right)[:MOST_CONFUSED].tolist())
-    unknown = [str(intent) for intent in asked if str(intent) not in names]
-    if unknown or not len(asked):
-        raise InputError(
-            f"Unknown intents: {listing(unknown) or 'none given'}. Choose from {listing(names)}."
-        )
-    return [names.index(str(intent)) for intent in asked]
 
 
 def predictive(tree: xr.DataTree, summary: Mapping[str, Any]) -> Figure:
@@ -220,7 +188,8 @@ def ranks(draws: NamedDraws) -> Figure:
             axes.axhline(chain + heights.mean(), color="black", linestyle=":", linewidth=0.8)
         axes.set_title(name, fontsize=9, **lettering.style)
         axes.set(xlim=(0, 1), xlabel="Rank among all draws", ylabel="Chain")
-        axes.yaxis.set_major_locator(MaxNLocator(integer=True))
+        chains = np.arange(len(counts[name]))
+        axes.set_yticks(chains + 0.5, map(str, chains))
         _tidy(axes)
     figure.suptitle("Ranks by chain, least even first", x=0.01, ha="left", fontsize=13)
     return figure

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 import numpy as np
 
-from bayesope.review import forests, tables, verdict_text, wording
+from bayesope.review import confusions, forests, tables, verdict_text, wording
 from bayesope.review.draws import NamedDraws
 from bayesope.review.forests import COLOURS, Forest
 from bayesope.review.verdict import Criteria
@@ -49,6 +50,8 @@ def render_report(summary: Mapping[str, Any], draws: NamedDraws, tree: xr.DataTr
         charts |= {"lifts": forests.lifts(summary), "values": forests.values(summary)}
     if summary["shift"]:
         charts["shares"] = forests.shares(summary, MOST_INTENTS)
+    if summary["checks"].get("dependence", {}).get("pairs"):
+        charts["pairs"] = forests.pairs(summary, 6)
     has_sliders = summary["policies"] and len(summary["shift"]) > 1
     page = _templates().get_template("report.html")
     return page.render(
@@ -57,7 +60,8 @@ def render_report(summary: Mapping[str, Any], draws: NamedDraws, tree: xr.DataTr
         sliders=_slider_data(draws, Criteria.of(summary)) if has_sliders else None,
         intents=draws.intents,
         policies=draws.policies,
-        images=_images(summary, draws, tree),
+        confusion=confusions.excerpt(tree) if summary["mappers"] else None,
+        smallest_printed=confusions.SMALLEST_PRINTED,
     )
 
 
@@ -74,14 +78,12 @@ class _Chart:
         return round(100 * min(max((value - self.low) / (self.high - self.low), 0), 1), 2)
 
     def ticks(self) -> list[tuple[float, str]]:
-        from matplotlib.ticker import MaxNLocator
-
-        values = MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(self.low, self.high)
-        return [
-            (self.place(value), f"{round(value, 12) + 0.0:,.10g}")
-            for value in values
-            if 3 < self.place(value) < 97
-        ]
+        """At most six round numbers, away from the ends."""
+        least = (self.high - self.low) / 6
+        unit = 10.0 ** math.floor(math.log10(least))
+        step = next(unit * multiple for multiple in (1, 2, 5, 10) if unit * multiple >= least)
+        values = step * np.arange(math.ceil(self.low / step), self.high / step) + 0.0
+        return [(self.place(tick), f"{tick:,.10g}") for tick in values if 3 < self.place(tick) < 97]
 
 
 def _slider_data(draws: NamedDraws, criteria: Criteria) -> dict[str, Any]:
@@ -105,13 +107,3 @@ def _slider_data(draws: NamedDraws, criteria: Criteria) -> dict[str, Any]:
         "direction": criteria.direction,
         "level": criteria.level,
     }
-
-
-def _images(summary: Mapping[str, Any], draws: NamedDraws, tree: xr.DataTree) -> dict[str, str]:
-    from bayesope.review import plots
-
-    figures = {"ranks": plots.ranks(draws)}
-    if summary["mappers"]:
-        figures["confusion"] = plots.confusion(tree)
-        figures["predictive"] = plots.predictive(tree, summary)
-    return {name: base64.b64encode(plots.png(figure)).decode() for name, figure in figures.items()}

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bayesope.problems import InputError
-from bayesope.review import forests, storage
+from bayesope.review import confusions, forests, storage
 from bayesope.review.draws import NamedDraws
 from bayesope.review.mix import review_mix
 
@@ -113,7 +113,7 @@ class Result:
     def plot_confusion(self, intents: Sequence[str] | None = None) -> Figure:
         """Each mapper's mean confusion matrix, for `intents` or else the 20 most confused."""
         self._require("mappers", "plot_confusion")
-        return _plots().confusion(self._tree, intents)
+        return _plots().confusion(confusions.excerpt(self._tree, intents))
 
     def plot_checks(self) -> Figure:
         """Rows in each cell, and errors shared by each pair of mappers, against the model's."""

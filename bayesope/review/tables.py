@@ -16,6 +16,7 @@ from bayesope.review.wording import (
     VERDICT_WORDS,
     baseline_name,
     chance,
+    decimals,
     listing,
     number,
     percent,
@@ -117,8 +118,8 @@ def values(summary: Summary) -> Table | None:
         f"{_RANGE_SOURCES[limits['source']]}."
     ]
     if assumed := list(dict.fromkeys(line for bound in bounds for line in bound["assumes"])):
-        notes += ["The IS-lambda bound is approximate."] * any(b["approximate"] for b in bounds)
-        notes += assumed
+        kind = "is approximate, and " if any(bound["approximate"] for bound in bounds) else ""
+        notes += [f"The IS-lambda bound {kind}rests on the following.", *assumed]
     return Table("Value", header, rows, " ".join(notes))
 
 
@@ -153,17 +154,18 @@ def change(summary: Summary, name: str, most: int) -> Table:
     parts = policy["by_intent"]
     ranked = sorted(parts, key=lambda intent: -abs(parts[intent]["value_change"]))
     keys = ("value_change", "lift_change")
+    places = decimals(max(abs(part[key]) for part in parts.values() for key in keys) / 10)
     rows = [
         [
             intent,
             span(parts[intent]["value"]),
             span(parts[intent]["lift"], signed=True),
-            *(number(parts[intent][key], signed=True) for key in keys),
+            *(f"{parts[intent][key]:+z,.{places}f}" for key in keys),
         ]
         for intent in ranked[:most]
     ]
     if rest := ranked[most:]:
-        sums = [number(sum(parts[intent][key] for intent in rest), signed=True) for key in keys]
+        sums = [f"{sum(parts[intent][key] for intent in rest):+z,.{places}f}" for key in keys]
         rows.append([f"({len(rest)} others)", MISSING, MISSING, *sums])
     before, after = (number(found["value"]["estimate"]) for found in (policy["on_log"], policy))
     header = ["Intent", "Value", "Lift", "Moves the value by", "Moves the lift by"]
@@ -227,7 +229,7 @@ def uncertainty(summary: Summary) -> Table | None:
     if summary["shared_error"]:
         rate = summary["shared_error"]["rate"]
         note += (
-            f" The model puts that rate at {percent(rate['estimate'])} "
+            f" The model puts shared error at {percent(rate['estimate'])} "
             f"({percent(rate['lower'])} to {percent(rate['upper'])})."
         )
     return _table("Where the doubt comes from", header, rows, note)

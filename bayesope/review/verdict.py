@@ -83,35 +83,28 @@ def _decide(
     worst, best = sorted(criteria.direction * lift[end] for end in ("lower", "upper"))
     room = max(worst - criteria.min_lift, criteria.min_lift - best)
     verdict = "ship" if worst > criteria.min_lift else "do_not_ship" if room > 0 else "cannot_tell"
-    finding = _finding(verdict, lift, criteria)
     if verdict == "cannot_tell" or sum(doubt.swing for doubt in doubts) < room:
-        return outcome(verdict, f"{finding}.")
+        return outcome(verdict, f"{_finding(verdict, lift, criteria)}.")
     blocking = [doubt for doubt in doubts if doubt.swing * len(doubts) >= room]
+    finding = _finding(verdict, lift, criteria, doubted=True)
     clauses = " and ".join(doubt.clause for doubt in blocking)
     return outcome("cannot_tell", f"{finding}, but {clauses}, which could reverse that.", blocking)
 
 
-def _finding(verdict: str, lift: Interval, criteria: Criteria) -> str:
+def _finding(verdict: str, lift: Interval, criteria: Criteria, doubted: bool = False) -> str:
     against = wording.baseline_name(criteria.baseline)
     if lift["lower"] == lift["upper"] == 0:
-        return f"On every logged row it does as {against} does, so its lift is 0"
+        return f"Its value is that of {against} in every draw, so its lift is 0"
+    verb = "could be" if verdict == "cannot_tell" else "seems to be" if doubted else "is"
+    if criteria.min_lift == 0:
+        side = {"ship": "better", "do_not_ship": "worse"}.get(verdict, "better or worse")
+        claim = f"{side} than {against}"
+    else:
+        side = {"ship": "past", "do_not_ship": "short of"}.get(verdict, "past or short of")
+        margin = wording.number(criteria.direction * criteria.min_lift, signed=True)
+        claim = f"{side} the margin of {margin} against {against}"
     estimate, lower, upper = wording.limits(lift, signed=True)
-    margin = wording.number(criteria.direction * criteria.min_lift + 0.0, signed=True)
-    meaning = (
-        {
-            "ship": "so it is better",
-            "do_not_ship": "so it is worse",
-            "cannot_tell": "so it could be better or worse",
-        }
-        if criteria.min_lift == 0
-        else {
-            "ship": f"so it clears the margin of {margin}",
-            "do_not_ship": f"so it misses the margin of {margin}",
-            "cannot_tell": f"so it may or may not clear the margin of {margin}",
-        }
-    )[verdict]
     return (
-        f"Against {against} it changes the mean {'cost' if criteria.lower_is_better else 'reward'} "
-        f"by {estimate} ({wording.level_text(criteria.level)} interval {lower} to {upper}), "
-        f"{meaning}"
+        f"It {verb} {claim}: the mean {'cost' if criteria.lower_is_better else 'reward'} changes "
+        f"by {estimate} ({wording.level_text(criteria.level)} interval {lower} to {upper})"
     )

@@ -20,7 +20,8 @@ def number(value: float | None, signed: bool = False) -> str:
 def percent(share: float | None, signed: bool = False) -> str:
     if share is None:
         return MISSING
-    return f"{share:{'+' if signed and share else ''},.1%}"
+    places = 2 if 0 < abs(share) < 0.001 else 1
+    return f"{share:{'+' if signed and share else ''},.{places}%}"
 
 
 def chance(probability: float) -> str:
@@ -30,13 +31,17 @@ def chance(probability: float) -> str:
     return ">99%" if probability > 0.5 else "<1%"
 
 
+def decimals(size: float) -> int:
+    """The decimals that show two digits of a difference of this size."""
+    return max(0, 1 - math.floor(math.log10(size))) if size > 1e-12 else 0
+
+
 def limits(interval: Mapping[str, float], signed: bool = False) -> tuple[str, str, str]:
     """Estimate, lower and upper, with the decimals that the interval's width deserves."""
     estimate, lower, upper = (interval[key] for key in ("estimate", "lower", "upper"))
     if not upper - lower > 1e-9:
         return number(estimate, signed), number(lower, signed), number(upper, signed)
-    decimals = max(0, 1 - math.floor(math.log10(upper - lower)))
-    form = f"{'+' if signed else ''},.{decimals}f"
+    form = f"{'+' if signed else ''},.{decimals(upper - lower)}f"
     return format(estimate, form), format(lower, form), format(upper, form)
 
 

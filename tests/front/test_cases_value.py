@@ -73,7 +73,7 @@ def test_traffic_sent_to_an_action_that_the_log_never_took(review):
     policy, reward = 0.9 * rng.choice([0.4, 0.6], 20_000), rng.random(20_000) < 0.02
     summary, found = review(log_of(20_000, policy_good=policy, reward=reward * 1))
     (warning,) = warned(summary, "weights_off")
-    assert "10" in warning["message"]
+    assert warning["details"]["unsupported_share"] == pytest.approx(0.1, abs=0.005)
     assert found["value"]["lower"] < 0.9 * reward.mean() + 0.005
     assert found["value"]["upper"] > 0.9 * reward.mean() + 0.09
     assert found["verdict"] == "cannot_tell"  # though nearly any guess would beat a rate of 2%

@@ -154,3 +154,24 @@ print(os.environ.get('JAX_COMPILATION_CACHE_DIR'))
     assert python(code, XDG_CACHE_HOME=str(tmp_path)) == str(tmp_path / "bayesope")
     assert python(code, JAX_COMPILATION_CACHE_DIR="theirs") == "theirs"
     assert python(code, XDG_CACHE_HOME=str(tmp_path / "file")) == "None"
+
+
+def test_reduced_partitions_stand_in_for_the_rows(files, command, result, tmp_path):
+    log = worlds.tables()[0]
+    parts = [tmp_path / "monday.parquet", tmp_path / "tuesday.parquet"]
+    for rows, part in zip((log[:2_000], log[2_000:]), parts, strict=True):
+        assert bayesope.reduce(rows, part)["rows"] == len(rows)
+    status, out, _ = command("reduce", *parts, "--out", tmp_path / "week.parquet")
+    assert status == 0
+    assert "6,000 rows" in out
+    status, out, _ = command(
+        "evaluate", tmp_path / "week.parquet", files[1], "--out", tmp_path / "r"
+    )
+    assert "good: Ship" in out
+    found, expected = (
+        r.to_dict()["policies"]["good"] for r in (bayesope.load(tmp_path / "r"), result)
+    )
+    assert found["value"] == pytest.approx(
+        expected["value"], abs=0.15 * worlds.width(expected["value"])
+    )
+    assert found["is_lambda"]["estimate"] is None

@@ -16,8 +16,9 @@ HARNESS = """<!doctype html><meta charset="utf-8"><pre id="found"></pre>
 <script>
 onload = () => {{
   const page = frames[0].document, all = (query) => [...page.querySelectorAll(query)];
-  const answers = () => all("#answers tbody tr").map((row) => [...row.cells].map((c) => c.textContent));
-  const move = (slider, value) => {{ slider.value = value; slider.dispatchEvent(new Event("input")); }};
+  const cells = (row) => [...row.cells].map((cell) => cell.textContent);
+  const answers = () => all("#answers tbody tr").map(cells);
+  const move = (slider, to) => {{ slider.value = to; slider.dispatchEvent(new Event("input")); }};
   all("details").forEach((details) => details.open = true);
   const found = {{start: answers(), text: page.body.innerText, trouble: frames[0].trouble}};
   found.labels = all("#sliders bdi").map((label) => label.textContent);
@@ -28,7 +29,7 @@ onload = () => {{
   all("#mix button")[0].click();
   found.reset = answers();
   found.overflow = page.documentElement.scrollWidth - page.documentElement.clientWidth;
-  found.images = all("img").map((image) => image.naturalWidth > 0);
+  found.images = all("img").length;
   found.scripts = all("script").length;
   document.getElementById("found").textContent = JSON.stringify(found);
   document.querySelector("iframe").remove();
@@ -83,7 +84,6 @@ def test_the_page_is_whole_and_small(saved):
 def test_the_page_loads_cleanly_and_fits_a_phone(seen):
     assert seen["trouble"] == []
     assert seen["overflow"] == 0
-    assert seen["images"] == [True] * 3
 
 
 def test_sliders_agree_with_what_if(seen, hostile):
@@ -100,6 +100,7 @@ def test_sliders_agree_with_what_if(seen, hostile):
 
 def test_labels_stay_text_in_the_page(seen):
     assert seen["labels"] == sorted(worlds.HOSTILE)
+    assert seen["images"] == 0
     assert seen["scripts"] == 3  # the draws, the sliders and this test's own
     for text in ("<img src=x onerror=alert(1)>", "mapper_</script><b>$a^$", "{{7*7}}[/red]"):
         assert text in seen["text"]

@@ -171,19 +171,17 @@ def test_the_verdict_is_shown_with_drift_in_rewards_allowed_for(tmp_path):
     assert copy.what_if({"travel": 1}) == result.what_if({"travel": 1})
 
 
-def test_the_rows_advised_settle_an_open_verdict():
-    policies = {"slight": 0.52}  # a lift of 0.008, and a margin just below it
-    rng = np.random.default_rng(0)
+def test_the_rows_advised_would_settle_an_open_verdict():
+    def review(rows, **options):
+        log = worlds.plain_log(rows=rows)
+        return bayesope.evaluate(log, **options).to_dict()["policies"]["good"]
 
-    def review(rows):
-        log = worlds.decisions(rng, np.zeros(rows, int), policies=policies)
-        return bayesope.evaluate(log, min_lift=0.0075).to_dict()["policies"]["slight"]
-
-    first = review(1_000)
-    assert (first["verdict"], first["next_step"]["remedy"]) == ("cannot_tell", "log_rows")
-    second = review(1_000 + first["next_step"]["rows"])
-    promised = (1_000 / (1_000 + first["next_step"]["rows"])) ** 0.5
-    assert width(second["lift"]) == pytest.approx(promised * width(first["lift"]), rel=0.2)
+    lift = review(2_000)["lift"]
+    distance = width(lift) / 4
+    step = review(2_000, min_lift=lift["estimate"] - distance)["next_step"]
+    assert step["remedy"] == "log_rows"
+    deviation = width(review(2_000 + step["rows"])["lift"]) / (2 * 1.645)
+    assert distance / deviation == pytest.approx(1.645 + 0.842, rel=0.15)  # a power of 80%
 
 
 def test_without_a_target_there_is_no_shift(tmp_path):

@@ -1,0 +1,82 @@
+"""How often a review says `ship` when the true lift is 0, and when it is four standard deviations.
+
+Three intents, three independent mappers that are 85% right, and two actions logged evenly. Each
+candidate gains on some intents and loses on others, so its lift depends on the estimated shift.
+"""
+
+import argparse
+import json
+from pathlib import Path
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from tqdm import trange
+
+import bayesope
+from experiments.datasets import CACHE
+from experiments.simulation import draw_traffic, synthetic_pool
+
+ROWS, PILOTS = 5_000, 5
+SOURCE, TARGET = np.array([0.5, 0.3, 0.2]), np.array([0.2, 0.3, 0.5])
+CLICK_RATE = np.array([[0.2, 0.6], [0.4, 0.5], [0.6, 0.3]])  # (intent, action)
+
+
+def candidate(lift: float) -> np.ndarray:
+    """(intent,) chances of action 1, of which the last is solved for to give exactly that lift."""
+    worth, chance = TARGET * (CLICK_RATE[:, 1] - CLICK_RATE[:, 0]), np.array([0.9, 0.9, 0.5])
+    chance[-1] += (lift - worth @ (chance - 0.5)) / worth[-1]
+    return chance
+
+
+def review(seed: int, lifts: dict[str, float], model: str) -> dict[str, Any]:
+    rng, pool = np.random.default_rng(seed), synthetic_pool()
+    intent, action = rng.choice(3, ROWS, p=SOURCE), rng.integers(2, size=ROWS)
+    chances = pd.DataFrame({f"policy_{name}": candidate(x)[intent] for name, x in lifts.items()})
+    log = draw_traffic(pool, rng, intent).assign(
+        reward=(rng.random(ROWS) < CLICK_RATE[intent, action]).astype(int),
+        propensity=0.5,
+        **{name: np.where(action, chance, 1 - chance) for name, chance in chances.items()},
+    )
+    target = draw_traffic(pool, rng, rng.choice(3, ROWS, p=TARGET))
+    policies = bayesope.evaluate(log, target, seed=seed, model=model).to_dict()["policies"]
+    width = 2 * NormalDist().inv_cdf(0.95)
+    return {
+        name: {
+            "true_lift": lifts[name],
+            "deviation": (found["lift"]["upper"] - found["lift"]["lower"]) / width,
+            "verdict": found["verdict"],
+        }
+        for name, found in policies.items()
+    }
+
+
+def run(reviews: int, model: str, state: Path) -> list[dict[str, Any]]:
+    """Reviews are appended to `state`, so a run resumes. The first few only size the lift."""
+    state.parent.mkdir(parents=True, exist_ok=True)
+    state.touch()
+    done = [json.loads(line) for line in state.read_text("utf-8").splitlines()]
+    for seed in trange(len(done), PILOTS + reviews):
+        deviation = np.mean([found["better"]["deviation"] for found in done[:PILOTS]] or [0.0])
+        done.append(review(seed, {"level": 0.0, "better": 4 * float(deviation)}, model))
+        with state.open("a", encoding="utf-8") as file:
+            print(json.dumps(done[-1]), file=file)
+    return done[PILOTS : PILOTS + reviews]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--reviews", type=int, default=300)
+    parser.add_argument("--model", choices=["auto", "independent"], default="auto")
+    options = parser.parse_args()
+    done = run(options.reviews, options.model, CACHE / f"verdict_rates_{options.model}.jsonl")
+    for name in ("level", "better"):
+        found = pd.DataFrame([one[name] for one in done])
+        size = (found["true_lift"] / found["deviation"]).mean()
+        counts = found["verdict"].value_counts().to_dict()
+        print(f"True lift of {size:.1f} standard deviations, {len(found)} reviews: {counts}")
+
+
+if __name__ == "__main__":
+    main()
