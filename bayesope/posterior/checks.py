@@ -104,8 +104,8 @@ def _dependence(case: _Case, rng: np.random.Generator) -> tuple[Finding, list[Ca
             f"{np.mean(worst['replicated']):,.0f}{where}.{others}"
         )
     message = (
-        f"{seen} Errors that all mappers share cannot be seen. Were they as common as each "
-        f"mapper's own, they would move {_moves(reach)}. Audited rows measure them."
+        f"{seen} Errors that all mappers share cannot be seen. Were they as common as "
+        f"disagreements, they would move {_moves(reach)}. Audited rows measure them."
     )
     details = {"pairs": copies + [pair["mappers"] for pair in failed], **reach}
     details["intents"] = failed[0]["intents"] if failed else []

@@ -254,7 +254,7 @@ def _run(
 
 
 class _Replay:
-    """The model's sites, recomputed from the draws when asked for: (cell, intent) is too big to keep."""
+    """The model's sites, recomputed when asked for: (draw, cell, intent) is too big to keep."""
 
     def __init__(
         self, model: Callable[[], Any], cells: CellStatistics, positions: dict[str, np.ndarray]

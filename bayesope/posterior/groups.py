@@ -1,5 +1,7 @@
 """The groups that ArviZ needs beside the posterior. All stay small, whatever the tables' size."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import xarray as xr
 
@@ -49,16 +51,16 @@ def arviz_groups(
         predicted[f"{_TABLES[table]}_count"] = ((*_SAMPLE, "cell"), again.reshape(*shape, -1))
     groups["posterior_predictive"] = _dataset(predicted).assign_coords(names)
 
-    table, cell = np.divmod(_subsample(counts.ravel(), for_rows), counts.shape[1])
+    in_table, cell = np.divmod(_subsample(counts.ravel(), for_rows), counts.shape[1])
     chosen, place = np.unique(cell, return_inverse=True)
-    by_row = np.log(shift.cell_probability(draws, chosen)).astype(np.float32)[table, :, place]
+    by_row = np.log(shift.cell_probability(draws, chosen)).astype(np.float32)[in_table, :, place]
     groups["log_likelihood"] = _dataset(
         {"outputs": ((*_SAMPLE, "row"), by_row.T.reshape(*shape, -1))}
     )
     return groups
 
 
-def _dataset(variables: dict[str, tuple[tuple[str, ...], np.ndarray]]) -> xr.Dataset:
+def _dataset(variables: Mapping[str, tuple[tuple[str, ...], np.ndarray]]) -> xr.Dataset:
     dataset = xr.Dataset(variables)
     return dataset.assign_coords({axis: np.arange(size) for axis, size in dataset.sizes.items()})
 
@@ -92,7 +94,7 @@ def _replicate(
     probability: np.ndarray,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """(draw, shown cell) new counts, with as many rows audited, and seen by each mapper, as were."""
+    """(draw, shown cell) new counts, with as many rows audited and seen by each mapper."""
     missing = np.column_stack([cells.outputs == NOT_RUN, cells.audited == NOT_AUDITED])
     design = np.unique(missing, axis=0, return_inverse=True)[1].ravel()
     again = np.zeros(probability.shape, np.int64)

@@ -30,12 +30,13 @@ class MeanFit:
 
 
 def hidden_error_move(fit: MeanFit) -> np.ndarray:
-    """(intent,) change in the target shares if all mappers erred together as often as each does.
+    """(intent,) change in the target shares if shared errors were as common as disagreements.
 
-    The fit takes such rows for another intent. This is the first-order correction.
+    The fit takes such rows for another intent. This is the first-order correction; two mappers
+    disagree about twice as often as one errs.
     """
     mistakes, share = fit.mistakes(), fit.target_share
-    corrected = (share + share * mistakes.sum(1) - share @ mistakes).clip(0)
+    corrected = (share + 2 * (share * mistakes.sum(1) - share @ mistakes)).clip(0)
     return corrected / corrected.sum() - share
 
 
@@ -74,7 +75,7 @@ def move_without(
 
 
 def renaming_moves(fit: MeanFit, classes: np.ndarray, mistaken_for: np.ndarray) -> np.ndarray:
-    """(class, intent) change in the target shares if a class were really the intent it resembles."""
+    """(class, intent) change in the target shares if a class were the intent it resembles."""
     identity = np.eye(len(fit.target_share))
     return fit.target_share[classes, None] * (identity[mistaken_for] - identity[classes])
 

@@ -24,6 +24,9 @@ _EXACT_WORK = 300_000  # cells x intents x mappers
 _IMPLAUSIBLE = 1e-3  # of the probability of a cell's likeliest intent
 _RARE = 2.0  # expected rows
 _LEAST_CONCENTRATION = 0.3
+_FAINT_ROWS, _FAINT_SHARE = 0.1, 5e-4  # held by an explanation: in rows, and of its intent's rows
+_CROWD = 3.0  # rows; fewer change their intent often enough
+_FEEDBACK = 1.1  # elasticity of an explanation's probability in its own rows
 
 
 @dataclass(frozen=True)
@@ -58,23 +61,45 @@ def free_model(cells: CellStatistics, entries: Entries, mode: Estimate, exact: b
     mass = np.bincount(owner, mode.mass)
     part = mode.mass / mass[owner]
     prior = np.bincount(owner, entries.concentration)
-    if not exact:
-        prior = np.maximum(prior, _LEAST_CONCENTRATION)
+    simplex = np.empty(len(mass), int)
+    simplex[owner] = entries.simplex
 
     full = explain(cells, entries, allowed)
+    responsibility, _ = full.weigh(entries.normalise(mode.mass))
+    settled = np.zeros(len(responsibility), bool)
+    if not exact:
+        prior = np.maximum(prior, _LEAST_CONCENTRATION)
+        settled = _faint_or_self_made(full, responsibility, mode.mass)
+    settled |= (np.bincount(full.group, ~settled) == 1)[full.group]
     explanations = replace(
         full,
         size=len(mass),
         factors=np.append(owner, len(mass))[full.factors],
         offset=np.log(np.append(part, 1)[full.factors]).sum(1),
     )
-    settled = (np.bincount(full.group) == 1)[full.group]
-    simplex = np.empty(len(mass), int)
-    simplex[owner] = entries.simplex
-    free = Entries(entries.shape, prior + explanations.counts(settled), simplex)
-    doubtful = explanations.only(~settled)
-    mass = free.concentration + doubtful.counts(doubtful.weigh(free.normalise(mass))[0])
+    free = Entries(entries.shape, prior + explanations.counts(settled * responsibility), simplex)
+    mass = prior + explanations.counts(responsibility)
+    rows = full.rows * (1 - np.bincount(full.group, settled * responsibility))
+    doubtful = replace(explanations, rows=rows).only(~settled)
     return FreeModel(entries, owner, part, allowed, exact, free, doubtful, mass)
+
+
+def _faint_or_self_made(
+    full: Explanations, responsibility: np.ndarray, mass: np.ndarray
+) -> np.ndarray:
+    """(explanation,) mask of those whose rows stay as the mode has them.
+
+    Faint ones hold too little to matter to their intent's share. Self-made ones are most of the
+    evidence for their own errors, as with one query repeated many times: such a cell supports
+    whichever intent it is given, and NUTS crosses between those modes too seldom to weigh them.
+    """
+    cell, held = full.cell[full.group], responsibility * full.rows[full.group]
+    masses = np.append(mass, np.inf)[full.factors]
+    faint = held < np.minimum(_FAINT_ROWS, _FAINT_SHARE * masses[:, 0])
+    pair = np.unique(cell * (full.intent.max(initial=0) + 1) + full.intent, return_inverse=True)[1]
+    in_both_tables = np.bincount(pair, held)[pair]
+    feedback = held / masses[:, 0] + in_both_tables * (1 / masses[:, 1:]).sum(1)
+    return faint | np.isin(cell, cell[(feedback > _FEEDBACK) & (in_both_tables >= _CROWD)])
 
 
 def _owners(entries: Entries, lumped: np.ndarray) -> np.ndarray:

@@ -35,7 +35,7 @@ class Priors:
         """Concentrations (mapper, intent, label); 0 for a label that the mapper does not have."""
         size = len(cells.intents)
         rows = label_counts(cells)
-        named = rows[:, :size].any(1) | ~rows.any(1)
+        named = np.asarray(rows[:, :size].any(1) | ~rows.any(1))
         present = rows[:, :size].max(0, initial=0) >= _LABELS_TO_MISS
         missed = (rows[:, :size] == 0) & (present | (audit_counts(cells) >= _AUDITS_TO_MISS))
         others = rows[:, size:] > 0
