@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayesope.data.cells import WEIGHTED_REWARD, RewardSums, UnitSums
-from bayesope.data.names import listing, quoted
+from bayesope.data.names import listing
 from bayesope.data.scan.passes import LogPart, largest_weighted_rewards
 from bayesope.data.sums import (
     TableSums,
@@ -46,10 +46,10 @@ def reward_sums(
     sums: TableSums, cell: np.ndarray, size: int, limits: Range, baseline: str | None
 ) -> RewardSums:
     pairs = policy_pairs(sums.policies, baseline)
-    if set(sum_names(pairs, sums.modelled, sums.weighted)) - set(sums.columns):
+    if lacking := sorted(set(sum_names(pairs, sums.modelled, sums.weighted)) - set(sums.columns)):
         raise InputError(
-            f"{sums.name} was not reduced for the baseline {quoted(baseline)}, which matters with "
-            "this many policies. Reduce it again with that --baseline."
+            f"{sums.name} lacks the columns {listing(lacking)}, which compare its policies. "
+            "Reduce the rows again, with the same --baseline if there is one."
         )
     by_cell = _regrouped(sums, cell, size)
     policies = range(len(sums.policies) + 1)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesope.data.names import label_key, listing, quoted, tidy
+from bayesope.data.names import column_key, label_key, listing, quoted, tidy
 from bayesope.data.side_tables import SideTable, read_side_table, read_stated
 from bayesope.problems import InputError
 
@@ -17,7 +17,7 @@ ONLY_MIX = "forecast"  # the name of a mix that was given none
 _TOLERANCE = 0.0101  # three shares of 0.33 are thirds
 _INTENT = ("intent", "label")
 _SHARE = ("share", "target_share", "shares")
-_MIX = ("mix", "scenario", "forecast", "name")
+_MIX = ("mix", "scenario", "name")
 
 Mixes = dict[str, list[tuple[Any, Any]]]
 
@@ -31,7 +31,7 @@ def read_target_shares(
     `intent,share` (with `mix` for several), `intent` and a column for each mix, or a column for
     each intent (with `mix` to name the rows). Mixes keep their order.
     """
-    name, stated = read_stated(source, "--target-shares", encoding)
+    name, stated = read_stated(_by_index(source, intents), "--target-shares", encoding)
     if stated is None:
         expected = [*_INTENT, *_SHARE, *_MIX, *intents]
         mixes = _table_mixes(read_side_table(source, name, encoding, expected), intents)
@@ -45,30 +45,35 @@ def read_target_shares(
     }
 
 
+def _by_index(source: Any, intents: Sequence[str]) -> Any:
+    """A pandas frame whose index holds the intents, or the mixes' names, as a dictionary."""
+    if not hasattr(source, "select_dtypes") or source.index.dtype.kind in "iu":
+        return source
+    known = set(map(label_key, intents))
+    return (source.T if known & set(map(label_key, source.columns)) else source).to_dict()
+
+
 def _table_mixes(table: SideTable, intents: Sequence[str]) -> Mixes:
     known = set(map(label_key, intents))
     wide = sum(label_key(column) in known for column in table.columns) >= 2
     labels = None if wide else table.pop(*_INTENT)
     if labels is None:
         return _row_mixes(table, known)
-    if len(table.columns) == 2 and (shares := table.pop(*_SHARE)) is not None:
-        (column, values), mixes = table.columns.popitem(), dict[str, Any]()
-        if label_key(column) not in _MIX and len(set(labels)) == len(labels):
-            return {ONLY_MIX: list(zip(labels, shares, strict=True))} | _by_column(
-                labels, {column: values}
+    if {column_key(column) in _MIX for column in table.columns} == {True, False}:
+        names, shares = table.pop(*_MIX), table.pop(*_SHARE)
+        if names is None or shares is None:
+            raise InputError(
+                f"{table.name} has no column `share` beside `mix` and `intent`. Add it."
             )
-        for mix, label, share in zip(values, labels, shares, strict=True):
+        mixes: Mixes = {}
+        for mix, label, share in zip(names, labels, shares, strict=True):
             mixes.setdefault(mix, []).append((label, share))
         return mixes
     if not table.columns:
         raise InputError(f"{table.name} has no shares. Give it the columns `intent` and `share`.")
-    return _by_column(labels, table.columns)
-
-
-def _by_column(labels: list[str], columns: dict[str, list[str]]) -> Mixes:
     return {
-        ONLY_MIX if label_key(column) in _SHARE else column: list(zip(labels, shares, strict=True))
-        for column, shares in columns.items()
+        ONLY_MIX if column_key(name) in _SHARE else name: list(zip(labels, shares, strict=True))
+        for name, shares in table.columns.items()
     }
 
 

@@ -26,6 +26,7 @@ from bayesope.data.engines.table import (
 )
 from bayesope.problems import InputError
 
+_TOKEN = uuid.uuid4().hex
 _INTEGERS = {"tinyint", "smallint", "integer", "bigint", "utinyint", "usmallint", "uinteger"}
 _FLOATS = {"float", "double"}
 _NUMBERS = _INTEGERS | _FLOATS | {"ubigint", "hugeint", "decimal", "boolean"}
@@ -33,14 +34,20 @@ _THOUSANDS = r"\s*-?[1-9][0-9]{0,2}(\.[0-9]{3})+\s*"
 
 
 def connect() -> duckdb.DuckDBPyConnection:
-    """A private database that downloads nothing, and spills to disk before it outgrows memory."""
+    """A database of our own that downloads nothing, and spills to disk before it outgrows memory.
+
+    Connections that are open together share it, so that many partitions share one memory limit.
+    """
+    name = f"bayesope-{_TOKEN}-{os.getpid()}"
     connection = duckdb.connect(
+        f":memory:{name}",
         config={
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
+            "enable_external_file_cache": False,
             "memory_limit": f"{max(600, 100 * (os.cpu_count() or 1))}MB",
-            "temp_directory": str(Path(tempfile.gettempdir()) / f"bayesope-{uuid.uuid4().hex}"),
-        }
+            "temp_directory": str(Path(tempfile.gettempdir()) / name),
+        },
     )
     connection.execute("SET enable_progress_bar = false")
     return connection

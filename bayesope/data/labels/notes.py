@@ -41,6 +41,13 @@ def label_caveats(vocabulary: Vocabulary, taxonomy: Taxonomy, stated: bool) -> I
     yield from _identical(vocabulary, set(constant))
     if not stated:
         yield from _own_labels(vocabulary, taxonomy, set(constant))
+    if not stated and (rivals := vocabulary.rival_spellings):
+        yield Caveat(
+            "labels_merged",
+            f"The labels {listing(rivals)} were taken for {listing(rivals.values())}, from which "
+            "they differ only in case. If they are intents of their own, list all in --intents.",
+            details={"labels": rivals},
+        )
     yield from _lone_intents(vocabulary, taxonomy)
     if pooled := _pooled(vocabulary, taxonomy):
         yield Caveat(

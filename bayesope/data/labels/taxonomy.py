@@ -85,7 +85,7 @@ def _shared_labels(
         return audited | ((commonness >= _RARE) & ~is_other & (uses.max(axis=0) > _ONE_OFF_ROWS))
     agreed_rows, agreed, chance, possible = _agreement(vocabulary)
     one_off = (commonness < _RARE) & (agreed_rows <= _ONE_OFF_ROWS)
-    by_chance = (agreed < 0.05 * possible) & (agreed < chance + 4 * np.sqrt(chance) + 2)
+    by_chance = agreed - chance < 0.03 * possible
     # `other` is a class of its own where the mappers agree on which rows belong to it.
     catch_all = is_other & (agreed - chance <= 0.2 * (possible - chance))
     junk = one_off | (by_chance & (commonness < 2 * _RARE)) | catch_all

@@ -25,6 +25,7 @@ class Vocabulary:
     rows: np.ndarray  # (group,)
     uses: np.ndarray  # (mapper + 1, word) rows; abstentions are not counted
     merged: dict[str, list[str]]  # a word's other spellings
+    rival_spellings: dict[str, str]  # those common enough to be labels of their own: the word
 
 
 def build_vocabulary(
@@ -60,7 +61,8 @@ def build_vocabulary(
     for text, word in sorted(spelling.items()):
         if text != word:
             merged.setdefault(word, []).append(text)
-    return Vocabulary(mappers, words, codes, rows, uses, merged)
+    rivals = _rival_spellings(renamed, [places for _, places in columns], rows, spelling)
+    return Vocabulary(mappers, words, codes, rows, uses, merged, rivals)
 
 
 def stated_intents(given: Sequence[object] | None) -> tuple[str, ...]:
@@ -98,6 +100,24 @@ def _spellings(written: Counter[str], intents: Sequence[str]) -> dict[str, str]:
         usual.setdefault(label_key(text), text)
     stated = set(intents)
     return {text: text if text in stated else usual[label_key(text)] for text in written}
+
+
+def _rival_spellings(
+    texts: Sequence[Sequence[str]],
+    places: Sequence[np.ndarray],
+    rows: np.ndarray,
+    spelling: dict[str, str],
+) -> dict[str, str]:
+    """Spellings that two columns each use beside the usual one, a fifth as often or more."""
+    users: Counter[str] = Counter()
+    for column, place in zip(texts, places, strict=True):
+        uses = dict(zip(column, np.bincount(place, rows).tolist(), strict=True))
+        for text, count in uses.items():
+            usual = uses.get(spelling.get(text, text), 0)
+            users[text] += (
+                spelling.get(text, text) != text and count >= max(20, usual / 5) and usual > 0
+            )
+    return {text: spelling[text] for text in sorted(users) if users[text] >= 2}
 
 
 def _check_new_names(

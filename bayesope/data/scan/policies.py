@@ -140,15 +140,26 @@ def _by_action_groups(log: _Log, columns: dict[str, int]) -> dict[str, dict[str,
     taken: set[int] = set()
     for stem in sorted(stems, key=len, reverse=True):
         group = {action: column for action, column in stems[stem].items() if column not in taken}
-        if len(group) < 2:
-            continue
-        actions, _, numbers = log.sample(list(group.values()))
-        matched = [_gapless(action) in group for action in actions]
-        sum_to_one = np.sum(np.abs(numbers.sum(axis=0) - 1) <= SUM_TOLERANCE) > numbers.shape[1] / 2
-        if any(matched) and (sum_to_one or (log.action_is_named and all(matched))):
+        if len(group) >= 2 and (group := _one_policy(log, group)):
             groups[stem] = group
             taken |= set(group.values())
     return groups
+
+
+def _one_policy(log: _Log, group: dict[str, int]) -> dict[str, int]:
+    """Those of the columns that are one policy's probabilities, not separate candidates."""
+    actions, _, numbers = log.sample(list(group.values()))
+    logged = set(map(_gapless, actions))
+    if not logged & set(group):
+        return {}
+    by_action = dict(zip(group, numbers, strict=True))
+    for names in (list(group), [action for action in group if action in logged]):
+        totals = np.sum([by_action[name] for name in names], axis=0)
+        if len(names) >= 2 and np.mean(np.abs(totals - 1) <= SUM_TOLERANCE) > 0.5:
+            return {name: group[name] for name in names}
+    # Versions are numbered as actions are, but words that match every action are no accident.
+    deliberate = log.action_is_named or not any(action.isdigit() for action in logged)
+    return group if deliberate and logged <= set(group) else {}
 
 
 def _gapless(action: str) -> str:

@@ -186,7 +186,8 @@ def narrow(
         columns = {name: values for name, values in sums.columns.items() if name in counts}
         return replace(sums, columns=columns, policies=(), reward_cap=None)
     if part == "target":
-        return _keep_policies(sums, {})
+        columns = {name: each for name, each in sums.columns.items() if name != "min_propensity"}
+        return _keep_policies(replace(sums, columns=columns), {})
     wanted = named_sources(options.policies or sums.policies, "policy")
     chosen = _chosen(wanted, sums.policies, "policy")
     if missing := [name for name in wanted if name not in chosen]:
