@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from bayesope.api import estimate_shift, evaluate, reduce
+    from bayesope.frequentist.policy import load_policy
+    from bayesope.learning import learn
     from bayesope.posterior.priors import Priors
     from bayesope.posterior.settings import SamplerSettings
     from bayesope.problems import InputError
@@ -22,7 +24,9 @@ __all__ = [
     "SamplerSettings",
     "estimate_shift",
     "evaluate",
+    "learn",
     "load",
+    "load_policy",
     "reduce",
 ]
 
@@ -33,7 +37,9 @@ _HOMES = {
     "SamplerSettings": "posterior.settings",
     "estimate_shift": "api",
     "evaluate": "api",
+    "learn": "learning",
     "load": "review.result",
+    "load_policy": "frequentist.policy",
     "reduce": "api",
 }
 

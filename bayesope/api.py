@@ -175,7 +175,11 @@ class _Job:
             "--seed", self.seed, lambda x: isinstance(x, Integral) and 0 <= int(x) < 2**31, whole
         )
         _check("--min-lift", self.min_lift, math.isfinite, "a number in the reward's units")
-        if not isinstance(self.lambda_, str | None):  # a rule's name is checked with the rules
+        if isinstance(self.lambda_, str):
+            from bayesope.frequentist.row_pass import check_rule
+
+            check_rule(self.lambda_)
+        elif self.lambda_ is not None:
             _check("--lambda", self.lambda_, lambda x: 0 <= x <= 1, "a number from 0 to 1")
         if self.shared_error is not None:
             rate = "a rate of at least 0 and below 1, such as 0.05"

@@ -11,11 +11,18 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import bayesope
-from bayesope.commands import demo, evaluate, reduce, report, shift
+from bayesope.commands import demo, evaluate, learn, reduce, report, shift
 from bayesope.problems import InputError
 from bayesope.review.wording import printable
 
-COMMANDS = {"demo": demo, "evaluate": evaluate, "shift": shift, "report": report, "reduce": reduce}
+COMMANDS = {
+    "demo": demo,
+    "evaluate": evaluate,
+    "shift": shift,
+    "report": report,
+    "reduce": reduce,
+    "learn": learn,
+}
 BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
 
 

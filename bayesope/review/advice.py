@@ -6,18 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from bayesope.review.draws import NamedDraws, interval, lift_over
+from bayesope.review.draws import Interval, NamedDraws, interval, lift_over
 from bayesope.review.verdict import Criteria
 from bayesope.review.wording import roughly
 
-SMALLEST_SHRINK = 0.5  # of the lift's interval: advice aims at half its width or less
-LARGEST_SHRINK = 0.1  # a lift so near the margin that this would not settle it is a tie
-ROW_WORDS = {
-    "log_rows": "more log rows",
-    "target_rows": "more target rows",
-    "audit": "audited rows",
+NARROWEST = 0.1  # of a lift's interval; if it takes a narrower one, no number of rows is promised
+_SOURCES = {
+    "log_rows": ("noise in the log", "more log rows"),
+    "target_rows": ("the target's mix", "more target rows"),
+    "audit": ("errors that the mappers may share", "audited rows"),
 }
-REMEDIES = {
+_REMEDIES = {
     "not_converged": ("sampling", "Sample longer, with a larger --num-warmup and --num-samples."),
     "weights_off": (
         "exploration",
@@ -76,40 +75,34 @@ def next_step(
     warned = [warning["code"] for warning in summary["warnings"] if warning["policy"] == name]
     blocking = review["held_back_by"] or [code for code in warned if code == "weights_off"]
     for code in blocking:
-        if code in REMEDIES:
-            remedy, message = REMEDIES[code]
+        if code in _REMEDIES:
+            remedy, message = _REMEDIES[code]
             return {"remedy": remedy, "rows": None, "message": message}
     variance = _variance_by_remedy(summary, draws, name)
     remedy = "audit" if "audit_needed" in blocking else max(variance, key=variance.__getitem__)
     part = variance[remedy] / sum(variance.values())
-    distance = abs(criteria.direction * lift["estimate"] - criteria.min_lift)
-    # Four times in five, the new interval should clear the margin if the estimate is the truth.
-    z = NormalDist().inv_cdf((1 + criteria.level) / 2)
-    shrink = distance / ((lift["upper"] - lift["lower"]) / 2) * z / (z + NormalDist().inv_cdf(0.8))
-    kept = (shrink**2 - (1 - part)) / part if part else 0.0  # of this remedy's variance
-    settles = not blocking and shrink >= LARGEST_SHRINK and kept > 0
-    if not settles:
-        kept = SMALLEST_SHRINK**2
+    needed = 0.0 if blocking else _width_needed(lift, criteria)
+    settles = needed >= NARROWEST and needed**2 > 1 - part
+    kept = (needed**2 - (1 - part)) / part if settles else 0.25  # of this remedy's variance
     rows = roughly(_present_worth(summary, draws, name, remedy, variance[remedy]) * (1 / kept - 1))
-    effect = (
-        "would probably settle it, if the lift is as estimated"
-        if settles
-        else f"would narrow the interval by {1 - (1 - part + part * kept) ** 0.5:.0%}, "
-        "though that alone may not settle it"
-    )
-    message = (
-        f"Most of the doubt is {_SOURCES[remedy]}: about {rows:,} {ROW_WORDS[remedy]} {effect}."
-    )
+    source, kind = _SOURCES[remedy]
+    message = f"The doubt comes most from {source}: about {rows:,} {kind} would "
     if blocking:
-        message = f"Audit about {rows:,} random log rows, and give their `intent` column."
+        message = f"Audit about {rows:,} random log rows, and give their true `intent`."
+    elif settles:
+        message += "probably settle it, if the lift is as estimated."
+    else:
+        narrowed = 1 - (1 - part + part * kept) ** 0.5
+        message += f"narrow the interval by {narrowed:.0%}, though that alone may not settle it."
     return {"remedy": remedy, "rows": rows, "message": message}
 
 
-_SOURCES = {
-    "log_rows": "noise in the log",
-    "target_rows": "about the target's mix",
-    "audit": "error that the mappers may share",
-}
+def _width_needed(lift: Interval, criteria: Criteria) -> float:
+    """The share of its width at which the interval would clear the margin four times in five."""
+    distance = criteria.direction * criteria.min_lift - lift["estimate"]
+    reach = lift["upper" if distance > 0 else "lower"] - lift["estimate"]
+    z, power = (NormalDist().inv_cdf(chance) for chance in ((1 + criteria.level) / 2, 0.8))
+    return distance / reach * z / (z + power) if reach else 0.0
 
 
 def _variance_by_remedy(

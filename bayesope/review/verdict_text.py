@@ -91,7 +91,8 @@ def wants_audit(summary: Summary) -> bool:
 def sampling(summary: Summary) -> str:
     sampler = summary["sampler"]
     r_hat = "-" if sampler["r_hat"] is None else f"{sampler['r_hat']:.3f}"
+    model = f"Model of the mappers: {summary['model']}. " if summary["mappers"] else ""
     return (
-        f"Model: {summary['model']}. Worst R-hat {r_hat}, bulk ESS {number(sampler['ess_bulk'])}, "
+        f"{model}Worst R-hat {r_hat}, bulk ESS {number(sampler['ess_bulk'])}, "
         f"tail ESS {number(sampler['ess_tail'])}, {sampler['divergences']} divergences."
     )

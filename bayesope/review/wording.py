@@ -37,11 +37,12 @@ def decimals(size: float) -> int:
 
 
 def limits(interval: Mapping[str, float], signed: bool = False) -> tuple[str, str, str]:
-    """Estimate, lower and upper, with the decimals that the interval's width deserves."""
+    """Estimate, lower and upper, to two digits of the width and one of the estimate."""
     estimate, lower, upper = (interval[key] for key in ("estimate", "lower", "upper"))
     if not upper - lower > 1e-9:
         return number(estimate, signed), number(lower, signed), number(upper, signed)
-    form = f"{'+' if signed else ''},.{decimals(upper - lower)}f"
+    size = min(upper - lower, max(10 * abs(estimate), (upper - lower) / 100))
+    form = f"{'+' if signed else ''},.{decimals(size)}f"
     return format(estimate, form), format(lower, form), format(upper, form)
 
 
