@@ -1,1 +1,1 @@
-"""Benchmarks: each module has a `run` that returns its figures."""
+"""Speed and memory: `python -m experiments.benchmarks`."""

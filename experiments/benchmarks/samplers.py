@@ -1,0 +1,137 @@
+"""Effective draws of psi a second: bayesope against peers, on one table and one posterior.
+
+Every sampler has the same priors and starts at the same mode. Warm-up counts and compilation does
+not. The peers need the `benchmark` extra.
+"""
+
+import os
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from numpyro.infer import MCMC, NUTS, init_to_value
+from numpyro.infer.util import initialize_model
+
+from bayesope.data.cells import CellStatistics
+from bayesope.posterior.convergence import diagnose
+from bayesope.posterior.custom import observe_cells, output_log_probability
+from bayesope.posterior.priors import Priors
+from bayesope.posterior.sampler import sample_shift
+from bayesope.posterior.start import refine
+from models.intent_shift import intent_shift
+
+Measurement = dict[str, Any]
+CORES = min(os.cpu_count() or 1, 4)
+
+
+def ours(cells: CellStatistics, draws: int) -> Measurement:
+    """All of `sample_shift` with its default settings, whatever `draws` the peers get."""
+    sample_shift(cells, None, seed=1)
+    began = time.perf_counter()
+    shift = sample_shift(cells, None)
+    seconds = time.perf_counter() - began
+    return _scored(
+        shift.target_share / shift.source_share, seconds, shift.sample_stats["diverging"]
+    )
+
+
+def nutpie(cells: CellStatistics, draws: int) -> Measurement:
+    import nutpie
+    import pymc as pm
+
+    start = _start(cells)
+    with pm.Model() as model:
+        source, target, confusion = (
+            pm.Dirichlet(name, prior) for name, prior in zip(start, _priors(cells), strict=True)
+        )
+        given_intent = 1
+        for mapper, given in enumerate(cells.outputs.T):
+            given_intent = given_intent * confusion[mapper].T[given]
+        for name, share in (("source", source), ("target", target)):
+            count = getattr(cells, f"{name}_count")
+            pm.Potential(name, count @ pm.math.log(given_intent @ share))
+        pm.Deterministic("psi", target / source)
+    compiled = nutpie.compile_pymc_model(model, initial_points=start, jitter_rvs=set())
+    began = time.perf_counter()
+    trace = nutpie.sample(compiled, draws=draws, chains=4, cores=CORES, seed=0, progress_bar=False)
+    seconds = time.perf_counter() - began
+    return _scored(trace.posterior["psi"].values, seconds, trace.sample_stats["diverging"].values)
+
+
+def row_by_row(cells: CellStatistics, draws: int) -> Measurement:
+    """Projected, because a real run takes hours.
+
+    With the intents enumerated, its density is that of the plain model over cells, so NUTS takes
+    the same steps. They are counted on the cells, and each is charged the time of one gradient over
+    the rows, with the chains spread perfectly over the cores.
+    """
+    import funsor  # noqa: F401
+    from numpyro.contrib.funsor import enum
+
+    strategy = init_to_value(values=_start(cells))
+    counts = (cells.source_count, cells.target_count)
+    outputs = tuple(np.repeat(cells.outputs, count.astype(int), axis=0) for count in counts)
+    arguments = (*_priors(cells), tuple(map(len, outputs)), outputs)
+    with jax.enable_x64(True):
+        key = jax.random.key(0)
+        rows = initialize_model(
+            key, enum(intent_shift, -2), init_strategy=strategy, model_args=arguments
+        )
+        gradient = jax.jit(jax.value_and_grad(rows.potential_fn))
+        each = _least_seconds(lambda: jax.block_until_ready(gradient(rows.param_info.z)))
+
+        kernel = NUTS(partial(_plain_model, cells), init_strategy=strategy)
+        options: dict[str, Any] = {"progress_bar": False, "chain_method": "vectorized"}
+        mcmc = MCMC(kernel, num_warmup=draws // 3, num_samples=draws // 2, num_chains=2, **options)
+        mcmc.warmup(key, extra_fields=("num_steps",), collect_warmup=True)
+        steps = int(mcmc.get_extra_fields()["num_steps"].sum())
+        mcmc.run(key, extra_fields=("num_steps",))
+        fields, psi = jax.device_get((mcmc.get_extra_fields(), mcmc.get_samples(True)["psi"]))
+    return _scored(psi, each * (steps + fields["num_steps"].sum()) / CORES, fields["diverging"])
+
+
+def _plain_model(cells: CellStatistics) -> None:
+    source_prior, target_prior, confusion_prior = _priors(cells)
+    source = numpyro.sample("source_share", dist.Dirichlet(source_prior))
+    target = numpyro.sample("target_share", dist.Dirichlet(target_prior))
+    confusion = numpyro.sample("confusion", dist.Dirichlet(confusion_prior).to_event(2))
+    numpyro.deterministic("psi", jax.numpy.divide(target, source))
+    observe_cells(cells, source, target, output_log_probability(cells, confusion).sum(0))
+
+
+def _priors(cells: CellStatistics) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    priors, ones = Priors(), np.ones(len(cells.intents))
+    return priors.source_share * ones, priors.target_share * ones, priors.confusion(cells)
+
+
+def _start(cells: CellStatistics) -> dict[str, np.ndarray]:
+    mode = refine(cells)
+    return {name: getattr(mode, name) for name in ("source_share", "target_share", "confusion")}
+
+
+def _least_seconds(job: Callable[[], Any], repeats: int = 30) -> float:
+    times = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        job()
+        times.append(time.perf_counter() - began)
+    return min(times)
+
+
+def _scored(psi: np.ndarray, seconds: float, diverging: np.ndarray) -> Measurement:
+    worst = diagnose([psi], {"diverging": diverging})
+    return {
+        "seconds": seconds,
+        **vars(worst),
+        "draws a second": worst.ess_bulk / seconds,
+        "psi": np.median(psi, (0, 1)),
+        "psi_sd": psi.std((0, 1)),
+    }
+
+
+SAMPLERS = {"bayesope": ours, "PyMC with nutpie": nutpie, "row by row, projected": row_by_row}
