@@ -28,7 +28,7 @@ class Confusions:
 
 def excerpt(tree: xr.DataTree, intents: Sequence[str] | None = None) -> Confusions:
     """The mean matrices' rows for `intents`, or else for the most confused."""
-    stored = tree["constant_data"]["mean_confusion"]
+    stored = tree["constant_data"].to_dataset()["mean_confusion"]
     names, mappers, labels = (
         stored[axis].values.tolist() for axis in ("intent", "mapper", "label")
     )

@@ -1,7 +1,7 @@
 """What the interval charts show. The plots and the report each draw these records."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ class Forest:
     labels: list[str]
     series: dict[str, list[Interval | None]]  # one entry for each label
     reference: float | None = None  # where to draw a line
+    ratios: bool = False
 
     def extent(self) -> tuple[float, float]:
         """The axis. A comparison's very wide interval runs off it, so that the answer shows."""
@@ -39,7 +40,7 @@ class Forest:
 
 def _entry(found: float | Mapping[str, Any] | None) -> Interval | None:
     """An interval, or a point as an interval of no width."""
-    given = found if isinstance(found, Mapping) else {"estimate": found}
+    given: Mapping[str, Any] = found if isinstance(found, Mapping) else {"estimate": found}
     if given["estimate"] is None:
         return None
     ends = ("estimate", "lower", "upper")
@@ -89,7 +90,7 @@ def psi(summary: Mapping[str, Any]) -> Forest:
         "Spectral": [spectral_psi(summary, intent) for intent in intents],
     }
     axis = f"psi = target share / log share, with {level_text(summary['level'])} intervals"
-    return _forest("The shift", axis, intents, series, 1.0)
+    return replace(_forest("The shift", axis, intents, series, 1.0), ratios=True)
 
 
 def values(summary: Mapping[str, Any]) -> Forest:

@@ -92,7 +92,7 @@ def draws_from_tree(tree: xr.DataTree) -> NamedDraws:
 
     intent_value, unexplored = with_logging(""), np.zeros((0, intents))
     if intent_value is not None:
-        unexplored = np.vstack([np.zeros(intents), tree["constant_data"]["unexplored"].values])
+        unexplored = np.vstack([np.zeros(intents), np.asarray(tree["constant_data/unexplored"])])
     return NamedDraws(
         intents=tuple(posterior["intent"].values.tolist()),
         policies=tuple(posterior["policy"].values.tolist()) if "policy" in posterior else (),

@@ -35,6 +35,9 @@ class Lettering:
     def text(self, label: str) -> str:
         return "".join("?" if ord(c) in self.missing else c for c in printable(label))
 
+    def title(self, title: str) -> str:
+        return self.text(title) + ("  (? = a letter in no installed font)" if self.missing else "")
+
     def ticks(self, labels: Sequence[str]) -> list[str]:
         """Short labels. Those that look alike or lost a letter get their number in sorted order."""
         short = [_shorten(self.text(label)) for label in labels]

@@ -20,6 +20,7 @@ from bayesope.review.wording import LOGGING_POLICY, level_text
 
 MARKERS = ("o", "s", "D", "^")
 ROWS_PER_PANEL = 50
+LARGEST_RATIO = 100  # larger ones are marked at the edge
 RANK_PANELS, RANK_BINS = 6, 20
 
 
@@ -54,17 +55,19 @@ def forest(chart: Forest) -> Figure:
     width = 8.0 if len(panels) == 1 else 5.5
     figure, all_axes = _grid(len(panels), 3, width, 0.5 + row_height * len(panels[0]))
     low, high = chart.extent()
+    logarithmic = chart.ratios and high > 20  # one huge ratio must not hide the rest
+    if logarithmic:
+        low, high = -0.05, min(high, LARGEST_RATIO)
     for axes, rows in zip(all_axes, panels, strict=True):
-        _draw_rows(axes, chart, rows)
+        _draw_rows(axes, chart, rows, high)
         axes.set_yticks(range(len(rows)), [ticks[row] for row in rows], **lettering.style)
         axes.set_ylim(len(panels[0]) - 0.5, -0.5)
-        if chart.reference == 1 and high > 20:  # ratios: one huge one must not hide the rest
+        if logarithmic:
             axes.set_xscale("symlog", linthresh=1)
             axes.xaxis.set_major_formatter(FuncFormatter(lambda tick, _: f"{tick:g}"))
-            low = -0.05
         axes.set_xlim(low, high)
         _tidy(axes)
-    title = lettering.text(chart.title)
+    title = lettering.title(chart.title)
     figure.suptitle(title, x=0.01, ha="left", fontsize=13, **lettering.style)
     all_axes[-1 - (len(all_axes) > 2)].set_xlabel(chart.axis)
     handles = all_axes[0].get_legend_handles_labels()
@@ -72,7 +75,7 @@ def forest(chart: Forest) -> Figure:
     return figure
 
 
-def _draw_rows(axes: Axes, chart: Forest, rows: np.ndarray) -> None:
+def _draw_rows(axes: Axes, chart: Forest, rows: np.ndarray, edge: float) -> None:
     for stripe in range(0, len(rows), 2):
         axes.axhspan(stripe - 0.5, stripe + 0.5, color="#f2f4f7", linewidth=0)
     if chart.reference is not None:
@@ -87,6 +90,8 @@ def _draw_rows(axes: Axes, chart: Forest, rows: np.ndarray) -> None:
         height, estimate, lower, upper = np.reshape(drawn, (-1, 4)).T
         axes.hlines(height, lower, upper, color=COLOURS[index], linewidth=2.5, alpha=0.6)
         axes.plot(estimate, height, MARKERS[index], color=COLOURS[index], markersize=4, label=name)
+        for place in height[estimate > edge]:
+            axes.plot(edge, place, ">", color=COLOURS[index], markersize=5, clip_on=False)
 
 
 def confusion(shown: Confusions) -> Figure:
@@ -104,7 +109,7 @@ def confusion(shown: Confusions) -> Figure:
             share = matrix[row, column]
             colour = "white" if share > 0.35 else "black"
             axes.text(column, row, f"{100 * share:.0f}", ha="center", va="center", size=7, c=colour)
-    figure.suptitle(shown.title, x=0.01, ha="left", fontsize=13)
+    figure.suptitle(lettering.title(shown.title), x=0.01, ha="left", fontsize=13)
     figure.supxlabel("Label given", fontsize=10)
     figure.supylabel("Intent", fontsize=10)
     return figure
@@ -117,8 +122,8 @@ def predictive(tree: xr.DataTree, summary: Mapping[str, Any]) -> Figure:
     pairs = summary["checks"].get("dependence", {}).get("pairs", [])[: len(MARKERS)]
     figure, all_axes = _grid(max(len(counts) + bool(pairs), 1), 3, 3.8, 2.8)
     for axes, name in zip(all_axes, counts, strict=False):
-        replicated = tree["posterior_predictive"][name].values
-        _draw_cells(axes, tree["observed_data"][name].values, replicated, summary["level"])
+        seen, again = (tree[group][name] for group in ("observed_data", "posterior_predictive"))
+        _draw_cells(axes, np.asarray(seen), np.asarray(again), summary["level"])
         axes.set_title(f"Cells of the {name.removesuffix('_count')}", fontsize=11)
     if pairs:
         _draw_pairs(all_axes[-1], pairs)
@@ -137,8 +142,8 @@ def _draw_cells(axes: Axes, observed: np.ndarray, replicated: np.ndarray, level:
     axes.vlines(middle, lower / middle, upper / middle, color="#b9c2cf", linewidth=2, label=band)
     outside = (seen < lower) | (seen > upper)
     for index, (chosen, name) in enumerate([(~outside, "inside"), (outside, "outside")]):
-        style = {"color": COLOURS[index], "markersize": 3.5, "label": f"{chosen.sum()} {name}"}
-        axes.plot(middle[chosen], (seen / middle)[chosen], MARKERS[index], **style)
+        points, label = (middle[chosen], (seen / middle)[chosen]), f"{chosen.sum()} {name}"
+        axes.plot(*points, MARKERS[index], color=COLOURS[index], markersize=3.5, label=label)
     axes.set(xscale="log", xlabel="Rows predicted", ylabel="Seen / predicted")
     axes.xaxis.set_major_formatter(FuncFormatter(lambda tick, _: f"{tick:,g}"))
     axes.xaxis.set_minor_formatter(NullFormatter())

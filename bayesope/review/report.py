@@ -45,7 +45,7 @@ def notebook_tables(summary: Mapping[str, Any]) -> str:
 
 
 def render_report(summary: Mapping[str, Any], draws: NamedDraws, tree: xr.DataTree) -> str:
-    charts = {}
+    charts: dict[str, Forest] = {}
     if summary["policies"]:
         charts |= {"lifts": forests.lifts(summary), "values": forests.values(summary)}
     if summary["shift"]:

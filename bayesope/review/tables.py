@@ -220,7 +220,7 @@ def uncertainty(summary: Summary) -> Table | None:
     rows = []
     for name, policy in candidates(summary).items():
         found = policy["sensitivity"]
-        if found and summary["shift"] and (total := sum(found["lift_variance"].values())):
+        if found and summary["mappers"] and (total := sum(found["lift_variance"].values())):
             reversing = found["reversing_shared_error"]
             shares = [f"{found['lift_variance'][source] / total:.0%}" for source in sources]
             rows.append([name, *shares, "none" if reversing is None else percent(reversing)])

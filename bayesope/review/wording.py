@@ -20,7 +20,7 @@ def number(value: float | None, signed: bool = False) -> str:
 def percent(share: float | None, signed: bool = False) -> str:
     if share is None:
         return MISSING
-    places = 2 if 0 < abs(share) < 0.001 else 1
+    places = 2 if 0.00005 <= abs(share) < 0.001 else 1
     return f"{share:{'+' if signed and share else ''},.{places}%}"
 
 
