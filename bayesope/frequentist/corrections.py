@@ -20,7 +20,7 @@ def truncate(weight: Array, threshold: float) -> Array:
     return weight.clip(None, threshold)
 
 
-def shrink(weight: Array, tau: float) -> Array:
+def shrink(weight: Array, tau: Array) -> Array:
     return weight * tau / (weight * weight + tau)
 
 

@@ -8,8 +8,8 @@ from bayesope.frequentist.arguments import Array, numbers, positive, within
 from bayesope.problems import InputError
 
 MOST_ROWS = 10_000  # of the source: the kernel matrix is dense
-_MOST_STEPS = 20_000
-_GAP = 1e-6  # the duality gap, in squared mean discrepancy, at which the programme is solved
+_MOST_ROUNDS = 1000
+_GAP = 1e-5  # the duality gap allowed in the squared discrepancy, whose noise is about 1 / rows
 
 
 def principal_axes(features: np.ndarray, components: int) -> np.ndarray:
@@ -58,18 +58,21 @@ def solve_matching(
 ) -> np.ndarray:
     """Minimise b^T K b / 2 - pull^T b for each column of `pull`, by ADMM, to a certified gap."""
     rows = len(kernel)
-    stiffness = max(float(np.median(linalg.eigvalsh(kernel[:300, :300]))), 1e-3)
-    inverse = linalg.inv(kernel + stiffness * np.eye(rows))
+    inverse = linalg.inv(kernel + np.eye(rows))  # a step size of 1 suits the unit diagonal
+    solved, unsolved = np.empty_like(pull), np.arange(pull.shape[1])
     weights, dual = np.ones_like(pull), np.zeros_like(pull)
-    for step in range(_MOST_STEPS):
-        free = inverse @ (pull + stiffness * (weights - dual))
-        moved = 1.7 * free - 0.7 * weights + dual  # over-relaxed
-        weights = _project(moved, max_weight, slack)
-        dual = moved - weights
-        if step % 20 == 19:
-            gap = _duality_gap(kernel @ weights - pull, weights, max_weight, slack)
-            if 2 * gap.max() / rows**2 < _GAP:
-                return weights
+    for _ in range(_MOST_ROUNDS):
+        for _ in range(20):
+            moved = 1.7 * (inverse @ (pull + weights - dual)) - 0.7 * weights + dual  # over-relaxed
+            weights = _project(moved, max_weight, slack)
+            dual = moved - weights
+        solved[:, unsolved] = weights
+        left = (
+            2 * _duality_gap(kernel @ weights - pull, weights, max_weight, slack) > _GAP * rows**2
+        )
+        if not left.any():
+            return solved
+        unsolved, pull, weights, dual = (x[..., left] for x in (unsolved, pull, weights, dual))
     raise InputError("Kernel mean matching did not converge; lower bandwidth or max_weight.")
 
 

@@ -39,7 +39,7 @@ class Shift:
 
     def baselines(self) -> dict[str, tuple[str, np.ndarray]]:
         """By estimate: its formula and its cell factors. Those that do not apply are left out."""
-        cells, found = self.cells, {}
+        cells, found = self.cells, {"spectral_ips": ("ips", self.fit.psi_given_cell)}
         if cells.mappers:
             found["spectral_ips"] = "ips", factors.plug_in_factor(cells, self.fit)
             found["spectral_ips_paper"] = "ips", factors.plug_in_factor(cells, self.paper)

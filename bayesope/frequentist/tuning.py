@@ -132,14 +132,19 @@ def empirical_lambda(weight: Array, *, delta: float = 0.05) -> float:
     )
 
 
-def shrinkage_loss(weight: np.ndarray, reward: np.ndarray, tau: Array) -> Array:
+def shrinkage_loss(weight: np.ndarray, reward: np.ndarray, tau: Array, rows: int = 1) -> Array:
     """What `shrinkage_tau` minimises, over the last axis."""
     shrunk = shrink(weight, tau)
-    return (shrunk * reward).var(-1) + (reward**2).max(-1) * ((weight - shrunk) ** 2).mean(-1)
+    bias = (reward**2).max(-1) * ((weight - shrunk) ** 2).mean(-1)
+    return (shrunk * reward).var(-1) / rows + bias
 
 
-def shrinkage_tau(weight: Array, reward: Array) -> float:
-    """IS-OS's tau, which minimises var(w_tau r) + max(r^2) mean((w - w_tau)^2)."""
+def shrinkage_tau(weight: Array, reward: Array, *, per_row: bool = False) -> float:
+    """IS-OS's tau, which minimises var(w_tau r) / n + max(r^2) mean((w - w_tau)^2).
+
+    `per_row` drops the 1 / n, as the poster's table does. The bias then stays as the log grows.
+    """
     weight, reward = columns(weight=weight, reward=reward)
-    grid = np.geomspace(1e-2, 1e4 * max(weight.max(), 1) ** 2, 12)
-    return _minimise(lambda tau: shrinkage_loss(weight, reward, tau), grid)
+    rows = 1 if per_row else len(weight)
+    grid = np.geomspace(1e-2, 1e4 * rows * max(weight.max(), 1) ** 2, 10)
+    return _minimise(lambda tau: shrinkage_loss(weight, reward, tau, rows), grid)

@@ -108,13 +108,15 @@ def test_empirical_lambda_has_a_closed_form_for_equal_policies():
         fq.empirical_lambda([0.0] * 99 + [100.0])
 
 
-def test_shrinkage_tau_matches_a_dense_search():
+@pytest.mark.parametrize("rows", [1, 500])
+def test_shrinkage_tau_matches_a_dense_search(rows):
     rng = np.random.default_rng(0)
     weight, reward = rng.lognormal(-1, 1.4, 500), rng.random(500)
     taus = np.geomspace(1, 1e7, 4000)[:, None]
     shrunk = taus * weight / (weight**2 + taus)
-    loss = (shrunk * reward).var(1) + reward.max() ** 2 * ((weight - shrunk) ** 2).mean(1)
-    assert fq.shrinkage_tau(weight, reward) == pytest.approx(taus[loss.argmin(), 0], rel=0.01)
+    loss = (shrunk * reward).var(1) / rows + reward.max() ** 2 * ((weight - shrunk) ** 2).mean(1)
+    found = fq.shrinkage_tau(weight, reward, per_row=rows == 1)
+    assert found == pytest.approx(taus[loss.argmin(), 0], rel=0.01)
 
 
 def test_divergences():

@@ -1,0 +1,26 @@
+"""Run all of the papers' experiments."""
+
+from experiments.papers import (
+    anti_concentration,
+    bound_check,
+    gaussian,
+    learning_curves,
+    mnist,
+    spectral_study,
+    speed,
+    uci_bandits,
+)
+from experiments.papers.common import command
+
+command(
+    __doc__,
+    gaussian.run,
+    anti_concentration.run,
+    uci_bandits.run,
+    learning_curves.curves,
+    learning_curves.under_shift,
+    bound_check.run,
+    spectral_study.run,
+    speed.run,
+    mnist.run,
+)

@@ -1,0 +1,71 @@
+"""What the papers' experiments share: their options, tables and figures."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from sklearn.datasets import load_digits
+
+from experiments.datasets import CACHE, DEFAULT_DATA, add_data_option, read_uci
+
+
+@dataclass(frozen=True)
+class Setting:
+    quick: bool = False
+    seed: int = 0
+    data: Path = DEFAULT_DATA
+    out: Path = CACHE / "papers"
+
+    def rng(self, *stream: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, *stream])
+
+    def classification(self, names: Sequence[str]) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """Features and classes of UCI sets; if quick, the digits that come with scikit-learn."""
+        if self.quick:
+            return {"digits": load_digits(return_X_y=True)}
+        return {name: read_uci(self.data, name) for name in names}
+
+    def save(self, figure: Figure, name: str) -> None:
+        self.out.mkdir(parents=True, exist_ok=True)
+        figure.savefig(self.out / f"{name}.png", dpi=80)
+
+
+Tables = dict[str, pd.DataFrame]
+
+
+def panels(count: int, height: float = 3.4) -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(min(11, 3 + 3.5 * count), height), layout="constrained")
+    row = [figure.add_subplot(1, count, place + 1) for place in range(count)]
+    for axes in row:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(alpha=0.25)
+    return figure, row
+
+
+def markdown(table: pd.DataFrame) -> str:
+    def text(value: object) -> str:
+        if not isinstance(value, float):
+            return str(value)
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+
+    flat = table.reset_index()
+    lines = [flat.columns, ["---"] * flat.shape[1], *flat.astype(object).to_numpy()]
+    return "\n".join(f"| {' | '.join(map(text, line))} |" for line in lines)
+
+
+def command(purpose: str | None, *experiments: Callable[[Setting], Tables]) -> None:
+    """Read the options, run each experiment and print its tables."""
+    parser = argparse.ArgumentParser(description=purpose)
+    parser.add_argument("--quick", action="store_true", help="a small run that needs no data")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--out", type=Path, default=Setting.out, help="folder for the figures")
+    add_data_option(parser)
+    setting = Setting(**vars(parser.parse_args()))
+    for experiment in experiments:
+        for title, table in experiment(setting).items():
+            print(f"\n{title}\n\n{markdown(table)}", flush=True)
