@@ -16,7 +16,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
-from jax.scipy.special import logsumexp
 from numpyro import handlers
 from numpyro.distributions.transforms import biject_to
 from numpyro.infer import MCMC, NUTS, init_to_median
@@ -66,13 +65,15 @@ def observe_cells(
     Also records the sites `intent_given_cell` and `cell_probability`.
     """
     allowed = jnp.where(possible_intents(cells), log_probability, -jnp.inf)
-    joint = allowed + jnp.log(jnp.stack([source_share, target_share]))[:, None]
-    marginal = logsumexp(joint, axis=-1)
+    largest = jax.lax.stop_gradient(allowed.max(1, keepdims=True))
+    relative = jnp.exp(allowed - largest)
+    mixture = jnp.stack([source_share, target_share]) @ relative.T  # (table, cell)
+    marginal = jnp.log(mixture) + largest.T
     counts = np.stack([cells.source_count, cells.target_count])
     known = np.flatnonzero(cells.audited != NOT_AUDITED)
     labelled = cells.labelled_count[known] @ log_probability[known, cells.audited[known]]
     numpyro.factor("cells", jnp.sum(counts * marginal) + labelled)
-    numpyro.deterministic("intent_given_cell", jnp.exp(joint[0] - marginal[0][:, None]))
+    numpyro.deterministic("intent_given_cell", relative * source_share / mixture[0][:, None])
     numpyro.deterministic("cell_probability", jnp.exp(marginal))
 
 

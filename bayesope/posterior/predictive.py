@@ -19,7 +19,6 @@ from bayesope.posterior.explanations import LABELLED, SOURCE, TARGET, summing
 _DRAWS = (40, 160)  # fewest and most
 _WORK = 2_000_000  # numbers in the completed tables, where the fewest draws allow
 _MOST_ROWS = 5e8  # NumPy's hypergeometric limit; larger tables are scaled down
-_LEAST_VISIBLE = 0.2  # share of a statistic's variance that the fit is taken to leave unexplained
 
 
 @dataclass(frozen=True)
@@ -155,19 +154,16 @@ def pair_tests(completed: Completed, rng: np.random.Generator) -> list[PairTest]
 def _pair_test(
     pair: tuple[int, int], statistic: str, excess: Excess, intent: np.ndarray, intents: int
 ) -> PairTest:
-    """Score the posterior mean of the excess.
+    """Score the posterior mean of the excess, in standard deviations of the replicates.
 
-    The fit absorbs part of any excess, so a plain predictive p-value would almost never be small.
-    By the law of total variance, the posterior mean varies between data sets by the replicates'
-    variance less the posterior's, and that is the yardstick.
+    The fit absorbs part of any excess. Setting single draws against their replicates would count
+    that part's noise twice, and the test would have little power.
     """
     sums = np.vstack([summing(intent, intents).toarray(), np.ones(len(intent))])
     observed, variance = sums @ excess.observed, sums @ excess.variance.mean(1)
-    visible = np.maximum(variance - observed.var(1), _LEAST_VISIBLE * variance)
-    noise = observed.var(1) / observed.shape[1]
     mean = observed.mean(1)
     # Small counts are whole and skewed: discount a row, and add one to the variance.
-    score = np.sign(mean) * np.maximum(np.abs(mean) - 1, 0) / np.sqrt(visible + noise + 1)
+    score = np.sign(mean) * np.maximum(np.abs(mean) - 1, 0) / np.sqrt(variance + 1)
     expected = excess.expected.sum(0)
     replicated = expected + excess.replicated.sum(0)
     return PairTest(pair, statistic, expected + observed[-1], replicated, score[-1], score[:-1])

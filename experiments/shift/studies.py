@@ -141,7 +141,7 @@ class Studies:
     def _draw(
         self, pool: str, rows: int, alpha: float, seed: int, drift: float = 0.0
     ) -> tuple[CellStatistics, np.ndarray, np.ndarray]:
-        rng, items = np.random.default_rng([rows, seed]), load_pool(pool, self.data)
+        rng, items = np.random.default_rng([seed, rows]), load_pool(pool, self.data)
         source, target = _shares(rng, len(items.intents), alpha, skewed=seed % 2 == 1)
         log = unaudited(draw_from_pool(rng, items, source, rows))
         today = unaudited(draw_from_pool(rng, _drifted(rng, items, drift), target, rows))

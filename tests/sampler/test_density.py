@@ -53,7 +53,7 @@ def test_collapsed_density_is_the_row_by_row_density(sparse):
     for mass in np.random.default_rng(0).gamma(2, size=(5, size)):
         totals = np.bincount(simplex, mass)
         probability = mass / totals[simplex]
-        # From (probabilities, log totals) to log masses, the Jacobian is the probabilities' product.
+        # The totals have a law of their own, and the Jacobian is the probabilities' product.
         shapes = np.bincount(simplex, model.mass)
         extra = stats.loggamma(shapes).logpdf(np.log(totals)).sum() + np.log(probability).sum()
         with jax.enable_x64(True):

@@ -54,8 +54,8 @@ def test_the_earlier_audit_example_agrees_with_gibbs_under_its_priors():
     assert np.all(np.abs(ours.mean((0, 1)) - theirs.mean((0, 1))) < 4 * error)
     np.testing.assert_allclose(draws.mean_confusion, confusion, atol=0.01)
     cell, intent = np.indices((len(cells.outputs), 3)).reshape(2, -1)
-    by_draw = draws.intent_given_cell(np.arange(100), cell, intent)
-    np.testing.assert_allclose(by_draw.mean(0), draws.mean_intent_given_cell.ravel(), atol=0.05)
+    by_draw = draws.intent_given_cell(np.arange(2000), cell, intent)
+    np.testing.assert_allclose(by_draw.mean(0), draws.mean_intent_given_cell.ravel(), atol=0.04)
 
 
 def test_the_helpers_give_the_built_in_likelihood_on_every_kind_of_cell(awkward):

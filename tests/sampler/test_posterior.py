@@ -9,6 +9,7 @@ import pytest
 from scipy import stats
 
 from bayesope.data.cells import NOT_AUDITED, NOT_RUN, CellStatistics
+from bayesope.posterior import chains, nuts
 from bayesope.posterior.convergence import diagnose
 from bayesope.posterior.explanations import intent_probabilities
 from bayesope.posterior.priors import Priors
@@ -164,15 +165,20 @@ def test_a_poor_run_samples_longer():
     assert longer.target_share.shape == poor.target_share.shape
 
 
-def test_divergences_are_counted_and_cured_by_smaller_steps():
-    settings = replace(SHORT, target_accept_prob=0.02, num_warmup=150)
-    counts = [
-        sample_shift(plain_cells(), None, settings=replace(settings, retries=retries))
-        .sample_stats["diverging"]
-        .sum()
-        for retries in (0, 2)
-    ]
-    assert counts[0] > 0 == counts[1]
+def test_divergences_are_counted_and_cured_by_smaller_steps(monkeypatch):
+    def reckless(data, coordinates, chain, plan, *noise):
+        if not plan.adapt and plan.target_accept_prob < 0.9:
+            chain = chain._replace(step_size=np.array(30.0))
+        return nuts.advance(data, coordinates, chain, plan, *noise)
+
+    monkeypatch.setattr(chains, "advance", reckless)
+    first, retried = (
+        sample_shift(plain_cells(), None, settings=replace(SHORT, retries=retries))
+        for retries in (0, 1)
+    )
+    assert first.sample_stats["diverging"].sum() > 100
+    assert retried.sample_stats["diverging"].sum() == 0
+    assert standard_errors_off(retried.target_share, TARGET).max() < 4
 
 
 def test_a_start_with_swapped_classes_does_not_swap_the_names():

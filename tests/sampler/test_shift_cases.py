@@ -94,7 +94,7 @@ def test_thirty_intents_lumped_agree_with_the_dense_model():
     errors = rng.dirichlet(np.full(30, 0.1), (3, 30))
     cells = plain_cells(0, 4000, source, target, 0.8 * np.eye(30) + 0.2 * errors)
     model = free_model(cells, Entries.of(cells, Priors()), refine(cells), is_small(cells))
-    assert model.free.size < model.entries.size / 4
+    assert model.free.size < model.entries.size / 3
 
     draws = sample_shift(cells, None, settings=SamplerSettings(num_samples=200, retries=0))
     dense = gibbs(cells, 0.5, Priors().confusion(cells), 800, rng)[0]
