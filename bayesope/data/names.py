@@ -19,7 +19,7 @@ def tidy(value: Any) -> str:
 
 def label_key(value: Any) -> str:
     """What spellings of one label have in common."""
-    return tidy(value).casefold()
+    return unicodedata.normalize("NFKC", tidy(value)).casefold()
 
 
 def column_key(name: Any) -> str:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from bayesope.data.assembly import Assembly, assemble
-from bayesope.data.cells import ABSTAINED, CellStatistics, RewardSums
+from bayesope.data.cells import CellStatistics, RewardSums
 from bayesope.data.labels.label_map import read_label_map
-from bayesope.data.names import column_key, listing
+from bayesope.data.labels.together import absent_mappers, reconcile
 from bayesope.data.options import ReadOptions
 from bayesope.data.rewards import (
     cap_facts,
@@ -22,7 +22,7 @@ from bayesope.data.rows import LoggedRows
 from bayesope.data.scan.passes import EngineRows, LogPart
 from bayesope.data.scan.plan import Part
 from bayesope.data.scan.reading import Reading, check_named_columns, read_table
-from bayesope.data.sums import NEVER_RUN, TableSums
+from bayesope.data.sums import TableSums
 from bayesope.problems import Caveat, InputError
 
 __all__ = ["Reduction", "reduce_tables"]
@@ -61,8 +61,7 @@ def reduce_tables(
     label_map = read_label_map(options.label_map, options.encoding)
     readings = _read_all(log, target, options, with_rewards)
     check_named_columns(readings.values(), options)
-    tables = _without_blank_rows({part: reading.sums for part, reading in readings.items()})
-    _check_identified(tables)
+    tables = reconcile({part: reading.sums for part, reading in readings.items()})
     assembly = assemble(tables, options, label_map)
     reduction = Reduction(
         cells=assembly.cells,
@@ -71,7 +70,7 @@ def reduce_tables(
         roles={part: reading.roles for part, reading in readings.items()},
         inputs={part: _describe(readings[part], assembly, part) for part in readings},
         facts=assembly.facts,
-        caveats=(*assembly.caveats, *_absent_mappers(tables), *_few_units(tables, assembly)),
+        caveats=(*assembly.caveats, *absent_mappers(tables), *_few_units(tables, assembly)),
     )
     if not with_rewards:
         return reduction
@@ -89,58 +88,6 @@ def _read_all(log: Any, target: Any, options: ReadOptions, rewards: bool) -> dic
         for part, source in sources.items()
         if source is not None
     }
-
-
-def _without_blank_rows(tables: dict[str, TableSums]) -> dict[str, TableSums]:
-    """A few rows of `,,` are blank, not abstentions, if no mapper abstains anywhere else."""
-    target = tables.get("target")
-    if target is None or not target.labels or target.has_rewards or target.bucket is not None:
-        return tables
-    columns = [*target.labels.values(), *([] if target.audited is None else [target.audited])]
-    blank = np.all([column == ABSTAINED for column in columns], axis=0)
-    if blank.all() or not 0 < target.rows[blank].sum() <= max(10, 0.01 * target.rows.sum()):
-        return tables
-    kept = tables | {"target": target.take(~blank)}
-    abstains = any((each == ABSTAINED).any() for t in kept.values() for each in t.labels.values())
-    return tables if abstains else kept
-
-
-def _check_identified(tables: dict[str, TableSums]) -> None:
-    mappers = {part: set(map(column_key, sums.labels)) for part, sums in tables.items()}
-    audited = {
-        part
-        for part, sums in tables.items()
-        if sums.audited is not None and (sums.audited != ABSTAINED).any()
-    }
-    every = set().union(*mappers.values())
-    if len(every) == 1 and not audited:
-        raise InputError(
-            f"There is only one mapper, {listing(every)}, and nothing to measure its errors by. "
-            "Add a second mapper or audited rows; or, if it is always right, name it with --intent."
-        )
-    if "target" not in tables:
-        return
-    if not mappers["log"] & mappers["target"] and not {"log", "target"} <= audited:
-        log, target = tables["log"], tables["target"]
-        raise InputError(
-            f"No mapper is in both tables: {log.name} has {listing(log.labels)} and {target.name} "
-            f"has {listing(target.labels)}. Give both the same mapper_<name> columns, or both an "
-            "intent column."
-        )
-
-
-def _absent_mappers(tables: dict[str, TableSums]) -> Iterator[Caveat]:
-    names = {column_key(name): name for sums in tables.values() for name in sums.labels}
-    for sums in tables.values():
-        absent = sorted(set(names) - set(map(column_key, sums.labels)))
-        partial = [name for name, labels in sums.labels.items() if (labels == NEVER_RUN).any()]
-        if mappers := [names[key] for key in absent] + partial:
-            yield Caveat(
-                "mapper_absent",
-                f"There is no column for the mappers {listing(mappers)} in "
-                f"{'parts of ' if partial else ''}{sums.name}, so they count as not run there.",
-                details={"mappers": mappers},
-            )
 
 
 def _few_units(tables: dict[str, TableSums], assembly: Assembly) -> Iterator[Caveat]:

@@ -37,6 +37,7 @@ SAME = {
     "title": "My export,,,,,,,\n\nMade today, by the nightly job\n" + TEXT,
     "delimiter hint": "sep=;\n" + LOG.to_csv(index=False, sep=";"),
     "blank rows": "\n" + TEXT.replace("\n", "\n\n,,,,,,,\n", 3) + "\n\n",
+    "a line of spaces": TEXT.replace("\n", "\n   \n", 2),
     "header in capitals": HEADER.upper().replace("_", " ") + "\n" + BODY,
     "spaces": TEXT.replace(",", " , "),
     "stray case in labels": TEXT.replace("delivery", "Delivery", 4),

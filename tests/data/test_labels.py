@@ -146,7 +146,8 @@ def test_not_run_differs_from_abstained():
     found = shift(traffic(), traffic().drop(columns="mapper_c"))
     assert ((found.cells.outputs[:, 2] == NOT_RUN) == (found.cells.target_count > 0)).all()
     assert codes(found) == ["mapper_absent"]
-    with pytest.raises(InputError, match="No mapper is in both"):
+    assert_same(shift(traffic(), traffic().assign(mapper_c=None)), found)
+    with pytest.raises(InputError, match="No mapper has labels in both"):
         shift(traffic(), traffic().add_suffix("2"))
 
 
@@ -155,6 +156,17 @@ def test_one_trusted_label_column():
     cells = shift(table, intent="truth").cells
     assert (cells.intents, cells.mappers, cells.audited.tolist()) == (INTENTS, (), [0, 1, 2])
     assert cells.source_count.tolist() == table.truth.value_counts().sort_index().tolist()
+
+
+def test_a_target_may_have_labels_in_place_of_mappers():
+    cells = shift(traffic(), pd.DataFrame({"intent": ["billing"] * 5})).cells
+    assert cells.target_count[cells.audited == 0].tolist() == [5]
+
+
+def test_a_total_under_counts_is_refused():
+    counts = traffic().value_counts(MAPPERS).reset_index()
+    with pytest.raises(InputError, match=r"'Total'.*Remove it"):
+        shift(pd.concat([counts, pd.DataFrame({"mapper_a": ["Total"], "count": 300})]))
 
 
 def test_an_audited_label_that_no_mapper_uses():

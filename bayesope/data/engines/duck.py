@@ -1,5 +1,6 @@
 """DuckDB: the embedded engine for files, pandas and Arrow, and for users' own relations."""
 
+import json
 import os
 import re
 import tempfile
@@ -30,6 +31,7 @@ _TOKEN = uuid.uuid4().hex
 _INTEGERS = {"tinyint", "smallint", "integer", "bigint", "utinyint", "usmallint", "uinteger"}
 _FLOATS = {"float", "double"}
 _NUMBERS = _INTEGERS | _FLOATS | {"ubigint", "hugeint", "decimal", "boolean"}
+_LISTS = {int: '["BIGINT"]', float: '["DOUBLE"]', str: '["VARCHAR"]'}
 _THOUSANDS = r"\s*-?[1-9][0-9]{0,2}(\.[0-9]{3})+\s*"
 
 
@@ -108,12 +110,15 @@ class DuckTable(Table):
             return nw.from_native(relation.project(", ".join(parts)))
 
     def small(self, columns: Mapping[str, list[Any]]) -> Frame:
-        # Built on the relation itself, since a user's relation does not give up its connection.
-        lists = [
-            duckdb.FunctionExpression("unnest", duckdb.ConstantExpression(values)).alias(alias)
-            for alias, values in columns.items()
-        ]
-        return nw.from_native(self.relation.limit(0).aggregate("count(*)").select(*lists))
+        # Built on the relation itself, since a user's relation does not give up its connection;
+        # and from JSON, since a list of 200,000 constants takes half a minute to bind.
+        call, constant = duckdb.FunctionExpression, duckdb.ConstantExpression
+        lists = {
+            alias: call("from_json", constant(json.dumps(each)), constant(_LISTS[type(each[0])]))
+            for alias, each in columns.items()
+        }
+        one_row = self.relation.limit(0).aggregate("count(*)")
+        return nw.from_native(one_row.select(*(call("unnest", lists[n]).alias(n) for n in lists)))
 
     def fetch(self, frame: Frame) -> dict[str, np.ndarray]:
         with reading(self.name):
@@ -126,8 +131,9 @@ class DuckTable(Table):
     def _not_blank(self, fields: Mapping[str, Field]) -> str:
         """Spreadsheets save blank rows as `,,`. With labels alone, that is all abstaining."""
         used = {field.column for field in fields.values()}
-        others = [column for column, name in enumerate(self.columns) if name and column not in used]
-        if not others and all(field.kind == "label" for field in fields.values()):
+        others = [column for column in range(len(self.columns)) if column not in used]
+        only_labels = all(field.kind == "label" for field in fields.values())
+        if only_labels and not any(self.columns[column] for column in others):
             return "true"
         return f"coalesce({', '.join(f'#{c + 1}' for c in [*used, *others[:3]])}) IS NOT NULL"
 
@@ -142,8 +148,8 @@ class DuckTable(Table):
         text = _text(column, stored)
         if field.kind in ("text", "label"):
             return text
-        if stored not in _INTEGERS:
-            text = f"regexp_replace(trim({text}, '{SPACES}'), '{WHOLE_WITH_POINT}', '\\1')"
+        if stored not in _INTEGERS | _FLOATS:
+            text = _trimmed(text)
         if field.kind == "key":
             return f"lower({text})"
         return f"('0x' || left(md5(nullif({text}, '')), {HASH_DIGITS}))::BIGINT"
@@ -159,6 +165,13 @@ class DuckTable(Table):
             doubtful = plain if whole else text
             return f"CASE WHEN NOT regexp_full_match({doubtful}, '{_THOUSANDS}') THEN {number} END"
         return number
+
+
+def _trimmed(text: str) -> str:
+    """Trimming costs as much as hashing, so only text that may need it pays."""
+    untidy = " OR ".join(f"contains({text}, '{part}')" for part in [*SPACES, ".0"])
+    tidied = f"regexp_replace(trim({text}, '{SPACES}'), '{WHOLE_WITH_POINT}', '\\1')"
+    return f"CASE WHEN {untidy} THEN {tidied} ELSE {text} END"
 
 
 def _text(column: str, stored: str) -> str:

@@ -111,10 +111,10 @@ class _Scratch:
 
 
 def _plain_copy(path: Path, encoding: str) -> _Scratch:
-    """The text in UTF-8 with one kind of line end, as DuckDB needs it."""
+    """The text as DuckDB needs it: UTF-8, one kind of line end, and no line of spaces."""
     scratch = _Scratch()
     with open_text(path, encoding) as stream, scratch.path.open("w", encoding="utf-8") as copy:
-        shutil.copyfileobj(stream, copy)
+        copy.writelines(line if line.strip(" \n") else "\n" for line in stream)
     return scratch
 
 
@@ -189,7 +189,8 @@ def _open_delimited(path: Path, encoding: str, recognise: Recogniser) -> DuckTab
             f"Cannot read {path}: it is not {encoding} text. Give CSV, Parquet, JSON Lines or "
             "xlsx, or name the encoding with --encoding, such as utf-16-le."
         )
-    scratch = _plain_copy(path, encoding) if mixed_ends or not _is_utf8(encoding) else None
+    plain = _is_utf8(encoding) and not mixed_ends and not re.search(r"\n +(\n|$)", head)
+    scratch = None if plain else _plain_copy(path, encoding)
     table = _DelimitedTable(str(path), scratch.path if scratch else path, head, recognise)
     table.scratch = scratch
     return table

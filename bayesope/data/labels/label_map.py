@@ -6,6 +6,7 @@ from typing import Any
 
 from bayesope.data.names import column_key, label_key, listing, quoted, tidy
 from bayesope.data.side_tables import read_side_table, read_stated
+from bayesope.data.sums import RARE
 from bayesope.problems import InputError
 
 _EVERY_COLUMN = ""
@@ -37,7 +38,8 @@ class LabelMap:
                 f"{self.name} names the mappers {listing(mappers)}, but the tables have "
                 f"{listing(filter(None, seen))}. Correct the map."
             )
-        if labels := sorted({old for mapper, old in self.renames if old not in known[mapper]}):
+        labels = sorted({old for mapper, old in self.renames if old not in known[mapper]})
+        if labels and RARE not in known[_EVERY_COLUMN]:  # else they may be among those pooled
             raise InputError(
                 f"{self.name} renames {listing(labels)}, which the tables do not have; their "
                 f"labels are {listing(sorted(known[_EVERY_COLUMN] - {''}), 30)}. Correct or "

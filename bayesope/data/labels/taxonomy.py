@@ -113,11 +113,12 @@ def _agreement(vocabulary: Vocabulary) -> tuple[np.ndarray, ...]:
 
 
 def _coarse(used: np.ndarray) -> np.ndarray:
-    """Labels whose users all lack two or more labels of the finest column, which lacks them."""
+    """Labels that the finest column lacks, and whose users have fewer labels than it has."""
     finest = used[used.sum(axis=1).argmax()]
     coarse = np.zeros_like(finest)
     for word in np.flatnonzero(used.any(axis=0) & ~finest):
-        coarse[word] = (finest & ~used[used[:, word]].any(axis=0)).sum() >= 2
+        theirs = used[used[:, word]].any(axis=0)
+        coarse[word] = (finest & ~theirs).sum() >= 2 and theirs.sum() < finest.sum()
     return coarse
 
 
