@@ -18,9 +18,11 @@ from bayesope.posterior.explanations import (
     possible_intents,
 )
 from bayesope.posterior.start import Estimate
+from bayesope.problems import InputError
 
 _EXACT_INTENTS = 16
 _EXACT_WORK = 300_000  # cells x intents x mappers
+_MOST_EXACT_PRODUCTS = 10**8  # cells x (intents x mappers)^2, for the observed information
 _IMPLAUSIBLE = 1e-3  # of the probability of a cell's likeliest intent
 _RARE = 2.0  # expected rows
 _LEAST_CONCENTRATION = 0.3
@@ -43,10 +45,18 @@ class FreeModel:
     mass: np.ndarray  # (free entry,) concentration plus expected doubtful rows, at the mode
 
 
-def is_small(cells: CellStatistics) -> bool:
-    """Whether the model is quick enough to sample with no approximation."""
+def is_exact(cells: CellStatistics, wanted: bool | None = None) -> bool:
+    """Whether to sample with no approximation: as `wanted`, or else if that is quick."""
     intents = len(cells.intents)
-    return intents <= _EXACT_INTENTS and intents * cells.outputs.size <= _EXACT_WORK
+    work = intents * cells.outputs.size
+    if wanted is None:
+        return intents <= _EXACT_INTENTS and work <= _EXACT_WORK
+    if wanted and work * intents * len(cells.mappers) > _MOST_EXACT_PRODUCTS:
+        raise InputError(
+            f"{intents} intents in {len(cells.outputs):,} cells are too many for exact sampling, "
+            "which would take gigabytes. Leave `exact` unset."
+        )
+    return wanted
 
 
 def free_model(cells: CellStatistics, entries: Entries, mode: Estimate, exact: bool) -> FreeModel:

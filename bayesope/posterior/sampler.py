@@ -9,7 +9,7 @@ import numpy as np
 from bayesope.data.cells import CellStatistics
 from bayesope.posterior.draws import ShiftDraws
 from bayesope.posterior.explanations import SOURCE, TARGET, Entries, summing
-from bayesope.posterior.lumping import FreeModel, free_model, is_small
+from bayesope.posterior.lumping import FreeModel, free_model, is_exact
 from bayesope.posterior.priors import Priors
 from bayesope.posterior.settings import SamplerSettings
 from bayesope.posterior.start import Start, refine
@@ -31,13 +31,13 @@ def sample_shift(
 ) -> ShiftDraws:
     """Sample the independent model, or a user's own `model`, starting near `spectral`."""
     report = progress or (lambda message: None)
+    exact = is_exact(cells, settings.exact)
     mode = refine(cells, spectral, priors)
     if model is not None:
         from bayesope.posterior.custom import sample_custom
 
         return sample_custom(model, cells, mode, settings, seed, report)
 
-    exact = is_small(cells) if settings.exact is None else settings.exact
     free = free_model(cells, Entries.of(cells, priors), mode, exact)
     rng = np.random.default_rng(seed)
     if len(free.doubtful.rows):

@@ -5,11 +5,12 @@ import pytest
 
 from bayesope.posterior.convergence import diagnose
 from bayesope.posterior.explanations import Entries
-from bayesope.posterior.lumping import free_model, is_small
+from bayesope.posterior.lumping import free_model, is_exact
 from bayesope.posterior.priors import Priors
 from bayesope.posterior.sampler import sample_shift
 from bayesope.posterior.settings import SamplerSettings
 from bayesope.posterior.start import refine
+from bayesope.problems import InputError
 from experiments.shift.gibbs import gibbs
 from experiments.shift.tables import cells_of, draw_independent, even_confusion, unaudited
 from tests.sampler.worlds import (
@@ -83,7 +84,7 @@ def test_two_mappers_identify_unequal_ratios():
 
 def test_with_sixteen_mappers_most_cells_cost_nothing():
     cells = plain_cells(rows=20_000, confusion=even_confusion(3, [0.8] * 16))
-    model = free_model(cells, Entries.of(cells, Priors()), refine(cells), is_small(cells))
+    model = free_model(cells, Entries.of(cells, Priors()), refine(cells), is_exact(cells))
     assert len(model.doubtful.rows) < len(cells.outputs) / 10
     assert standard_errors_off(short_fit(cells).target_share, TARGET).max() < 4
 
@@ -93,7 +94,7 @@ def test_thirty_intents_lumped_agree_with_the_dense_model():
     source, target = rng.dirichlet(np.full(30, 10)), rng.dirichlet(np.full(30, 2))
     errors = rng.dirichlet(np.full(30, 0.1), (3, 30))
     cells = plain_cells(0, 4000, source, target, 0.8 * np.eye(30) + 0.2 * errors)
-    model = free_model(cells, Entries.of(cells, Priors()), refine(cells), is_small(cells))
+    model = free_model(cells, Entries.of(cells, Priors()), refine(cells), is_exact(cells))
     assert model.free.size < model.entries.size / 3
 
     draws = sample_shift(cells, None, settings=SamplerSettings(num_samples=200, retries=0))
@@ -105,3 +106,22 @@ def test_thirty_intents_lumped_agree_with_the_dense_model():
     assert np.median(lumped.std((0, 1)) / dense.std(0)) == pytest.approx(1, abs=0.06)
     np.testing.assert_allclose(draws.confusion.sum(-1), 1)
     np.testing.assert_allclose(draws.mean_intent_given_cell.sum(1), 1)
+
+
+def test_exact_sampling_of_a_huge_model_is_refused():
+    share = np.full(100, 0.01)
+    cells = plain_cells(0, 5000, share, share, even_confusion(100, [0.8] * 3))
+    with pytest.raises(InputError, match="100 intents"):
+        sample_shift(cells, None, settings=SamplerSettings(exact=True))
+
+
+def test_a_repeated_odd_query_is_held_at_the_mode_when_lumping():
+    share = np.full(20, 0.05)
+    rng, confusion = np.random.default_rng(0), even_confusion(20, [0.97] * 3)
+    usual = draw_independent(rng, confusion, share, 5000)
+    odd = (np.array([[1, 2, 3]]), np.array([1]), np.array([30]))
+    cells = cells_of(20, [unaudited(usual), unaudited(odd)])
+    model = free_model(cells, Entries.of(cells, Priors()), refine(cells), exact=False)
+    assert [1, 2, 3] not in cells.outputs[model.doubtful.cell].tolist()
+    rows = model.free.concentration[:20].sum() - 20 * 0.5 + model.doubtful.rows.sum()
+    assert rows == pytest.approx(5030)
