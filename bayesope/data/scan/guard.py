@@ -11,6 +11,7 @@ from bayesope.data.sums import RARE
 
 _FIRST_LOOK = 100_000  # rows
 _SETTLED = 0.005  # a share of rows that are alone in their cell, below which new cells are few
+_FEW_CELLS = 10_000
 _MOST_KEPT = 3 * MAX_INTENTS  # labels of one column
 _EXAMPLES = 20
 
@@ -25,7 +26,7 @@ def fits(plan: Plan, most_cells: int, protected: Iterable[str]) -> bool:
         return True
     size = _FIRST_LOOK
     rows, cells, alone = _census(plan, size)
-    if alone > _SETTLED * rows or cells > 20 * MAX_INTENTS:
+    if cells > _FEW_CELLS or (rows == size and alone > _SETTLED * rows):
         pooled = [_pool(plan, alias, rows == size, protected) for alias in plan.label_keys]
         rows, cells, alone = _census(plan, size) if any(pooled) else (rows, cells, alone)
     while cells <= most_cells and rows == size and alone > _SETTLED * rows:
