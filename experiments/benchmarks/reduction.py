@@ -3,7 +3,7 @@
     python -m experiments.benchmarks.reduction --rows 100000000
 
 Each measurement runs in a fresh process, so that its peak memory is its own. Files are kept
-under .cache/benchmarks; 100 million rows take about 2 GB.
+under .cache/benchmarks; 100 million rows take about 3.5 GB.
 """
 
 import argparse
@@ -85,14 +85,20 @@ def make_log(folder: Path, rows: int, policies: int) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     draft = path.with_suffix(".draft")
     query = f"SELECT {', '.join(columns)} FROM range({rows}) AS rows(row)"
-    duckdb.connect().sql(query).write_parquet(str(draft))
+    _connect().sql(query).write_parquet(str(draft))
     draft.replace(path)
     return path
 
 
+def _connect() -> duckdb.DuckDBPyConnection:
+    connection = duckdb.connect()
+    connection.execute("SET enable_progress_bar = false")
+    return connection
+
+
 def bare_group_by(path: Path) -> Measurement:
     """The first pass's sums and extremes, with no validation."""
-    log = duckdb.connect().read_parquet(str(path))
+    log = _connect().read_parquet(str(path))
     weights = [f"({name} / propensity)" for name in log.columns if name.startswith("policy_")]
     factors = [*weights, *map(" * ".join, combinations_with_replacement(weights, 2))]
     sums = ["count(*)", "sum(reward)", "sum(reward * reward)"]
