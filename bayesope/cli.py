@@ -36,7 +36,7 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{message}. See `{self.prog} --help`.")
 
 
-def build_parser() -> argparse.ArgumentParser:
+def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = _Parser(
         prog="bayesope",
         description="Should a new policy ship, now that the mix of intents has moved?",
@@ -49,7 +49,9 @@ def build_parser() -> argparse.ArgumentParser:
         command = verbs.add_parser(name, help=purpose, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(run=module.run)
-    return parser
+    if arguments and arguments[0] in COMMANDS:  # so that a flag may stand between two tables
+        return verbs.choices[arguments[0]].parse_intermixed_args(arguments[1:])
+    return parser.parse_args(arguments)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -57,7 +59,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # any label must print in any locale
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        options = build_parser().parse_args(arguments)
+        options = _parse(sys.argv[1:] if arguments is None else arguments)
         _keep_compiled_code()
         status = options.run(options) or 0
         sys.stdout.flush()

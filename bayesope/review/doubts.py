@@ -23,7 +23,7 @@ def doubts_by_candidate(summary: Mapping[str, Any], draws: NamedDraws) -> dict[s
     """The doubts on the draws' target mix, from the warnings and diagnostics in a summary."""
     mix = draws.target_share.mean(axis=(0, 1))
     baseline = summary["criteria"]["baseline"]
-    shared = [*_sampler(summary), *_unsupported(summary, draws, mix)]
+    shared = [*_sampler(summary), *_intents(summary, draws)]
     return {
         name: [
             *shared,
@@ -55,7 +55,9 @@ def _sampler(summary: Mapping[str, Any]) -> Iterator[Doubt]:
         yield Doubt("not_converged", "the sampler did not converge")
 
 
-def _unsupported(summary: Mapping[str, Any], draws: NamedDraws, mix: np.ndarray) -> Iterator[Doubt]:
+def unsupported(summary: Mapping[str, Any], draws: NamedDraws) -> tuple[list[str], float]:
+    """The intents of the draws' target mix that the log lacks, and their share."""
+    mix = draws.target_share.mean(axis=(0, 1))
     rows = np.median(draws.source_share, axis=(0, 1)) * summary["rows"]["log"]
     named = {
         intent
@@ -63,10 +65,14 @@ def _unsupported(summary: Mapping[str, Any], draws: NamedDraws, mix: np.ndarray)
         for intent in warning["details"].get("intents", ())
     }
     lacking = (rows < FEWEST_SUPPORTING_ROWS) | [intent in named for intent in draws.intents]
-    share = float(mix[lacking].sum())
-    if share > 0:
-        names = listing([draws.intents[index] for index in np.flatnonzero(lacking)], 3)
-        clause = f"{percent(share)} of the traffic has intents that the log lacks ({names})"
+    lacking &= mix > 0
+    return [draws.intents[index] for index in np.flatnonzero(lacking)], float(mix[lacking].sum())
+
+
+def _intents(summary: Mapping[str, Any], draws: NamedDraws) -> Iterator[Doubt]:
+    names, share = unsupported(summary, draws)
+    if names and len(draws.intents) > 1:
+        clause = f"the log lacks {listing(names, 3)}, with {percent(share)} of the traffic"
         yield Doubt("intent_unsupported", clause, share * _reward_width(summary))
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 PACKAGES = ("bayesope", "numpyro", "jax", "numpy", "scipy", "duckdb", "narwhals")
 PRIOR = "priors."
+LONGEST_LIST = 1_000  # a longer one is data, not an option
 
 
 def describe_run(verb: str, tables: Sequence[Any], options: Any) -> dict[str, Any]:
@@ -55,8 +56,8 @@ def _typed(value: Any) -> Any:
     """A value as text, a number or a list of them; None for what a command line cannot hold."""
     if isinstance(value, str | os.PathLike):
         return os.fspath(value)
-    if isinstance(value, list | tuple) and all(isinstance(part, str | Real) for part in value):
-        return list(value)
+    if isinstance(value, list | tuple) and len(value) <= LONGEST_LIST:
+        return list(value) if all(isinstance(part, str | Real) for part in value) else None
     return value if isinstance(value, Real) else None
 
 

@@ -81,8 +81,9 @@ class Result:
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write summary.json, posterior.nc and report.html. A failure leaves earlier ones whole."""
-        storage.check_destination(Path(folder))
-        storage.write_result(Path(folder), self._summary, self._tree, self.to_html())
+        path = Path(folder).expanduser()
+        storage.check_destination(path)
+        storage.write_result(path, self._summary, self._tree, self.to_html())
 
     def to_html(self) -> str:
         """The report: one page that needs no network."""
@@ -148,4 +149,4 @@ def _from_tree(summary: dict[str, Any], tree: xr.DataTree) -> Result:
 
 def load(folder: str | PathLike[str]) -> Result:
     """The result that `Result.save` or `--out` wrote to a folder."""
-    return _from_tree(*storage.read_result(Path(folder)))
+    return _from_tree(*storage.read_result(Path(folder).expanduser()))

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from bayesope.data.cells import NOT_AUDITED, WEIGHT, WEIGHTED_REWARD, RewardSums
+from bayesope.data.names import listing
+from bayesope.problems import Caveat
+from bayesope.review.doubts import unsupported
 from bayesope.review.draws import NamedDraws
 from bayesope.review.mix import review_mix
 from bayesope.review.storage import FORMAT_VERSION
@@ -64,6 +67,8 @@ def summarise(
 ) -> dict[str, Any]:
     fit = findings.fit
     summary = plain(_grounds(findings, criteria) | {"provenance": provenance})
+    stated = {name: draws.on_mix(mix) for name, mix in findings.mixes.items()}
+    summary["warnings"] += [asdict(caveat) for caveat in _unsupported_mixes(summary, stated)]
     review = review_mix(summary, draws)
     if fit.independent is not None:
         other = review_mix(summary, findings.named(fit.independent))
@@ -72,13 +77,26 @@ def summarise(
             for name, policy in other["policies"].items()
         }
         summary["independent"] = other
-    summary["forecasts"] = {
-        name: review_mix(summary, draws.on_mix(mix)) for name, mix in findings.mixes.items()
-    }
+    summary["forecasts"] = {name: review_mix(summary, on_mix) for name, on_mix in stated.items()}
     summary["logging_policy"] = review["logging_policy"]
     for part in ("shift", "policies"):
         summary[part] = {name: entry | summary[part][name] for name, entry in review[part].items()}
     return plain(summary)
+
+
+def _unsupported_mixes(
+    summary: Mapping[str, Any], stated: Mapping[str, NamedDraws]
+) -> Iterator[Caveat]:
+    """The fit warns of intents that the log lacks and the target has, but saw no stated mix."""
+    for name, draws in stated.items():
+        intents, share = unsupported(summary, draws)
+        if intents:
+            message = (
+                f"The log has next to no rows of {listing(intents)}, which make up {share:.1%} of "
+                f"the mix {name!r}. The intervals allow any reward there. Log some of that traffic."
+            )
+            details = {"intents": intents, "share": share, "mix": name}
+            yield Caveat("intent_unsupported", message, details=details)
 
 
 def _grounds(findings: Findings, criteria: Criteria) -> dict[str, Any]:

@@ -57,7 +57,7 @@ def test_importing_and_calling_change_nothing_global(tmp_path):
     code = f"""
 import logging, os, random, sys, warnings
 import duckdb, h5netcdf, jax, matplotlib, matplotlib.figure, numpy, numpyro, pandas, xarray
-import scipy.optimize, scipy.sparse, scipy.special, scipy.stats
+import rich.console, scipy.optimize, scipy.sparse, scipy.special, scipy.stats
 from tests.front import worlds
 
 def state():
@@ -77,7 +77,7 @@ os.chdir({str(tmp_path)!r})
 os.mkdir("review")
 before = state()
 import bayesope
-result = bayesope.evaluate(*worlds.tables())
+result = bayesope.evaluate(*worlds.tables(), model="independent")
 result.summary()
 assert not {{"arviz", "bayesope.review.plots", "bayesope.posterior.groups"}} & set(sys.modules)
 result.save("review")

@@ -60,7 +60,8 @@ def test_an_intent_that_the_log_lacks(model):
 def test_a_rare_intent_is_not_floored():
     source, target = [0.002, *[0.998 / 9] * 9], [0.01, *[0.11] * 9]
     tables = worlds.tables(rows=50_000, source=source, target=target, names=list("abcdefghij"))
-    assert 3.5 < finite(bayesope.estimate_shift(*tables))["shift"]["a"]["psi"]["estimate"] < 7
+    shift = finite(bayesope.estimate_shift(*tables, model="independent"))["shift"]
+    assert 3.5 < shift["a"]["psi"]["estimate"] < 7
 
 
 def test_no_chain_swaps_the_names():
@@ -81,7 +82,8 @@ def test_any_labels_give_the_same_answer(names, result, command, tmp_path):
     paths = tmp_path / "log.csv", tmp_path / "target.csv"
     for table, path in zip(worlds.tables(names=names), paths, strict=True):
         table.to_csv(path, index=False)
-    found, plain = json.loads(command("evaluate", *paths, "--json")[1]), result.to_dict()
+    found = json.loads(command("evaluate", *paths, "--model", "independent", "--json")[1])
+    plain = result.to_dict()["independent"]
     assert set(found["shift"]) == set(map(str, names))
     pairs = [
         (found["shift"][str(name)]["psi"], plain["shift"][intent]["psi"])
@@ -99,7 +101,7 @@ def test_a_column_with_gaps_has_the_same_intents():
     for table in (log, target):
         table["mapper_a"] = table["mapper_a"].where(table.index % 50 > 0)
     assert log["mapper_a"].dtype == float
-    shift = finite(bayesope.estimate_shift(log, target))["shift"]
+    shift = finite(bayesope.estimate_shift(log, target, model="independent"))["shift"]
     assert list(shift) == ["1", "2", "3"]
     assert all(near(entry["psi"], psi) for entry, psi in zip(shift.values(), PSI, strict=True))
 
@@ -109,7 +111,7 @@ def test_a_column_with_gaps_has_the_same_intents():
 )
 def test_a_mapper_with_other_labels(labels):
     tables = [table.replace({"mapper_c": labels}) for table in worlds.tables()]
-    shift = finite(bayesope.estimate_shift(*tables))["shift"]
+    shift = finite(bayesope.estimate_shift(*tables, model="independent"))["shift"]
     assert all(near(shift[intent]["psi"], psi) for intent, psi in zip(INTENTS, PSI, strict=True))
 
 
@@ -148,7 +150,8 @@ def test_thirty_intents_in_shuffled_order():
     rng = np.random.default_rng(0)
     names, target = [f"i{number}" for number in rng.permutation(30)], np.arange(1, 31) / 465
     tables = worlds.tables(rows=30_000, source=[1 / 30] * 30, target=target, names=names)
-    shift = finite(bayesope.estimate_shift(*tables, model="independent"))["shift"]
+    brief = bayesope.SamplerSettings(num_chains=2, num_warmup=60, num_samples=60, retries=0)
+    shift = finite(bayesope.estimate_shift(*tables, model="independent", settings=brief))["shift"]
     for name, psi in zip(names, 30 * target, strict=True):
         error = 4 * psi * np.sqrt((1 + 1 / psi) / 1_000) * 1.3  # counting noise, and the mappers'
         assert shift[name]["psi"]["estimate"] == pytest.approx(psi, abs=error)

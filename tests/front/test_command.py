@@ -46,7 +46,7 @@ def test_the_recorded_command_gives_the_result_again(files, command):
 
 
 def test_shift(files, command):
-    status, out, _ = command("shift", *files)
+    status, out, _ = command("shift", files[0], "--model", "independent", files[1])
     assert status == 0
     assert "travel" in out
 
@@ -135,7 +135,10 @@ def test_help_and_input_errors_load_nothing_heavy(tmp_path):
     code = f"""
 import sys
 from bayesope import cli
-cli.build_parser().format_help()
+try:
+    cli.main(['evaluate', '--help'])
+except SystemExit:
+    pass
 assert not {{'numpy', 'pandas', 'duckdb'}} & set(sys.modules)
 assert cli.main(['evaluate', {str(tmp_path / "bad.csv")!r}]) == 2
 print(sorted({HEAVY} & set(sys.modules)))

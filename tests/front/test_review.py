@@ -157,6 +157,22 @@ def test_forecasts_need_no_target(trusted_labels):
     assert "winter" in result.summary()
 
 
+def test_a_forecast_of_an_intent_that_the_log_lacks():
+    log = worlds.plain_log().assign(intent=["billing"] * 1_999 + ["travel"])
+    shares = {"billing": 0.6, "travel": 0.4}
+    summary = bayesope.evaluate(log, target_shares=shares).to_dict()
+    (warning,) = warned(summary, "intent_unsupported")
+    assert warning["details"]["share"] == pytest.approx(0.4)
+    assert width(summary["policies"]["good"]["value"]) > 0.8 * 0.4
+    assert summary["policies"]["good"]["verdict"] == "cannot_tell"
+
+
+def test_data_given_as_an_option_stays_out_of_the_result():
+    log = worlds.plain_log()
+    result = bayesope.evaluate(log, policies={"new": log["policy_good"].tolist()})
+    assert result.to_dict()["provenance"]["options"] == {"seed": 0, "policies": {"new": "<list>"}}
+
+
 def test_the_verdict_is_shown_with_drift_in_rewards_allowed_for(tmp_path):
     rng = np.random.default_rng(3)
     target, intent = worlds.traffic(rng, 6_000, TARGET)
