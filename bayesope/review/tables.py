@@ -334,8 +334,8 @@ def audit_next(summary: Summary, most: int) -> Table | None:
             percent(cell["share"]),
             f"{cell['priority']:.1f}x",
         ]
-        for cell in summary["audit_next"][:most]
+        for cell in [cell for cell in summary["audit_next"] if cell["priority"] >= 1][:most]
     ]
     header = [" | ".join(summary["mappers"]), "Log rows", "Share of audits", "Over random"]
-    note = "Label rows at random within these cells first: their intents are most in doubt."
+    note = "These cells repay more than their share of audits. Pick rows at random within each."
     return _table("Cells to audit next", header, rows, note)

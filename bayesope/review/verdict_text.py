@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from bayesope.review.doubts import warnings_coded
 from bayesope.review.verdict import Criteria
 from bayesope.review.wording import VERDICT_WORDS, baseline_name, level_text, listing, number, span
 
@@ -54,7 +55,7 @@ def _rows(summary: Summary, table: str) -> str:
 def sentences(summary: Summary, review: Summary) -> list[str]:
     """The reason for a verdict, then whatever a reader must know before acting on it."""
     said = [review["reason"], *_reversal(summary, review)]
-    if "with_drift" in review:
+    if warnings_coded(summary, "reward_drifted"):
         drifted = review["with_drift"]
         said.append(
             f"With the drift in rewards allowed for: {VERDICT_WORDS[drifted['verdict']].lower()}, "
@@ -75,17 +76,17 @@ def _reversal(summary: Summary, review: Summary) -> list[str]:
     parts = {intent: entry["lift_change"] for intent, entry in review["by_intent"].items()}
     cause = max(parts, key=lambda intent: parts[intent] * now)
     won = Criteria.of(summary).direction * on_log["estimate"] > 0
+    unsure = review["lift"]["lower"] <= 0 <= review["lift"]["upper"]
     return [
         f"It {'wins' if won else 'loses'} on the log's mix, by {span(on_log, signed=True)}. "
-        f"The shift turns that round, most of all through {cause}."
+        f"The shift {'may turn' if unsure else 'turns'} that round, most of all through {cause}."
     ]
 
 
 def wants_audit(summary: Summary) -> bool:
     steps = [review["next_step"] or {} for review in summary["policies"].values()]
-    return any(step.get("remedy") == "audit" for step in steps) or any(
-        warning["code"] == "audit_needed" for warning in summary["warnings"]
-    )
+    advised = any(step.get("remedy") == "audit" for step in steps)
+    return advised or bool(warnings_coded(summary, "audit_needed"))
 
 
 def sampling(summary: Summary) -> str:

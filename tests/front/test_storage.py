@@ -144,3 +144,17 @@ def test_a_damaged_or_newer_file_is_named(folder, command, name, damage, message
     assert (status, out) == (2, "")
     assert message in error
     assert contents(folder) == before
+
+
+def test_a_result_saved_in_version_1_still_opens(command, tmp_path):
+    """The stored files are never made again: they stand for those that users keep."""
+    folder = shutil.copytree(Path(__file__).with_name("version_1"), tmp_path / "old")
+    stored, loaded = json.loads((folder / "summary.json").read_bytes()), bayesope.load(folder)
+    assert loaded.to_dict()["policies"] == stored["policies"]
+    again = loaded.what_if({"travel": 1})["policies"]["good"]
+    assert again["lift"] == pytest.approx(stored["forecasts"]["summer"]["policies"]["good"]["lift"])
+    assert stored["policies"]["good"]["reason"] in " ".join(loaded.summary().split())
+    assert loaded.idata.posterior["value"].shape == (2, 20, 2)
+    assert all(plot().axes for plot in (loaded.plot_psi, loaded.plot_confusion, loaded.plot_checks))
+    assert command("report", folder)[0] == 0
+    assert "Drift in rewards" in (folder / "report.html").read_text("utf-8")
