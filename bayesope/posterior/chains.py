@@ -10,8 +10,8 @@ import jax
 import numpy as np
 
 from bayesope.data.cells import CellStatistics
-from bayesope.posterior.convergence import diagnose
-from bayesope.posterior.coordinates import Coordinates, fitted_coordinates, laplace_coordinates
+from bayesope.posterior.convergence import MIN_ESS, diagnose
+from bayesope.posterior.coordinates import Coordinates, laplace_coordinates
 from bayesope.posterior.independent import ModelInput, model_input
 from bayesope.posterior.lumping import FreeModel
 from bayesope.posterior.nuts import CHUNK, STATISTICS, Chain, Plan, advance
@@ -21,11 +21,15 @@ _DISPERSION = 2.0  # of the first positions, in posterior standard deviations
 # A quarter turn of a standard normal gives an independent draw. A full U-turn costs twice as
 # much and lands on the mirror image, which does nothing for the tails.
 _REACH = 2.2
+_LONG_REACH = 9.0  # for a posterior that is not near normal: U-turns end these trees
 
 
 class _Run(NamedTuple):
     log_mass: np.ndarray  # (chain, draw, free entry)
     statistics: np.ndarray  # (chain, draw, statistic)
+
+    def halved_and_followed_by(self, more: "_Run") -> "_Run":
+        return _Run(*(np.hstack([old[:, 1::2], new]) for old, new in zip(self, more, strict=True)))
 
 
 class _Chains:
@@ -49,13 +53,6 @@ class _Chains:
             self.sample(plan._replace(adapt=True), 1, length)
         shared = np.median([state.step_size for state in self.states])
         self.states = [state._replace(step_size=np.array(shared)) for state in self.states]
-
-    def refit(self, log_mass: np.ndarray) -> None:
-        self.coordinates, positions = fitted_coordinates(self.coordinates, log_mass)
-        self.states = [
-            state._replace(position=position)
-            for state, position in zip(self.states, positions, strict=True)
-        ]
 
     def sample(self, plan: Plan, draws: int, thinning: int) -> _Run:
         chains = len(self.states)
@@ -106,26 +103,24 @@ def run_chains(
     draws, thinning = settings.num_samples, settings.thinning
     chains.warm_up(plan, settings.num_warmup)
     run = chains.sample(plan, draws, thinning)
+    most_thinning = thinning * 2**settings.retries
     for _ in range(settings.retries):
-        convergence = diagnose(_shares(run.log_mass, len(cells.intents)), _named(run.statistics))
-        if convergence.ok:
+        found = diagnose(_shares(run.log_mass, len(cells.intents)), _named(run.statistics))
+        if found.ok or (thinning == most_thinning and not found.divergences):
             break
-        progress(
-            f"Sampling longer: R-hat {convergence.r_hat:.3f}, {convergence.divergences} divergences"
-        )
-        if convergence.divergences:
+        progress(f"Sampling longer: R-hat {found.r_hat:.3f}, {found.divergences} divergences")
+        ess = min(found.ess_bulk, found.ess_tail)
+        if ess < MIN_ESS:
+            plan = plan._replace(reach=_LONG_REACH)
+        if ess < MIN_ESS or not found.divergences:
+            thinning = min(thinning * (4 if ess < MIN_ESS / 8 else 2), most_thinning)
+        if found.divergences:
             plan = plan._replace(target_accept_prob=1 - (1 - plan.target_accept_prob) / 4)
-        if convergence.divergences or convergence.ess_bulk < draws * settings.num_chains / 8:
-            plan = plan._replace(reach=2 * plan.reach)
-            chains.refit(run.log_mass)
             chains.warm_up(plan, settings.num_warmup)
+        if found.divergences or ess < MIN_ESS / 2:
             run = chains.sample(plan, draws, thinning)
         else:
-            thinning *= 2
-            more = chains.sample(plan, draws - draws // 2, thinning)
-            run = _Run(
-                *(np.hstack([old[:, 1::2], new]) for old, new in zip(run, more, strict=True))
-            )
+            run = run.halved_and_followed_by(chains.sample(plan, draws - draws // 2, thinning))
     return run.log_mass, _named(run.statistics)
 
 

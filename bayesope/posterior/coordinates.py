@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import LinearOperator, eigsh, svds
+from scipy.sparse.linalg import LinearOperator, eigsh
 
 from bayesope.posterior.independent import Array, pad
 from bayesope.posterior.lumping import FreeModel
@@ -56,7 +56,8 @@ def laplace_coordinates(model: FreeModel, size: int) -> Coordinates:
         return spread[:, None] * ((model.mass + _RIDGE)[:, None] * vectors - missing @ vectors)
 
     eigenvalues, directions = _extreme_directions(precision, len(spread))
-    floor = _RIDGE * (directions**2 @ spread**2)
+    # A long ridge bends, the sooner the smaller its masses, and a stretch would push off it.
+    floor = directions**2 @ np.minimum(spread, 0.4)
     rank = next(rank for rank in _RANKS if rank >= len(eigenvalues))
     return Coordinates(
         pad(np.log(model.mass / softplus**2), size),
@@ -65,30 +66,6 @@ def laplace_coordinates(model: FreeModel, size: int) -> Coordinates:
         pad(pad(directions.T, size).T, rank),
         pad(np.maximum(np.abs(eigenvalues), floor) ** -0.5 - 1, rank),
     )
-
-
-def fitted_coordinates(old: Coordinates, log_mass: np.ndarray) -> tuple[Coordinates, np.ndarray]:
-    """Coordinates from draws (chain, draw, entry), and each chain's last position in them."""
-    entries, size, rank = log_mass.shape[-1], len(old.scale), len(old.stretch)
-    softplus = np.exp((log_mass - old.log_unit[:entries]) / 2)
-    root = softplus + np.log(-np.expm1(-softplus))
-    scale = old.scale[:entries]
-    centre = root.mean((0, 1))
-    centred = (root - centre) / scale
-    flat = centred.reshape(-1, entries)
-    singular, directions = _principal_directions(flat, min(rank, entries - 1))
-    stretch = np.maximum(singular / np.sqrt(len(flat)), 1)
-    last = centred[:, -1] + (centred[:, -1] @ directions.T * (1 / stretch - 1)) @ directions
-    new = old._replace(
-        centre=pad(centre, size),
-        directions=pad(pad(directions.T, size).T, rank),
-        stretch=pad(stretch - 1, rank),
-    )
-    return new, pad(last.T, size).T
-
-
-def _principal_directions(flat: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray]:
-    return svds(flat, rank, tol=0.05, v0=np.ones(min(flat.shape)))[1:]
 
 
 def _missing_information(model: FreeModel) -> tuple[LinearOperator, np.ndarray]:

@@ -23,7 +23,7 @@ class SamplerSettings:
     num_chains: int = 4
     num_warmup: int = 120  # short, because the start and the scales are worked out beforehand
     num_samples: int = 500  # draws kept from each chain
-    thinning: int = 2  # iterations for each kept draw; a poor run doubles it
+    thinning: int = 2  # iterations for each kept draw; each retry may double it
     target_accept_prob: float = 0.8
     max_tree_depth: int = 8
     retries: int = 3  # how often a poor run may sample longer

@@ -40,7 +40,7 @@ class Studies:
 
     def coverage(self) -> pd.DataFrame:
         """Independent mappers: coverage of 90% intervals for psi, and the checks' false alarms."""
-        jobs = _jobs(["independent"], (2_000, 20_000), range(150))
+        jobs = _jobs(["independent"], (2_000, 20_000), range(102))
         runs = resume(self.state / "coverage.jsonl", self._short_fit, jobs)
         runs["warned"] = runs["warnings"].map(bool)
         table = runs.groupby(["rows", "alpha"]).apply(_coverage)
@@ -50,9 +50,9 @@ class Studies:
     def checks(self) -> pd.DataFrame:
         """Real mappers: share of runs in which each check fires, without and with drift."""
         jobs = _jobs(["mnist_whole"], (20_000,), range(6, 42))
-        jobs += _jobs(REAL, (2_000, 20_000, 200_000), range(6))
+        jobs += _jobs(REAL, (2_000, 20_000, 200_000), range(3))
         steady = resume(self.state / "checks.jsonl", self._short_fit, jobs)
-        jobs = _jobs(["independent", *REAL[:3]], (2_000, 20_000), range(6))
+        jobs = _jobs(["independent", *REAL[:3]], (2_000, 20_000), range(3))
         jobs = [job | {"drift": DRIFTED_ROWS} for job in jobs]
         drifted = resume(self.state / "checks.jsonl", self._short_fit, jobs)
         runs = pd.concat([steady.assign(drift=0.0), drifted])
@@ -64,13 +64,14 @@ class Studies:
         return table.assign(runs=[*groups.size(), len(whole)])
 
     def convergence(self) -> pd.DataFrame:
-        """Default settings on every pool of about ten intents."""
+        """Default settings on every pool of about ten intents, each at two sizes."""
         pools = [name for name in RECIPES if name not in MANY_INTENTS]
         sizes = (2_000, 20_000, 200_000, 10**8)
         jobs = [
             {"pool": pool, "rows": rows, "alpha": ALPHAS[seed % 3], "seed": seed}
             for (first, pool), (second, rows) in product(enumerate(pools), enumerate(sizes))
-            for seed in [first + second]
+            for seed in [4 * first + second]
+            if (first + second) % 2 == 0
         ]
         runs = resume(self.state / "convergence.jsonl", self._full_fit, jobs)
         return runs.groupby("rows").agg(
@@ -85,10 +86,10 @@ class Studies:
     def lumping(self) -> pd.DataFrame:
         """Target shares of the lumped model against the dense one, sampled by Gibbs."""
         jobs = [
-            {"pool": "independent", "rows": 20_000, "independent": True, "sweeps": 10_000},
-            {"pool": "clinc_tfidf", "rows": 20_000, "independent": False, "sweeps": 10_000},
-            {"pool": "banking77", "rows": 50_000, "independent": True, "sweeps": 1_500},
-            {"pool": "banking77", "rows": 50_000, "independent": False, "sweeps": 3_000},
+            {"pool": "independent", "rows": 20_000, "independent": True, "sweeps": 4_000},
+            {"pool": "clinc_tfidf", "rows": 20_000, "independent": False, "sweeps": 4_000},
+            {"pool": "banking77", "rows": 50_000, "independent": True, "sweeps": 1_000},
+            {"pool": "banking77", "rows": 50_000, "independent": False, "sweeps": 2_000},
         ]
         runs = resume(self.state / "lumping.jsonl", self._against_gibbs, jobs)
         return runs.set_index(["pool", "independent"])

@@ -10,7 +10,7 @@ from jax.scipy.special import logsumexp
 from numpyro.infer.util import compute_log_probs, log_density
 from scipy import stats
 
-from bayesope.posterior.coordinates import fitted_coordinates, laplace_coordinates
+from bayesope.posterior.coordinates import laplace_coordinates
 from bayesope.posterior.explanations import Entries
 from bayesope.posterior.independent import bucket, collapsed_model, model_input, pad
 from bayesope.posterior.lumping import free_model
@@ -73,17 +73,6 @@ def test_the_jacobian_of_the_coordinates_is_right():
             claimed, jacobian = jax.device_get(both(position))
         gaps.append(claimed - np.linalg.slogdet(jacobian[:size, :size])[1])
     assert np.ptp(gaps) < 1e-8
-
-
-def test_refitted_coordinates_leave_the_chains_where_they_were():
-    model, data = prepared(plain_cells())
-    old = laplace_coordinates(model, len(data.concentration))
-    log_mass = np.log(np.random.default_rng(0).gamma(model.mass / 9, 9, (2, 60, model.free.size)))
-    new, positions = fitted_coordinates(old, log_mass)
-    with jax.enable_x64(True):
-        again = np.asarray(jax.jit(jax.vmap(new.log_mass))(positions)[0])
-    assert new.stretch.max() > 1
-    np.testing.assert_allclose(again[:, : model.free.size], log_mass[:, -1], atol=1e-9)
 
 
 def test_similar_tables_have_the_same_shapes(awkward):
