@@ -60,7 +60,7 @@ def study(runs: int, state: Path) -> pd.DataFrame:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=200, help="truths for each size")
+    parser.add_argument("--runs", type=int, default=100, help="truths for each size")
     parser.add_argument("--state", type=Path, default=CACHE / "shift" / "ranks.jsonl")
     options = parser.parse_args()
     print(f"p-values of uniform ranks\n\n{markdown(study(options.runs, options.state))}")

@@ -25,7 +25,6 @@ from bayesope.problems import Caveat
 
 _DEPENDENCE_LEVEL = 0.05  # for all pairs and both statistics together
 _DRIFT_LEVEL = 0.02
-_LEAST_DRIFT = 0.01  # change in a label's rate
 _COPY_DISAGREEMENT = 0.001  # two mappers that differ on no more of their rows are one mapper
 _LEAST_ROWS = 30  # to call a mapper a copy, constant or inverted
 _LEAST_INFORMATION = 0.02  # of the entropy of the intents
@@ -64,7 +63,7 @@ def run_checks(
     results = {"dependence": _dependence(case, rng)}
     dependent = results["dependence"][0]["fired"]
     if cells.target_count.any():
-        results["drift"] = _drift(case, dependent, rng)
+        results["drift"] = _drift(case, rng)
     results["names"] = _names(case)
     results["mappers"] = _poor_mappers(case)
     return Checks(
@@ -103,9 +102,10 @@ def _dependence(case: _Case, rng: np.random.Generator) -> tuple[Finding, list[Ca
             f"{np.mean(worst['observed']):,.0f} rows where independence predicts "
             f"{np.mean(worst['replicated']):,.0f}{where}.{others}"
         )
+    hidden = case.fit.source_share @ case.fit.hidden_errors().sum(1)
     message = (
-        f"{seen} Errors that all mappers share cannot be seen. Were they as common as "
-        f"disagreements, they would move {_moves(reach)}. Audited rows measure them."
+        f"{seen} Errors that all mappers share cannot be seen. Were they on {hidden:.0%} of rows, "
+        f"they would move {_moves(reach)}. Audited rows measure them."
     )
     details = {"pairs": copies + [pair["mappers"] for pair in failed], **reach}
     details["intents"] = failed[0]["intents"] if failed else []
@@ -151,10 +151,9 @@ def _copies(cells: CellStatistics) -> list[list[str]]:
     return found
 
 
-def _drift(case: _Case, dependent: bool, rng: np.random.Generator) -> tuple[Finding, list[Caveat]]:
+def _drift(case: _Case, rng: np.random.Generator) -> tuple[Finding, list[Caveat]]:
     cells = case.cells
-    allowance = _LEAST_DRIFT + dependent * impact.hidden_error_allowance(case.fit)
-    tests = drift_tests(case.completed, allowance, rng)
+    tests = drift_tests(case.completed, impact.stranger_changes(case.fit), rng)
     limit = np.quantile(np.max([test.replicated for test in tests], axis=0), 1 - _DRIFT_LEVEL)
     failed = sorted((t for t in tests if t.score > max(limit, 2)), key=lambda test: -test.score)
     finding: Finding = {

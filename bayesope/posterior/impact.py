@@ -9,6 +9,8 @@ from bayesope.data.cells import NOT_RUN, CellStatistics
 from bayesope.posterior.draws import ShiftDraws
 from bayesope.posterior.start import refine
 
+_LEAST_HIDDEN, _MOST_HIDDEN = 0.1, 0.3  # of rows
+
 
 @dataclass(frozen=True)
 class MeanFit:
@@ -21,37 +23,39 @@ class MeanFit:
         shares = (share.mean((0, 1)) for share in (shift.source_share, shift.target_share))
         return cls(next(shares), next(shares), shift.mean_confusion)
 
-    def mistakes(self) -> np.ndarray:
-        """(intent, intent): how often the average mapper takes the one for the other."""
+    def hidden_errors(self) -> np.ndarray:
+        """(intent, intent): a plausible rate at which all mappers take the one for the other.
+
+        They are spread as the average mapper's own errors, and are twice as common, which is about
+        how often two mappers disagree. Mappers that seldom disagree still get `_LEAST_HIDDEN`.
+        """
         intents = len(self.source_share)
         named = self.confusion[:, :, :intents]
-        named = named[named.sum((1, 2)) > 0]
-        return named.sum(0) / max(len(named), 1) * (1 - np.eye(intents))
+        own = named[named.sum((1, 2)) > 0].sum(0) + 1e-9
+        own *= (1 - np.eye(intents)) / own.sum(1, keepdims=True)
+        rate = self.source_share @ own.sum(1)
+        return own * np.clip(2 * rate, _LEAST_HIDDEN, _MOST_HIDDEN) / rate
 
 
 def hidden_error_move(fit: MeanFit) -> np.ndarray:
-    """(intent,) change in the target shares if shared errors were as common as disagreements.
-
-    The fit takes such rows for another intent. This is the first-order correction; two mappers
-    disagree about twice as often as one errs.
-    """
-    mistakes, share = fit.mistakes(), fit.target_share
-    corrected = (share + 2 * (share * mistakes.sum(1) - share @ mistakes)).clip(0)
+    """(intent,) first-order change in the target shares if hidden errors were put right."""
+    hidden, share = fit.hidden_errors(), fit.target_share
+    corrected = (share + share * hidden.sum(1) - share @ hidden).clip(0)
     return corrected / corrected.sum() - share
 
 
-def hidden_error_allowance(fit: MeanFit) -> np.ndarray:
-    """(intent,) how much of a class could be other rows in the target than in the log.
+def stranger_changes(fit: MeanFit) -> np.ndarray:
+    """(2, intent): the parts of a class by which its strangers could rise, and fall, in the target.
 
-    Hidden errors put strangers into each class, in numbers that follow the mix of intents. When
+    Hidden errors put rows of other intents into each class, in numbers that follow the mix. When
     the mix moves, the class's outputs change although no mapper did.
     """
-    mistakes = fit.mistakes()
     parts = []
     for share in (fit.source_share, fit.target_share):
-        strangers = share[:, None] * mistakes
+        strangers = share[:, None] * fit.hidden_errors()
         parts.append(strangers / (share + strangers.sum(0) + 1e-300))
-    return np.abs(parts[1] - parts[0]).sum(0)
+    change = parts[1] - parts[0]
+    return np.stack([change.clip(0).sum(0), (-change).clip(0).sum(0)])
 
 
 def move_without(

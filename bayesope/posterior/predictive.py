@@ -19,6 +19,10 @@ from bayesope.posterior.explanations import LABELLED, SOURCE, TARGET, summing
 _DRAWS = (40, 160)  # fewest and most
 _WORK = 2_000_000  # numbers in the completed tables, where the fewest draws allow
 _MOST_ROWS = 5e8  # NumPy's hypergeometric limit; larger tables are scaled down
+_LEAST_DRIFT = 0.01  # change in a label's rate
+# Multiples of the strangers' change that may show. They gather on a few intents and labels, but
+# over all intents most of them get the usual label.
+_ONE_LABEL, _ALL_INTENTS = 4.0, 0.5
 
 
 @dataclass(frozen=True)
@@ -182,16 +186,16 @@ class DriftTest:
 
 
 def drift_tests(
-    completed: Completed, allowance: np.ndarray, rng: np.random.Generator
+    completed: Completed, strangers: np.ndarray, rng: np.random.Generator
 ) -> list[DriftTest]:
-    """`allowance` (intent,) is the change in a label's rate that does not count as drift."""
+    """`strangers` is `impact.stranger_changes`: what they could explain does not count as drift."""
     return [
-        _drift_test(completed, mapper, allowance, rng) for mapper in range(len(completed.confusion))
+        _drift_test(completed, mapper, strangers, rng) for mapper in range(len(completed.confusion))
     ]
 
 
 def _drift_test(
-    completed: Completed, mapper: int, allowance: np.ndarray, rng: np.random.Generator
+    completed: Completed, mapper: int, strangers: np.ndarray, rng: np.random.Generator
 ) -> DriftTest:
     _, intents, labels = completed.confusion.shape
     given = completed.outputs[:, mapper]
@@ -209,9 +213,21 @@ def _drift_test(
         return np.concatenate([values, values[usual].sum(0, keepdims=True)])
 
     error = np.sqrt(with_total(excess.variance.mean(1)) + 1)[:, None]
-    allowed = with_total(overlap * allowance[intent])[:, None]
+    # More strangers lower the rate of the usual label and raise the others'.
+    rise, fall = (
+        _LEAST_DRIFT * with_total(overlap)
+        + np.append(
+            _ONE_LABEL * overlap * np.where(usual, fewer[intent], more[intent]),
+            _ALL_INTENTS * (overlap * fewer[intent])[usual].sum(),
+        )
+        for more, fewer in (strangers, strangers[::-1])
+    )
+
+    def scored(values: np.ndarray) -> np.ndarray:
+        return np.maximum(values - rise[:, None], -values - fall[:, None]) / error
+
     observed = with_total(excess.observed)
-    score = ((np.abs(observed.mean(1, keepdims=True)) - allowed) / error)[:, 0]
+    score = scored(observed.mean(1, keepdims=True))[:, 0]
     rates = [
         n.mean(1) / np.maximum(m.mean(1), 1e-9) for n, m in [(in_log, log), (in_target, target)]
     ]
@@ -221,7 +237,7 @@ def _drift_test(
     worst = [at for at in np.argsort(-score[:-1])[:3] if score[at] > 3]
     return DriftTest(
         mapper,
-        ((np.abs(observed) - allowed) / error).max(0).clip(0),
+        scored(observed).max(0).clip(0),
         (np.abs(with_total(excess.replicated)) / error).max(0),
         max(float(score.max()), 0.0),
         (float(before), float(after)),

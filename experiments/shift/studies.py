@@ -49,10 +49,10 @@ class Studies:
 
     def checks(self) -> pd.DataFrame:
         """Real mappers: share of runs in which each check fires, without and with drift."""
-        jobs = _jobs(["mnist_whole"], (20_000,), range(6, 42))
-        jobs += _jobs(REAL, (2_000, 20_000, 200_000), range(3))
+        jobs = _jobs(["mnist_whole"], (20_000,), range(102, 120))
+        jobs += _jobs(REAL, (2_000, 20_000, 200_000), range(99, 102))
         steady = resume(self.state / "checks.jsonl", self._short_fit, jobs)
-        jobs = _jobs(["independent", *REAL[:3]], (2_000, 20_000), range(3))
+        jobs = _jobs(["independent", *REAL[:3]], (2_000, 20_000), range(99, 102))
         jobs = [job | {"drift": DRIFTED_ROWS} for job in jobs]
         drifted = resume(self.state / "checks.jsonl", self._short_fit, jobs)
         runs = pd.concat([steady.assign(drift=0.0), drifted])
