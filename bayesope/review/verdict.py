@@ -93,7 +93,7 @@ def _decide(
 
 def _finding(verdict: str, lift: Interval, criteria: Criteria, doubted: bool = False) -> str:
     against = wording.baseline_name(criteria.baseline)
-    if lift["lower"] == lift["upper"] == 0:
+    if lift["lower"] == lift["upper"] == criteria.min_lift == 0:
         return f"Its value is that of {against} in every draw, so its lift is 0"
     verb = "could be" if verdict == "cannot_tell" else "seems to be" if doubted else "is"
     if criteria.min_lift == 0:

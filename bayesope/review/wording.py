@@ -59,8 +59,8 @@ def level_text(level: float) -> str:
 
 
 def roughly(count: float) -> int:
-    """A count to two significant digits."""
-    return max(1, int(float(f"{count:.2g}")))
+    """Rows to advise: two significant digits, and never a mere handful."""
+    return max(100, int(float(f"{count:.2g}")))
 
 
 def baseline_name(baseline: str | None) -> str:

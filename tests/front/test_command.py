@@ -178,3 +178,21 @@ def test_reduced_partitions_stand_in_for_the_rows(files, command, result, tmp_pa
         expected["value"], abs=0.15 * worlds.width(expected["value"])
     )
     assert found["is_lambda"]["estimate"] is None
+
+
+def test_a_warehouse_export_with_forecasts(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    log = worlds.plain_log().assign(team=["billing", "trips"] * 1_000, kept=2.0)
+    log = log.assign(user=log.index // 4, reward=log["reward"] * (1 + log.index % 50))
+    log.rename(columns={"reward": "spend"}).to_csv("log.csv", index=False)
+    (tmp_path / "names.csv").write_text("old,new\ntrips,travel\n")
+    (tmp_path / "mixes.csv").write_text("intent,summer,winter\nbilling,0.2,0.9\ntravel,0.8,0.1\n")
+    flags = "--reward spend --intent team --unit user --sample-weight kept --reward-cap 40 "
+    flags += "--label-map names.csv --target-shares mixes.csv --out review"
+    status, out, _ = command("evaluate", "log.csv", *flags.split())
+    assert status == 0
+    for expected in ("stated mix summer", "winter", "Top ten", "capped at 40"):
+        assert expected in " ".join(out.split())
+    summary = bayesope.load("review").to_dict()
+    assert summary["shift"]["travel"]["target_share"]["upper"] == pytest.approx(0.8)
+    assert summary["reward_range"] == {"low": 0, "high": 40, "source": "observed"}
