@@ -64,12 +64,11 @@ class _Chains:
             for done in range(0, draws * thinning, CHUNK):
                 iteration = np.arange(done, min(done + CHUNK, draws * thinning))
                 kept = np.flatnonzero((iteration + 1) % thinning == 0)
+                places = iteration[kept] // thinning
                 step = partial(self.advance, plan._replace(iterations=len(iteration)))
                 for chain, (log_mass, statistics) in enumerate(pool.map(step, range(chains))):
-                    run.log_mass[chain, iteration[kept] // thinning] = log_mass[kept][
-                        :, self.moving
-                    ]
-                    run.statistics[chain, iteration[kept] // thinning] = statistics[kept]
+                    run.log_mass[chain, places] = log_mass[np.ix_(kept, self.moving)]
+                    run.statistics[chain, places] = statistics[kept]
                     diverged[chain, iteration] = statistics[: len(iteration), -1]
         run.statistics[..., -1] = diverged.reshape(chains, draws, thinning).any(-1)
         return run

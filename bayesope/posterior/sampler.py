@@ -34,7 +34,7 @@ def sample_shift(
     exact = is_exact(cells, settings.exact)
     mode = refine(cells, spectral, priors)
     if model is not None:
-        from bayesope.posterior.custom import sample_custom
+        from bayesope.posterior.custom_run import sample_custom
 
         return sample_custom(model, cells, mode, settings, seed, report)
 

@@ -19,7 +19,7 @@ from numpyro.infer.util import initialize_model
 
 from bayesope.data.cells import CellStatistics
 from bayesope.posterior.convergence import diagnose
-from bayesope.posterior.custom import observe_cells, output_log_probability
+from bayesope.posterior.likelihood import observe_cells, output_log_probability
 from bayesope.posterior.priors import Priors
 from bayesope.posterior.sampler import sample_shift
 from bayesope.posterior.start import refine

@@ -8,8 +8,9 @@ import numpyro.distributions as dist
 import pytest
 from numpyro.infer.util import log_density
 
-from bayesope.posterior.custom import load_model, observe_cells, output_log_probability
+from bayesope.posterior.custom import load_model
 from bayesope.posterior.groups import arviz_groups
+from bayesope.posterior.likelihood import observe_cells, output_log_probability
 from bayesope.posterior.priors import Priors
 from bayesope.posterior.sampler import sample_shift
 from bayesope.problems import InputError
