@@ -5,8 +5,7 @@ candidate gains on some intents and loses on others, so its lift depends on the 
 """
 
 import argparse
-import json
-from pathlib import Path
+from collections.abc import Iterable
 from statistics import NormalDist
 from typing import Any
 
@@ -16,6 +15,7 @@ from tqdm import trange
 
 import bayesope
 from experiments.datasets import CACHE
+from experiments.journal import resume
 from experiments.simulation import draw_traffic, synthetic_pool
 
 ROWS, PILOTS = 5_000, 5
@@ -52,17 +52,16 @@ def review(seed: int, lifts: dict[str, float], model: str) -> dict[str, Any]:
     }
 
 
-def run(reviews: int, model: str, state: Path) -> list[dict[str, Any]]:
-    """Reviews are appended to `state`, so a run resumes. The first few only size the lift."""
-    state.parent.mkdir(parents=True, exist_ok=True)
-    state.touch()
-    done = [json.loads(line) for line in state.read_text("utf-8").splitlines()]
-    for seed in trange(len(done), PILOTS + reviews):
-        deviation = np.mean([found["better"]["deviation"] for found in done[:PILOTS]] or [0.0])
-        done.append(review(seed, {"level": 0.0, "better": 4 * float(deviation)}, model))
-        with state.open("a", encoding="utf-8") as file:
-            print(json.dumps(done[-1]), file=file)
-    return done[PILOTS : PILOTS + reviews]
+def run(reviews: int, model: str) -> pd.DataFrame:
+    """A few pilot reviews, which do not count, measure the standard deviation."""
+
+    def study(seeds: Iterable[int], lift: float) -> pd.DataFrame:
+        lifts = {"level": 0.0, "better": lift}
+        jobs = ({"seed": seed, "lifts": lifts, "model": model} for seed in seeds)
+        return resume(CACHE / "verdict_rates.jsonl", review, jobs)
+
+    deviation = np.mean([found["deviation"] for found in study(range(PILOTS), 0.0)["better"]])
+    return study(trange(PILOTS, PILOTS + reviews), 4 * float(deviation))
 
 
 def main() -> None:
@@ -70,9 +69,9 @@ def main() -> None:
     parser.add_argument("--reviews", type=int, default=300)
     parser.add_argument("--model", choices=["auto", "independent"], default="auto")
     options = parser.parse_args()
-    done = run(options.reviews, options.model, CACHE / f"verdict_rates_{options.model}.jsonl")
+    done = run(options.reviews, options.model)
     for name in ("level", "better"):
-        found = pd.DataFrame([one[name] for one in done])
+        found = pd.DataFrame(list(done[name]))
         size = (found["true_lift"] / found["deviation"]).mean()
         counts = found["verdict"].value_counts().to_dict()
         print(f"True lift of {size:.1f} standard deviations, {len(found)} reviews: {counts}")
