@@ -101,10 +101,11 @@ MODELS = {
 }
 
 
-def _moments(cells: CellStatistics) -> np.ndarray:
+def _moments(cells: CellStatistics, fit: fq.SpectralFit) -> np.ndarray:
     """(table, matrix): M_ab, M_ac, M_bc and the symmetrised M."""
     size, counts = len(cells.intents), (cells.source_count, cells.target_count)
-    pairs = [moments.pair_moments(cells.outputs, count, size) for count in counts]
+    outputs = cells.outputs[:, [cells.mappers.index(name) for name in fit.mappers_used]]
+    pairs = [moments.pair_moments(outputs, count, size) for count in counts]
     return np.array([[*three, moments.symmetrise(three, size)] for three in pairs])
 
 
@@ -112,7 +113,7 @@ def _theorem_trial(model: Mappers, rng: np.random.Generator) -> dict[str, tuple[
     """(error, bound) by result. A right guess pays 1, and the policy is the logging policy."""
     cells, psi = model.cells(rng), model.target / model.source
     fit, paper = (fq.estimate_spectral(cells, method) for method in ("steady", "paper"))
-    errors = np.linalg.norm(_moments(cells) - _moments(model.cells(None)), 2, axis=(2, 3))
+    errors = np.linalg.norm(_moments(cells, fit) - _moments(model.cells(None), fit), 2, axis=(2, 3))
     confusion = np.stack([model.confusion] * 3)
     source, target = (guarantees.spectrum(confusion, mix) for mix in (model.source, model.target))
     psi_error, reward = np.abs(paper.psi - psi).max(), np.linspace(0, 1, len(psi))

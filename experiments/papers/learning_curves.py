@@ -73,7 +73,8 @@ def _gains(
 ) -> Iterator[dict[str, Any]]:
     log, mix = bandit.draw_log(rows, rng), rng.dirichlet(np.full(DIGITS, 0.1))
     cells, cell = bandit.cells(log, bandit.draw_items(mix, rows, rng))
-    unseen = np.setdiff1d(np.arange(len(contexts)), log.items)
+    # The quick setting's pool is too small to leave any items unseen.
+    unseen = np.setdiff1d(np.arange(len(contexts)), log.items if len(contexts) > rows else [])
     truth = bandit.pool.truth[unseen]
     worth = (mix * PAYOFF / np.maximum(np.bincount(truth, minlength=DIGITS), 1))[truth]
     feedback = contexts[log.items], log.action, log.reward / DIGITS, np.full(rows, 1 / DIGITS)
@@ -91,7 +92,7 @@ def _gains(
 def under_shift(setting: Setting) -> Tables:
     bandit, pixels = digits.load(setting)
     contexts = scale((pixels @ principal_axes(pixels[:5000], 30)).astype(float))
-    seeds, rows = (3, 1000) if setting.quick else (10, 10_000)
+    seeds, rows = (3, 4000) if setting.quick else (10, 10_000)
     records = pd.DataFrame(
         found
         for seed in tqdm(range(seeds), "Learning under shift")

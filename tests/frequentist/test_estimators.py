@@ -1,5 +1,7 @@
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -114,4 +116,6 @@ def test_every_public_name_is_documented_and_loads_without_jax():
         "sys.exit('jax' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
-    assert all(getattr(fq, name).__doc__ for name in fq.__all__)
+    docs = Path(__file__).parents[2] / "docs"
+    manual = "".join((docs / page).read_text("utf-8") for page in ("estimators.md", "learning.md"))
+    assert [name for name in fq.__all__ if not re.search(rf"\b{name}\b", manual)] == []

@@ -9,7 +9,9 @@ import pytest
 
 from bayesope import frequentist as fq
 from bayesope.commands import learn as command
+from bayesope.data.options import ReadOptions
 from bayesope.frequentist.learning import Feedback, logit_gradient
+from bayesope.frequentist.training_log import read_training_log
 from bayesope.learning import learn
 from bayesope.problems import InputError
 
@@ -94,6 +96,16 @@ def test_the_target_decides_what_the_features_cannot(stated):
     mix = {"target_shares": {"a": 0.1, "b": 0.9}} if stated else mix
     assert favourites(learn(log, **mix, **FAST).policy, log[:1]) == ["b"]
     assert favourites(learn(log, **FAST).policy, log[:1]) == ["a"]
+
+
+def test_each_row_gets_its_own_cells_shift_factor(draw_rows):
+    rng = np.random.default_rng(4)
+    outputs = [draw_rows(rng, mix, 3000, [0.85] * 3)[1] for mix in ([0.5, 0.5], [0.1, 0.9])]
+    source, target = (pd.DataFrame(table).add_prefix("mapper_") for table in outputs)
+    log = read_training_log(make_log().join(source), ReadOptions(), None, (), with_labels=True)
+    cells, cell = fq.tabulate(log.rows[["m0", "m1", "m2"]].astype(int), outputs[1], 2)
+    expected = fq.estimate_spectral(cells).psi_given_cell[cell]
+    np.testing.assert_allclose(log.shift_factor(target, None, ReadOptions()), expected)
 
 
 def test_units_are_held_out_whole():
