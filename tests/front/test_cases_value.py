@@ -22,7 +22,7 @@ def review(request):
             rng = np.random.default_rng(0)
             log = log.join(worlds.traffic(rng, len(log), worlds.SOURCE)[0])
             target = worlds.traffic(rng, 2_000, worlds.TARGET)[0]
-        summary = bayesope.evaluate(log, target, **options).to_dict()
+        summary = bayesope.evaluate(log, target, model="independent", **options).to_dict()
         json.dumps(summary, allow_nan=False)
         for policy in summary["policies"].values():
             assert None not in [*policy["value"].values(), *policy["lift"].values()]
