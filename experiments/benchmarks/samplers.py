@@ -70,18 +70,13 @@ def row_by_row(cells: CellStatistics, draws: int) -> Measurement:
     the same steps. They are counted on the cells, and each is charged the time of one gradient over
     the rows, with the chains spread perfectly over the cores.
     """
-    import funsor  # noqa: F401
-    from numpyro.contrib.funsor import enum
-
     strategy = init_to_value(values=_start(cells))
     counts = (cells.source_count, cells.target_count)
     outputs = tuple(np.repeat(cells.outputs, count.astype(int), axis=0) for count in counts)
     arguments = (*_priors(cells), tuple(map(len, outputs)), outputs)
     with jax.enable_x64(True):
         key = jax.random.key(0)
-        rows = initialize_model(
-            key, enum(intent_shift, -2), init_strategy=strategy, model_args=arguments
-        )
+        rows = initialize_model(key, intent_shift, init_strategy=strategy, model_args=arguments)
         gradient = jax.jit(jax.value_and_grad(rows.potential_fn))
         each = _least_seconds(lambda: jax.block_until_ready(gradient(rows.param_info.z)))
 

@@ -57,10 +57,11 @@ class Studies:
         drifted = resume(self.state / "checks.jsonl", self._short_fit, jobs)
         runs = pd.concat([steady.assign(drift=0.0), drifted])
         runs["error within reach"] = runs["error"] <= runs["reach"]
+        rates = ["dependent", "drifted", "error within reach"]
         groups = runs.groupby(["drift", "rows"])
-        table = groups[["dependent", "drifted", "error within reach"]].mean()
-        whole = steady.query("pool == 'mnist_whole' and rows == 20000")
-        table.loc[(0.0, "20000, mnist_whole"), :] = whole[["dependent", "drifted"]].mean()
+        table = groups[rates].mean()
+        whole = runs.query("pool == 'mnist_whole' and rows == 20000 and drift == 0")
+        table.loc[(0.0, "20000, mnist_whole"), :] = whole[rates].mean()
         return table.assign(runs=[*groups.size(), len(whole)])
 
     def convergence(self) -> pd.DataFrame:
