@@ -9,8 +9,8 @@ from bayesope.data.cells import NOT_RUN, CellStatistics
 from bayesope.posterior.draws import ShiftDraws
 
 _UNKNOWN_DISAGREEMENT = 0.25  # assumed when no two mappers name intents on the same rows
-_ROWS_FOR_MISFIT = 30_000  # a table; more would not change the answer
-_REPLICATES = 4
+_ROWS_FOR_MISFIT = 20_000  # a table; more would not change the answer
+_REPLICATES = 3
 # Divergence from the independent model over the disagreement rate, for each intent past two (up
 # to ten). The least dependent real mappers that we tuned on have about this much.
 _TYPICAL_MISFIT = 0.014
@@ -27,7 +27,9 @@ def measure_agreement(
     cells: CellStatistics, shift: ShiftDraws, rng: np.random.Generator
 ) -> Agreement:
     disagreement = _disagreement(cells)
-    return Agreement(disagreement, _bias(cells), _dependence(cells, shift, disagreement, rng))
+    return Agreement(
+        disagreement, _bias(cells, disagreement), _dependence(cells, shift, disagreement, rng)
+    )
 
 
 def always_run(cells: CellStatistics) -> np.ndarray:
@@ -57,10 +59,17 @@ def _disagreement(cells: CellStatistics) -> float:
     return float((differ + 10 * _UNKNOWN_DISAGREEMENT) / (compared + 10))
 
 
-def _bias(cells: CellStatistics) -> float:
+def _bias(cells: CellStatistics, disagreement: float) -> float:
     use = label_use(cells)
     use = use[~np.isnan(use).any(1)]
-    return float(np.abs(use - use.mean(0)).sum(1).mean() / 2) if len(use) else 0.0
+    if len(use) < 2:
+        return 0.0
+    seen = np.abs(use - use.mean(0)).sum(1).mean() / 2
+    chance = (
+        0.4
+        * np.sqrt(disagreement * (1 - 1 / len(use)) * use.mean(0) / cells.source_count.sum()).sum()
+    )
+    return float(np.sqrt(max(seen**2 - chance**2, 0)))
 
 
 def _dependence(

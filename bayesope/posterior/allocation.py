@@ -10,7 +10,7 @@ import numpy as np
 
 from bayesope.data.cells import NOT_AUDITED, CellStatistics
 from bayesope.posterior.attribution import adder
-from bayesope.posterior.dependent import Split, ratio_moments
+from bayesope.posterior.dependent import LEAST_NOISE, Split, ratio_moments
 from bayesope.posterior.patterns import Patterns, Pooling
 
 _NEWTON_STEPS = 4
@@ -30,9 +30,11 @@ def draw_split(patterns: Patterns, split: Split, rng: np.random.Generator) -> np
             rng.standard_gamma(rows + _PRIOR_ROWS, drawn.shape) / rows.sum()
             for rows in (patterns.source_rows, patterns.target_rows)
         )
+        target *= np.exp(LEAST_NOISE * rng.standard_normal(drawn.shape))
         mean, noise = ratio_moments(split)
         expected = mean * patterns.target_rows.sum() / patterns.source_rows.sum()
         information = (patterns.source_rows + patterns.target_rows) * expected / (1 + expected) ** 2
+        information /= 1 + information * LEAST_NOISE**2
         trust = noise * information / (1 + noise * information)
         wanted = drawn * (target / source / drawn) ** trust
         odds = _tilt(odds, split.psi - wanted[..., None], 1 / split.rate)
@@ -58,7 +60,6 @@ def draw_shares(
     patterns: Patterns,
     probability: np.ndarray,
     psi: np.ndarray,
-    concentration: np.ndarray,
     rng: np.random.Generator,
 ) -> list[np.ndarray]:
     """Source and target shares (draw, intent): audited rows as labelled, the rest as split."""
@@ -68,23 +69,13 @@ def draw_shares(
     in_target = probability * psi
     in_target /= in_target.sum(-1, keepdims=True)
     shares = []
-    for count, unaudited, split, prior in (
-        (
-            cells.source_count,
-            patterns.source_rows - patterns.source_audits,
-            probability,
-            _PRIOR_ROWS,
-        ),
-        (
-            cells.target_count,
-            patterns.target_rows - patterns.target_audits,
-            in_target,
-            concentration[:, None],
-        ),
+    for count, unaudited, split in (
+        (cells.source_count, patterns.source_rows - patterns.source_audits, probability),
+        (cells.target_count, patterns.target_rows - patterns.target_audits, in_target),
     ):
         known = np.bincount(cells.audited[audited], count[audited], intents)
         dealt = by_intent @ (split * unaudited.clip(0)[:, None]).reshape(len(split), -1).T
-        mass = rng.standard_gamma(known + dealt.T + prior) + 1e-30
+        mass = rng.standard_gamma(known + dealt.T + _PRIOR_ROWS) + 1e-30
         shares.append(mass / mass.sum(1, keepdims=True))
     return shares
 

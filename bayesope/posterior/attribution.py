@@ -10,6 +10,7 @@ from bayesope.posterior.draws import ShiftDraws
 
 # An entry is dropped when it is a small part of both its cell and its intent.
 _LEAST_OF_CELL, _LEAST_OF_INTENT = 0.05, 3e-4
+_DRAWS_FOR_VARIANCE = 50
 TINY = 1e-30
 
 
@@ -20,6 +21,7 @@ class Attribution:
     cell: np.ndarray  # (entry,)
     intent: np.ndarray  # (entry,)
     probability: np.ndarray  # (entry,) posterior mean of P(intent | cell) in the log
+    variance: np.ndarray  # (entry,) and its posterior variance
     wrong: np.ndarray  # (entry, mapper) 1 or 0; the mapper's error rate where it was not run
     by_cell: sparse.csr_array  # (cell, entry) adds entries up
     by_intent: sparse.csr_array  # (intent, entry)
@@ -44,6 +46,7 @@ def attribute(cells: CellStatistics, shift: ShiftDraws) -> Attribution:
         ((rows >= least) & (rows > 0)) | (rows == rows.max(1, keepdims=True)) & (in_log > 0)
     )
     probability = in_log[cell, intent]
+    draws = np.arange(np.prod(shift.source_share.shape[:2]))
     outputs = cells.outputs[cell]
     expected = right_labels(shift.mean_confusion)
     accuracy = np.take_along_axis(shift.mean_confusion, expected[..., None], -1)[..., 0]
@@ -51,6 +54,9 @@ def attribute(cells: CellStatistics, shift: ShiftDraws) -> Attribution:
         cell=cell,
         intent=intent,
         probability=probability / np.bincount(cell, probability)[cell],
+        variance=shift.intent_given_cell(
+            draws[:: len(draws) // _DRAWS_FOR_VARIANCE + 1], cell, intent
+        ).var(0),
         wrong=np.where(outputs == NOT_RUN, 1 - accuracy.T[intent], outputs != expected.T[intent]),
         by_cell=adder(cell, len(in_log)),
         by_intent=adder(intent, len(cells.intents)),

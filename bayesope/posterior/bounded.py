@@ -21,16 +21,19 @@ def beta_shapes(
     dispersion = (seen + _JEFFREYS * overall) / (most + _JEFFREYS)
     # However alike the rows were, the next one may lie at an end of the range.
     trials = np.minimum(rows / dispersion, rows * (rows + 1))
-    high, low = mean * trials + _JEFFREYS, (1 - mean) * trials + _JEFFREYS
+    # Noise from parting mixed cells lowers `trials`, but must not add weight to the prior's mean.
+    evidence = np.maximum(trials, rows)
+    high, low = mean * evidence + _JEFFREYS, (1 - mean) * evidence + _JEFFREYS
 
     # Half a click for each intent would inflate a rare rate. So intents also get the misses that
     # go with it at the overall rate, but never enough to move them by half a standard deviation.
-    rate = ((mean * trials).sum(0) + _JEFFREYS) / (trials.sum(0) + 1)
+    rate = ((mean * evidence).sum(0) + _JEFFREYS) / (evidence.sum(0) + 1)
     rare = np.minimum(rate, 1 - rate)
-    pull = _JEFFREYS * trials / np.sqrt(np.where(rate < 0.5, high, low))
-    others = 1 - trials / (trials.sum(0) + 1e-30)
+    pull = _JEFFREYS * evidence / np.sqrt(np.where(rate < 0.5, high, low))
+    others = 1 - evidence / (evidence.sum(0) + 1e-30)
     misses = others * np.minimum(_JEFFREYS * (1 - 2 * rare) / rare, pull)
-    return high + misses * (rate >= 0.5), low + misses * (rate < 0.5)
+    loosened = (trials + 1) / (evidence + 1)
+    return loosened * (high + misses * (rate >= 0.5)), loosened * (low + misses * (rate < 0.5))
 
 
 def beta_variance(high: np.ndarray, low: np.ndarray) -> np.ndarray:

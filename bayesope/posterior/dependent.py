@@ -3,8 +3,8 @@
 A pattern's rows split over intents in proportion to gamma variables, whose means are the believed
 probabilities plus hidden error. Labels update those variables in closed form. They are then
 integrated out, by matching moments, of the chance that a row of the pattern comes from the target
-and not the log. So NUTS sees two rates, and a leak and a target share for each intent, and does
-not have to walk the ridge that unlabelled rows leave.
+and not the log. So NUTS sees a few rates, a target share for each intent and effects for intents
+and their most confused pairs, and does not have to walk the ridge that unlabelled rows leave.
 """
 
 from typing import Any, NamedTuple
@@ -13,22 +13,33 @@ import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
-from bayesope.posterior.patterns import Patterns
+from bayesope.posterior.patterns import Patterns, num_pairs
 
 Array = Any  # NumPy or JAX
 
-LEAK_SPREAD = 0.5  # log standard deviation of hidden error between intents
-_LUMPINESS = 0.08  # of a pattern's hidden error, the part that may sit on any one intent
-_LEAST_CONCENTRATION = 0.08
+# Log standard deviations of hidden error: between the intents that rows leave, between those that
+# they reach (an intent that leaks also attracts less), and between pairs of intents.
+_LEAVING, _ARRIVING, _PAIR = 0.7, 0.35, 0.55
+_ROUGHNESS = 0.8  # log standard deviation of the factor on disputed patterns' variances
+_LUMPINESS = 0.15  # of a pattern's hidden error, the part that may sit on any one intent
+LEAST_NOISE = 0.03  # relative error of a pattern's ratio, however many rows it has
+_TARGET_PRIOR = 0.5  # Jeffreys; a sparser prior lets one intent's leaks explain the whole target
 
 
 class Rates(NamedTuple):
-    """Log-normal priors, as shares of logged rows."""
+    """Log-normal priors on the two kinds of hidden error, as odds."""
 
-    dependence: float  # median
+    dependence: float  # median, on rows where the mappers disagree
     dependence_spread: float  # log standard deviation
-    shared: float
+    floor: float  # the median of shared error is floor + gain x (share that dependence moves)^2.5
+    gain: float
     shared_spread: float
+
+    def at(self, numpy: Any, dependence: Array, shared: Array) -> tuple[Array, Array]:
+        """Both odds at two standard normal scores."""
+        odds = self.dependence * numpy.exp(self.dependence_spread * dependence)
+        median = self.floor + self.gain * (odds / (1 + odds)) ** 2.5
+        return odds, median * numpy.exp(self.shared_spread * shared)
 
 
 class Split(NamedTuple):
@@ -42,59 +53,66 @@ class Split(NamedTuple):
 
 def dependent_model(patterns: Patterns, rates: Rates, labelled: bool) -> None:
     intents = len(patterns.table_rows)
-    dependence = numpyro.sample("dependence", dist.Normal())
-    shared = numpyro.sample("shared", dist.Normal())
-    leak = numpyro.sample("leak", dist.Normal().expand([intents]))
-    # A target that lacks most intents shows their hidden error directly, so evenness is learnt.
-    evenness = numpyro.sample("evenness", dist.Normal())
-    concentration = concentration_of(evenness)
-    target = numpyro.sample(
-        "target_mass", dist.Gamma(concentration, intents * concentration).expand([intents])
+    shapes = {
+        "dependence": [],
+        "shared": [],
+        "roughness": [],
+        "leak": [intents],
+        "pair": [num_pairs(intents)],
+    }
+    sites = {name: numpyro.sample(name, dist.Normal().expand(at)) for name, at in shapes.items()}
+    sites["target_mass"] = numpyro.sample(
+        "target_mass", dist.Gamma(_TARGET_PRIOR, intents * _TARGET_PRIOR).expand([intents])
     )
-    split = split_rows(patterns, rates, dependence, shared, leak, target, labelled)
+    split = split_rows(patterns, rates, sites, labelled)
     if labelled:
         numpyro.factor("labels", _label_evidence(patterns.labels, split))
     numpyro.factor("table", _table_evidence(patterns, split))
 
 
-def concentration_of(evenness: Array) -> Array:
-    return _LEAST_CONCENTRATION + 0.7 * jnp.exp(evenness)
+def split_rows(patterns: Patterns, rates: Rates, sites: dict[str, Array], labelled: bool) -> Split:
+    """How patterns split over intents, at one draw of the model's sites."""
+    mean, variance = _prior_moments(patterns, rates, sites)
+    prior_rate = mean / variance
+    part = ((patterns.source_rows + 0.01) / (patterns.source_rows + 0.01).sum())[:, None]
+    source = jnp.zeros_like(sites["leak"]).at[patterns.intent].add(part * mean) + 1e-12
+    psi = (sites["target_mass"] / source)[patterns.intent]
+    if not labelled:
+        return Split(mean * prior_rate, prior_rate, psi)
 
-
-def split_rows(
-    patterns: Patterns,
-    rates: Rates,
-    dependence: Array,
-    shared: Array,
-    leak: Array,
-    target: Array,
-    labelled: bool,
-) -> Split:
-    """How patterns split over intents, for one draw."""
-    hidden = jnp.exp(LEAK_SPREAD * leak - LEAK_SPREAD**2 / 2)[patterns.intent] * (
-        patterns.dependent * jnp.exp(patterns.exponent * rates.dependence_spread * dependence)
-        + patterns.shared * rates.shared * jnp.exp(rates.shared_spread * shared)
+    shape = mean * prior_rate + patterns.labels
+    elsewhere = (
+        patterns.source_audits[:, None] + part * (patterns.table_rows / source)[patterns.intent]
     )
-    total = (patterns.believed + hidden).sum(1, keepdims=True)
-    mean = (patterns.believed + hidden) / total
+    for _ in range(2):  # audits of the target depend on the split that they update
+        ratio = (mean * psi).sum(1, keepdims=True) / mean.sum(1, keepdims=True)
+        exposure = elsewhere + patterns.target_audits[:, None] * psi / ratio
+        mean = shape / (prior_rate + exposure)
+    return Split(shape, prior_rate + exposure, psi, exposure)
+
+
+def _prior_moments(
+    patterns: Patterns, rates: Rates, sites: dict[str, Array]
+) -> tuple[Array, Array]:
+    """(pattern, slot) mean and variance of the gamma variables before labels; means sum to 1."""
+
+    def effect(normal: Array, spread: float) -> Array:
+        return jnp.exp(spread * normal - spread**2 / 2)
+
+    dependence, shared = rates.at(jnp, sites["dependence"], sites["shared"])
+    hidden = (
+        (patterns.dependent * dependence + patterns.shared * shared)
+        * effect(sites["leak"], _LEAVING)[patterns.intent]
+        * effect(-sites["leak"], _ARRIVING)[patterns.intent[:, :1]]
+        * jnp.append(effect(sites["pair"], _PAIR), 1)[patterns.pair]
+    )
     lumps = _LUMPINESS * hidden.sum(1, keepdims=True)
     variance = patterns.believed_variance + hidden * (patterns.hidden_noise * hidden + lumps)
-    prior_rate = mean * total**2 / variance
-    prior_shape = mean * prior_rate
-
-    part = (patterns.source_rows + 0.01) / (patterns.source_rows + 0.01).sum()
-    source = jnp.zeros_like(leak).at[patterns.intent].add(part[:, None] * mean) + 1e-12
-    psi = (target / source)[patterns.intent]
-    if not labelled:
-        return Split(prior_shape, prior_rate, psi)
-
-    shape = prior_shape + patterns.labels
-    in_table = part[:, None] * (patterns.table_rows / source)[patterns.intent]
-    for _ in range(2):
-        ratio = (mean * psi).sum(1, keepdims=True) / mean.sum(1, keepdims=True)
-        exposure = patterns.source_audits[:, None] + patterns.target_audits[:, None] * psi / ratio
-        mean = shape / (prior_rate + exposure + in_table)
-    return Split(shape, prior_rate + exposure + in_table, psi, exposure + in_table)
+    # Erratic disputed patterns must not be read as a sign of more error, so they get their own say.
+    disputed = patterns.dependent.any(1, keepdims=True)
+    variance *= jnp.where(disputed, jnp.exp(_ROUGHNESS * sites["roughness"]), 1)
+    scale = 1 / (patterns.believed + hidden).sum(1, keepdims=True)
+    return (patterns.believed + hidden) * scale, variance * scale**2
 
 
 def ratio_moments(split: Split) -> tuple[Array, Array]:
@@ -119,8 +137,9 @@ def _label_evidence(labels: Array, split: Split) -> Array:
 def _table_evidence(patterns: Patterns, split: Split) -> Array:
     """Beta-binomial: how many of each pattern's rows are the target's."""
     ratio, noise = ratio_moments(split)
+    noise += LEAST_NOISE**2
     odds = ratio * (patterns.target_rows.sum() + 1e-9) / patterns.source_rows.sum()
-    target = (1 + odds) / (noise + 1e-12)
+    target = (1 + odds) / noise
     source = target / odds
     return (
         _log_rising(target, patterns.target_rows)

@@ -14,11 +14,12 @@ import numpy as np
 from scipy import special
 
 from bayesope.data.cells import NOT_RUN, CellStatistics
+from bayesope.posterior.attribution import right_labels
 from bayesope.posterior.draws import ShiftDraws
 
-_EVENLY = 0.12  # the part of hidden error that ignores the confusions seen
-_STEP = 1.7  # the dependence rate is fitted as a power law from this factor below to this above
-_CELLS_FOR_RATE = 3_000
+_EVENLY = 0.2  # the part of hidden error that ignores the confusions seen
+_SHARE_POWER = 1.2  # rare intents hide less than their confusions suggest
+_WORTH = 1.2  # independent mappers that the real ones are typically worth together
 
 
 @dataclass(frozen=True)
@@ -26,55 +27,28 @@ class HiddenError:
     """Each array is (cell, intent)."""
 
     believed: np.ndarray  # the independent model's probability, before any audit of the cell
-    less_dependent: np.ndarray  # odds added by dependence, at the given rate over `_STEP`
-    more_dependent: np.ndarray  # and at the rate times `_STEP`
+    dependent: np.ndarray  # odds added for each unit of dependence; 0 where the mappers agree
     shared: np.ndarray  # odds added for each unit of shared error
 
 
-def power_law(less: np.ndarray, more: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Odds at the given rate, and the exponent with which they follow the rate."""
-    exponent = np.log((more + 1e-12) / (less + 1e-12)) / (2 * np.log(_STEP))
-    return np.sqrt(less * more), np.clip(exponent, 0.3, 2.0)
-
-
-def hidden_error(cells: CellStatistics, shift: ShiftDraws, dependence_rate: float) -> HiddenError:
-    """`dependence_rate` is the share of logged rows that dependence moves to another intent."""
+def hidden_error(cells: CellStatistics, shift: ShiftDraws) -> HiddenError:
+    """One unit adds odds of 1 on average: to the disputed logged rows, or to all of them."""
     share = shift.source_share.mean((0, 1)) + 1e-12
     confusion = shift.mean_confusion
-    likelihood = log_likelihood(cells.outputs, confusion)
-    believed = special.softmax(np.log(share) + likelihood, axis=1)
-    smooth = log_likelihood(cells.outputs, _smoothed(confusion, share))
-    ran = np.maximum((cells.outputs != NOT_RUN).sum(1, keepdims=True), 1)
+    believed = special.softmax(np.log(share) + log_likelihood(cells.outputs, confusion), axis=1)
+    best = believed.argmax(1, keepdims=True)
 
-    def added(power: float, rows: np.ndarray | slice) -> np.ndarray:
-        own = np.minimum(power * len(cells.mappers) / ran[rows], 1)
-        logs = np.log(share) + own * (own * likelihood[rows] + (1 - own) * smooth[rows])
-        best = believed[rows].argmax(1, keepdims=True)
-        odds = np.exp(np.minimum(logs - np.take_along_axis(logs, best, 1), 5))
-        return np.asarray(
-            np.maximum(odds * believed[rows].max(1, keepdims=True) - believed[rows], 0)
-        )
-
-    # Evenly spaced logged rows stand for the log.
-    cumulative = np.cumsum(cells.source_count)
-    spaced = np.searchsorted(cumulative, np.linspace(0, cumulative[-1], _CELLS_FOR_RATE + 2)[1:-1])
-    sample, weight = np.unique(spaced, return_counts=True)
-
-    def odds_at(rate: float) -> np.ndarray:
-        low, high = 0.02, 1.0
-        for _ in range(14):
-            power = (low + high) / 2
-            odds = added(power, sample).sum(1)
-            too_much = np.average(odds, weights=weight) > rate
-            low, high = (power, high) if too_much else (low, power)
-        return added((low + high) / 2, slice(None))
-
-    return HiddenError(
-        believed=believed,
-        less_dependent=odds_at(dependence_rate / _STEP),
-        more_dependent=odds_at(dependence_rate * _STEP),
-        shared=(believed / share) @ _mistaken_for(confusion, share).T,
+    ran = cells.outputs != NOT_RUN
+    power = np.minimum(_WORTH / np.maximum(ran.sum(1, keepdims=True), 1), 0.7)
+    tempered = _SHARE_POWER * np.log(share) + power * log_likelihood(
+        cells.outputs, _smoothed(confusion, share)
     )
+    odds = np.exp(np.minimum(tempered - np.take_along_axis(tempered, best, 1), 1))
+    dependent = np.maximum(odds * believed.max(1, keepdims=True) - believed, 0)
+    disputed = (ran & (cells.outputs != right_labels(confusion).T[best[:, 0]])).any(1)
+    rows = (cells.source_count + 1e-9) * disputed
+    dependent *= disputed[:, None] * rows.sum() / (rows @ dependent.sum(1) + 1e-30)
+    return HiddenError(believed, dependent, (believed / share) @ _mistaken_for(confusion, share).T)
 
 
 def log_likelihood(outputs: np.ndarray, confusion: np.ndarray) -> np.ndarray:

@@ -13,15 +13,17 @@ from scipy import sparse
 from bayesope.data.cells import NOT_AUDITED, CellStatistics
 from bayesope.posterior.agreement import always_run, distinct_rows
 from bayesope.posterior.attribution import adder, right_labels
-from bayesope.posterior.hidden import HiddenError, log_likelihood, power_law
+from bayesope.posterior.hidden import HiddenError, log_likelihood
 
 _SLOTS = 16
 _UNANIMOUS, _MIXED = 0, 1  # other kinds of dissent are 2 + the label
-_PATTERNS_PER_INTENT, _PATTERNS_AT_LEAST = 5, 128  # the rarest dissents beyond that count as mixed
+_PATTERNS_PER_INTENT, _PATTERNS_AT_LEAST = 4, 64  # the rarest dissents beyond that count as mixed
 
 # Squared coefficients of variation of one slot's odds, by whether a mapper named its intent.
-_UNNAMED_NOISE, _NAMED_NOISE = 1.6, 0.7
-_BELIEVED_NOISE = 0.1  # under full dependence
+_UNNAMED_NOISE, _NAMED_NOISE = 0.9, 0.5
+_PAIR_NOISE = 0.4  # more, for a pair without an effect of its own
+_PAIRS_PER_INTENT = 4
+_AGREED_NOISE, _DISPUTED_NOISE = 0.5, 0.6  # of the believed odds, under full dependence
 
 
 class Patterns(NamedTuple):
@@ -30,10 +32,10 @@ class Patterns(NamedTuple):
     intent: np.ndarray
     believed: np.ndarray  # the independent model's P(intent | pattern)
     believed_variance: np.ndarray
-    dependent: np.ndarray  # odds added at the prior's median dependence
-    exponent: np.ndarray  # with which those odds follow the dependence rate
+    dependent: np.ndarray  # odds added for each unit of dependence
     shared: np.ndarray  # odds added for each unit of shared error
     hidden_noise: np.ndarray
+    pair: np.ndarray  # number of the slot's (leader, intent) pair, or the one past the last
     source_rows: np.ndarray  # (pattern,) audited or not
     target_rows: np.ndarray
     source_audits: np.ndarray  # (pattern,)
@@ -66,11 +68,11 @@ def pool_cells(
     mean = total.multiply(weight / (total @ weight)[pattern]).tocsr()
     believed = mean @ hidden.believed
     believed[len(first) :, 0] = 1
-    dependent, exponent = power_law(mean @ hidden.less_dependent, mean @ hidden.more_dependent)
+    dependent = mean @ hidden.dependent
     shared = mean @ hidden.shared
     named = mean @ _named(cells, confusion)
 
-    order = believed + dependent + 0.02 * shared + (labels > 0)
+    order = believed + 0.4 * dependent + 0.03 * shared + (labels > 0)
     order[np.arange(len(first)), leader[first]] = np.inf
     intent = np.argsort(-order, axis=1, kind="stable")[:, :_SLOTS]
 
@@ -80,16 +82,22 @@ def pool_cells(
         return kept * scale if keep_total else kept
 
     rows = total @ cells.source_count
+    believed_noise = np.where(dependent.any(1), _DISPUTED_NOISE, _AGREED_NOISE)
     believed = slots(believed)
     chance = believed / (1 + (rows + total @ cells.target_count))[:, None]
+    dependent = slots(dependent, keep_total=True)
+    pair = _number_pairs(
+        intent, rows[:, None] * (0.4 * dependent + 0.03 * slots(shared)), len(cells.intents)
+    )
+    noise = _UNNAMED_NOISE + (_NAMED_NOISE - _UNNAMED_NOISE) * slots(named)
     patterns = Patterns(
         intent=intent,
         believed=believed + 1e-9,
-        believed_variance=chance + dependence * _BELIEVED_NOISE * believed**2 + 1e-12,
-        dependent=slots(dependent, keep_total=True),
-        exponent=slots(exponent),
+        believed_variance=chance + dependence * believed_noise[:, None] * believed**2 + 1e-12,
+        dependent=dependent,
         shared=slots(shared, keep_total=True),
-        hidden_noise=_UNNAMED_NOISE + (_NAMED_NOISE - _UNNAMED_NOISE) * slots(named),
+        hidden_noise=noise + _PAIR_NOISE * (pair == pair.max()),
+        pair=pair,
         source_rows=rows,
         target_rows=total @ cells.target_count,
         source_audits=total @ (cells.source_count * audited),
@@ -131,5 +139,19 @@ def _named(cells: CellStatistics, confusion: np.ndarray) -> np.ndarray:
     return named
 
 
+def num_pairs(intents: int) -> int:
+    return min(_PAIRS_PER_INTENT, intents - 1) * intents
+
+
+def _number_pairs(intent: np.ndarray, hidden_rows: np.ndarray, intents: int) -> np.ndarray:
+    """The pairs with most hidden error get an effect each, shared by their leader's patterns."""
+    key = intent[:, :1] * intents + intent
+    rows = np.bincount(key.ravel(), hidden_rows.ravel(), intents**2)
+    rows[:: intents + 1] = -1
+    number = np.full(intents**2, num_pairs(intents))
+    number[np.argsort(-rows, kind="stable")[: num_pairs(intents)]] = np.arange(num_pairs(intents))
+    return number[key]
+
+
 def _padded(size: int) -> int:
-    return 32 if size <= 32 else -(-size // 128) * 128
+    return 16 if size <= 16 else -(-size // 64) * 64

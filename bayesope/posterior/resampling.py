@@ -4,7 +4,7 @@ A row's *score* under a policy is a linear function of its terms. An intent's su
 cell's total score by a loading. Everything that needs the noise of such a sum asks here.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,9 @@ from scipy import sparse
 from bayesope.data.cells import WEIGHT, RewardSums, UnitSums
 
 _BLOCK = 4_000_000  # numbers in one (cell, policy, draw) block
+
+# (policy, cells) -> (intent, cell): how much each of those cells counts in each intent's sum
+Loading = Callable[[int, np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -35,42 +38,66 @@ class Score:
                 slope[..., term] = value
         return cls(slope, np.broadcast_to(constant, slope.shape[:2]))
 
+    def __add__(self, other: "Score") -> "Score":
+        return Score(self.slope + other.slope, self.constant + other.constant)
+
+    def times(self, factor: np.ndarray | float) -> "Score":
+        """Scaled by one number, or by one for each policy."""
+        return Score(self.slope * np.asarray(factor)[..., None], self.constant * factor)
+
     def total(self, totals: np.ndarray, cell: np.ndarray | slice = slice(None)) -> np.ndarray:
         """(cell, policy), from totals whose rows belong to the given cells."""
         return (self.slope[cell] * totals).sum(-1) + self.constant[cell] * totals[:, :1, WEIGHT]
 
 
-def squares(sums: RewardSums, score: Score) -> np.ndarray:
-    """(cell, policy): the sum of the rows' squared scores."""
+def products(sums: RewardSums, first: Score, second: Score) -> np.ndarray:
+    """(cell, policy): the sum over rows of one score times the other."""
     policies = np.arange(sums.totals.shape[1])
-    return np.maximum(_products(sums, score, slice(None), policies, policies), 0)
+    return _products(sums, slice(None), (first, policies), (second, policies))
 
 
-def variance(sums: RewardSums, score: Score, loading: sparse.csr_array) -> np.ndarray:
-    """(intent, policy): the variance of `loading @ score.total`."""
-    if sums.units is None:
-        return np.asarray(loading.power(2) @ squares(sums, score))
-    return np.asarray((_bucket_deviations(sums.units, score, loading) ** 2).sum(-1))
+def squares(sums: RewardSums, score: Score) -> np.ndarray:
+    return np.maximum(products(sums, score, score), 0)
+
+
+def shared_loading(matrix: sparse.csr_array) -> Loading:
+    """The same (intent, cell) matrix for every policy."""
+    by_cell = matrix.tocsc()
+    return lambda policy, cell: by_cell[:, cell].toarray()
+
+
+def variance(sums: RewardSums, score: Score, loading: Loading) -> np.ndarray:
+    """(intent, policy): the variance of the intents' sums."""
+    if sums.units is not None:
+        return np.asarray((_bucket_deviations(sums, sums.units, score, loading) ** 2).sum(-1))
+    squared = squares(sums, score).T
+    return np.sum(
+        [
+            [loading(policy, cell) ** 2 @ row[cell] for policy, row in enumerate(squared)]
+            for cell in _blocks(sums, 1_000)
+        ],
+        axis=0,
+    ).T
 
 
 def draw_noise(
-    sums: RewardSums, score: Score, loading: sparse.csr_array, draws: int, rng: np.random.Generator
+    sums: RewardSums, score: Score, loading: Loading, draws: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """(intent, policy, draw): deviations of `loading @ score.total`, joint over all three axes."""
+    """(intent, policy, draw): deviations of the intents' sums, joint over all three axes."""
     if sums.units is not None:
-        deviations = _bucket_deviations(sums.units, score, loading)
+        deviations = _bucket_deviations(sums, sums.units, score, loading)
         buckets = deviations.shape[-1]
         freedom = max(buckets - 1, 1)  # few buckets make Student's t
         tails = np.sqrt(freedom / rng.chisquare(freedom, draws))
         return np.asarray(deviations @ (rng.standard_normal((buckets, draws)) * tails))
-    policies = sums.totals.shape[1]
-    noise = np.zeros((loading.shape[0], policies * draws))
-    by_cell = loading.tocsc()
-    for cell in _blocks(np.flatnonzero(sums.rows), policies * draws):
-        normal = rng.standard_normal((len(cell), policies, draws), np.float32)
+    policies = range(sums.totals.shape[1])
+
+    def of_block(cell: np.ndarray) -> np.ndarray:
+        normal = rng.standard_normal((len(cell), len(policies), draws), np.float32)
         deviations = matrix_root(_covariance(sums, score, cell)).astype(np.float32) @ normal
-        noise += by_cell[:, cell] @ deviations.reshape(len(cell), -1)
-    return noise.reshape(-1, policies, draws)
+        return np.stack([loading(policy, cell) @ deviations[:, policy] for policy in policies], 1)
+
+    return np.asarray(sum(map(of_block, _blocks(sums, len(policies) * draws))))
 
 
 def similarity(sums: RewardSums) -> np.ndarray:
@@ -93,33 +120,44 @@ def matrix_root(covariance: np.ndarray) -> np.ndarray:
     return np.asarray((vectors * np.sqrt(values)[..., None, :]) @ np.swapaxes(vectors, -1, -2))
 
 
-def _blocks(cells: np.ndarray, numbers_per_cell: int) -> Iterator[np.ndarray]:
-    step = max(_BLOCK // numbers_per_cell, 1)
+def _blocks(sums: RewardSums, numbers_per_cell: int) -> Iterator[np.ndarray]:
+    cells, step = np.flatnonzero(sums.rows), max(_BLOCK // numbers_per_cell, 1)
     return (cells[at : at + step] for at in range(0, len(cells), step))
 
 
 def _products(
-    sums: RewardSums, score: Score, cell: np.ndarray | slice, first: np.ndarray, second: np.ndarray
+    sums: RewardSums,
+    cell: np.ndarray | slice,
+    first: tuple[Score, np.ndarray],
+    second: tuple[Score, np.ndarray],
 ) -> np.ndarray:
-    """(cell, pair): the sum over rows of one policy's score times another's."""
+    """(cell, pair): the sum over rows of a score under one policy times a score under another."""
     place = np.zeros((sums.totals.shape[1],) * 2, int)
     place[tuple(sums.pairs.T)] = np.arange(len(sums.pairs))
-    products, slope, constant = sums.products[cell], score.slope[cell], score.constant[cell]
-    # The logging policy's weight is 1, so its products are the sums that a constant needs.
-    plain = (products[:, place[0], WEIGHT] * slope).sum(-1)
-    count = products[:, place[0, :1], WEIGHT, WEIGHT]
-    both = products[:, place[first, second]]
+    table = sums.products[cell]
+
+    def parts(score: Score, policies: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        slope = score.slope[cell][:, policies]
+        # The logging policy's weight is 1, so its products are the sums that a constant needs.
+        plain = (table[:, place[0, policies], WEIGHT] * slope).sum(-1)
+        return slope, score.constant[cell][:, policies], plain
+
+    (slope, constant, plain), (other_slope, other_constant, other_plain) = (
+        parts(*first),
+        parts(*second),
+    )
+    both, count = table[:, place[first[1], second[1]]], table[:, place[0, :1], WEIGHT, WEIGHT]
     return np.asarray(
-        np.einsum("cpi,cpij,cpj->cp", slope[:, first], both, slope[:, second])
-        + constant[:, first] * (plain[:, second] + constant[:, second] * count)
-        + constant[:, second] * plain[:, first]
+        np.einsum("cpi,cpij,cpj->cp", slope, both, other_slope)
+        + constant * (other_plain + other_constant * count)
+        + other_constant * plain
     )
 
 
 def _covariance(sums: RewardSums, score: Score, cell: np.ndarray) -> np.ndarray:
     first, second = sums.pairs.T
     covariance = np.zeros((len(cell), *(sums.totals.shape[1],) * 2))
-    known = _products(sums, score, cell, first, second)
+    known = _products(sums, cell, (score, first), (score, second))
     covariance[:, first, second] = covariance[:, second, first] = known
     return _completed(covariance, sums.pairs)
 
@@ -136,17 +174,15 @@ def _completed(covariance: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     return np.where(known, covariance, across @ inverse @ np.swapaxes(across, 1, 2))
 
 
-def _bucket_deviations(units: UnitSums, score: Score, loading: sparse.csr_array) -> np.ndarray:
+def _bucket_deviations(
+    sums: RewardSums, units: UnitSums, score: Score, loading: Loading
+) -> np.ndarray:
     """(intent, policy, bucket): each bucket's part of the sum, less the mean part."""
     buckets = int(units.bucket.max()) + 1
-    shape = (loading.shape[1], buckets)
-    parts = np.stack(
-        [
-            (loading @ sparse.csr_array((column, (units.cell, units.bucket)), shape)).toarray()
-            for column in score.total(units.totals, units.cell).T
-        ],
-        axis=1,
-    )
-    return np.asarray(
-        (parts - parts.mean(-1, keepdims=True)) * np.sqrt(buckets / max(buckets - 1, 1))
-    )
+    parts = []
+    for policy, totals in enumerate(score.total(units.totals, units.cell).T):
+        table = sparse.csr_array((totals, (units.cell, units.bucket)), (len(sums.rows), buckets))
+        parts.append(sum(loading(policy, cell) @ table[cell] for cell in _blocks(sums, 1_000)))
+    stacked = np.stack(parts, axis=1)
+    deviations = stacked - stacked.mean(-1, keepdims=True)
+    return np.asarray(deviations * np.sqrt(buckets / max(buckets - 1, 1)))

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from bayesope.data.cells import CellStatistics, RewardSums
-from bayesope.posterior.attribution import TINY, mean_psi
+from bayesope.posterior.attribution import TINY, adder, mean_psi
 from bayesope.posterior.draws import ShiftDraws, ValueDraws
 from bayesope.posterior.value import policy_values
 from bayesope.problems import Caveat
@@ -55,14 +55,15 @@ def _from_target(shift: ShiftDraws) -> ShiftDraws:
     )
 
     def intent_given_cell(draws: np.ndarray, cell: np.ndarray, intent: np.ndarray) -> np.ndarray:
-        return shift.intent_given_cell(draws, cell, intent) * psi[draws][:, intent]
+        odds = (shift.intent_given_cell(draws, cell, intent) * psi[draws][:, intent]).T
+        return np.asarray((odds / (adder(cell, len(mean)) @ odds + TINY)[cell]).T)
 
     mean = shift.mean_intent_given_cell * mean_psi(shift) + TINY
     return replace(
         shift,
         source_share=shift.target_share,
         target_share=shift.source_share,
-        intent_given_cell=intent_given_cell,  # not normalised, which the valuation does itself
+        intent_given_cell=intent_given_cell,
         mean_intent_given_cell=mean / mean.sum(1, keepdims=True),
     )
 

@@ -7,7 +7,7 @@ from bayesope.problems import InputError
 
 MAX_TREE_DEPTH = 10
 _LEAST = {
-    "num_chains": 2,
+    "num_chains": 1,
     "num_warmup": 10,
     "num_samples": 10,
     "thinning": 1,

@@ -10,16 +10,18 @@ from bayesope.data.cells import CellStatistics
 from bayesope.posterior.agreement import Agreement
 from bayesope.posterior.allocation import CellSplit, draw_shares, draw_split
 from bayesope.posterior.dependent import Rates
-from bayesope.posterior.dependent_chains import pose, run_dependent, splits
+from bayesope.posterior.dependent_chains import pose, rate_draws, run_dependent, splits
 from bayesope.posterior.draws import ShiftDraws
-from bayesope.posterior.hidden import hidden_error, power_law
+from bayesope.posterior.hidden import hidden_error
 from bayesope.posterior.patterns import pool_cells
 from bayesope.posterior.settings import SamplerSettings
 
-FLOOR = 0.005  # prior median of shared error when no dependence shows
-# Prior medians as multiples of the rate at which two mappers disagree, under full dependence.
-_DEPENDENCE, _SHARED = 0.35, 0.15
-_DEPENDENCE_SPREAD, _SHARED_SPREAD, _GIVEN_SPREAD = 0.6, 0.9, 0.5  # log standard deviations
+FLOOR = 0.005  # the least prior median of shared error, which holds when no dependence shows
+# Prior median odds of dependence: this times the mappers' bias over their disagreement, in limits.
+_DEPENDENCE_PER_BIAS, _DEPENDENCE_LIMITS = 3.5, (0.2, 0.6)
+# Shared error grows faster than the disagreement rate, up to a rate that calls for an audit.
+_GAIN, _GAIN_POWER, _MOST_DISAGREEMENT = 17.0, 1.75, 0.3
+_DEPENDENCE_SPREAD, _SHARED_SPREAD, _GIVEN_SPREAD = 0.6, 0.55, 0.5  # log standard deviations
 
 
 @dataclass(frozen=True)
@@ -37,19 +39,20 @@ class DependentFit:
         return {
             "rate": interval(self.shared),
             "dependence": interval(self.dependence),
-            "prior_median": self.rates.shared / (1 + self.rates.shared),
+            "prior_median": float(1 - 1 / (1 + self.rates.at(np, 0, 0)[1])),
         }
 
 
 def prior_rates(agreement: Agreement, shared_error: float | None) -> Rates:
-    scale = agreement.disagreement * agreement.dependence
-    dependence = max(_DEPENDENCE * scale, 1e-4)
+    """`shared_error` is the user's own prior median, if any."""
+    bias = agreement.bias / agreement.disagreement
+    typical = float(np.clip(_DEPENDENCE_PER_BIAS * bias, *_DEPENDENCE_LIMITS))
+    odds = max(agreement.dependence * typical, 1e-3)
     if shared_error is not None:
-        return Rates(
-            dependence, _DEPENDENCE_SPREAD, shared_error / (1 - shared_error), _GIVEN_SPREAD
-        )
-    shared = FLOOR + _SHARED * scale
-    return Rates(dependence, _DEPENDENCE_SPREAD, shared, _SHARED_SPREAD)
+        given = shared_error / (1 - shared_error)
+        return Rates(odds, _DEPENDENCE_SPREAD, float(given), 0.0, _GIVEN_SPREAD)
+    gain = _GAIN * min(agreement.disagreement, _MOST_DISAGREEMENT) ** _GAIN_POWER
+    return Rates(odds, _DEPENDENCE_SPREAD, FLOOR, gain, _SHARED_SPREAD)
 
 
 def sample_dependent(
@@ -62,24 +65,28 @@ def sample_dependent(
     progress: Callable[[str], None],
 ) -> DependentFit:
     rates = prior_rates(agreement, shared_error)
-    hidden = hidden_error(cells, independent, rates.dependence)
+    hidden = hidden_error(cells, independent)
     pooling = pool_cells(cells, independent.mean_confusion, hidden, agreement.dependence)
     patterns = pooling.patterns
-    shares = (independent.target_share.mean((0, 1)), independent.source_share.mean((0, 1)))
-    problem = pose(patterns, rates, *shares)
-    sites, statistics = run_dependent(problem, settings, rng, progress)
+    problem = pose(
+        patterns,
+        rates,
+        independent.target_share.mean((0, 1)),
+        independent.source_share.mean((0, 1)),
+    )
+    positions, statistics = run_dependent(problem, settings, rng, progress)
 
     parts = []
-    for split, concentration in splits(problem, sites):
+    for split in splits(problem, positions):
         probability = draw_split(patterns, split, rng)
-        drawn = draw_shares(cells, patterns, probability, split.psi, concentration, rng)
+        drawn = draw_shares(cells, patterns, probability, split.psi, rng)
         parts.append((probability.astype(np.float32), *drawn))
     probability, source, target = (np.concatenate(part) for part in zip(*parts, strict=True))
-    typical = hidden.believed + power_law(hidden.less_dependent, hidden.more_dependent)[0]
-    given_cell = CellSplit.of(
-        cells, pooling, typical + (rates.shared + 1e-6) * hidden.shared, probability
-    )
-    shape = (*sites["dependence"].shape, -1)
+    dependence, shared = rate_draws(problem, positions)
+    typical = hidden.believed + np.median(dependence) * hidden.dependent
+    typical += (np.median(shared) + 1e-6) * hidden.shared
+    given_cell = CellSplit.of(cells, pooling, typical, probability)
+    shape = (*positions.shape[:2], -1)
     shift = replace(
         independent,
         model="dependent",
@@ -90,9 +97,4 @@ def sample_dependent(
         confusion=None,
         sample_stats=statistics,
     )
-    return DependentFit(
-        shift,
-        rates,
-        rates.dependence * np.exp(rates.dependence_spread * sites["dependence"]),
-        rates.shared * np.exp(rates.shared_spread * sites["shared"]),
-    )
+    return DependentFit(shift, rates, dependence, shared)

@@ -45,7 +45,7 @@ def mean_weight(sums: RewardSums, members: sparse.csr_array) -> MeanWeight:
     score = Score.of(sums, {WEIGHT: -1.0}, 1.0)
     rows = loading @ sums.totals[:, :1, WEIGHT] + 1e-30
     shortfall = loading @ score.total(sums.totals) / rows
-    variance = resampling.variance(sums, score, loading) / rows**2
+    variance = resampling.variance(sums, score, resampling.shared_loading(loading)) / rows**2
     # An intent's few rows may all miss the heavy weights, so it borrows the overall variance.
     variance = np.maximum(variance, variance[0] * rows[0] / rows)
     error = np.sqrt(variance) + 1e-6  # probabilities are often stored to six digits

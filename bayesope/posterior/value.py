@@ -11,9 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from bayesope.data.cells import CONTROL, WEIGHT, WEIGHTED_REWARD, CellStatistics, RewardSums
+from bayesope.data.cells import WEIGHT, WEIGHTED_REWARD, CellStatistics, RewardSums
 from bayesope.posterior import bounded, resampling
-from bayesope.posterior.attribution import TINY, Attribution, attribute
+from bayesope.posterior.attribution import TINY, Attribution, attribute, mean_psi
+from bayesope.posterior.controls import best_control
 from bayesope.posterior.draws import ShiftDraws, ValueDraws
 from bayesope.posterior.resampling import Score
 from bayesope.posterior.reward_model import (
@@ -23,7 +24,9 @@ from bayesope.posterior.reward_model import (
     fit_reward_model,
 )
 from bayesope.posterior.unexplored import MeanWeight, any_reward, draw_unexplored, mean_weight
+from bayesope.problems import InputError
 
+_MOST_RANGES_FROM_ZERO = 1e5
 _BLOCK = 300_000  # numbers in one (entry, draw) block
 
 
@@ -33,7 +36,6 @@ class Valuation:
     steady: ValueDraws  # the same draws without the rewards' sampling noise
     unexplored: np.ndarray  # (policy, intent) median share of traffic with unknown reward
     weights: MeanWeight
-    clear_rows: np.ndarray  # (intent,) logged rows that surely belong to it: sum of q squared
 
 
 @dataclass(frozen=True)
@@ -52,15 +54,10 @@ class _Log:
     def weight(self) -> np.ndarray:
         return self.sums.totals[..., WEIGHT]
 
-    def residual(self, fitted: np.ndarray | float, control: np.ndarray | float = 0.0) -> Score:
-        """w (r - fitted), plus `control` times the mean-zero step to the doubly robust score."""
-        centre = (self.low + self.span * fitted) / self.span
-        slopes = {
-            WEIGHT: (control - 1) * centre,
-            WEIGHTED_REWARD: 1 / self.span,
-            CONTROL: control / self.span,
-        }
-        return Score.of(self.sums, slopes, -control * centre)
+    def residual(self, fitted: np.ndarray | float) -> Score:
+        """w (r - fitted)."""
+        centre = self.low / self.span + fitted
+        return Score.of(self.sums, {WEIGHT: -centre, WEIGHTED_REWARD: 1 / self.span})
 
     def total(self, score: Score) -> np.ndarray:
         return score.total(self.sums.totals)
@@ -70,26 +67,31 @@ def policy_values(
     cells: CellStatistics, sums: RewardSums, shift: ShiftDraws, rng: np.random.Generator
 ) -> Valuation:
     low, high = sums.reward_range
+    if 0 < high - low < max(abs(low), abs(high)) / _MOST_RANGES_FROM_ZERO:
+        raise InputError(
+            f"The rewards lie between {low:.12g} and {high:.12g}: so far from 0, their variance is "
+            f"lost to rounding. Subtract {low:.12g} from every reward."
+        )
     log = _Log(sums, low, high - low or 1.0)
     attribution = attribute(cells, shift)
     members = attribution.matrix(attribution.probability)
     weights = mean_weight(sums, members)
-    models = _fit_reward_models(log, attribution)
-    fitted = attribution.by_cell @ np.stack(
-        [attribution.probability * model.predict() for model in models], axis=1
-    )
-    control = _control_strength(log, fitted, weights)
-    residual = log.residual(fitted, control)
+    crude = crude_means(attribution, log.weight, log.total(log.residual(0.0)))
+    nothing = Score.of(sums, {})
+    _, fitted = _fit_reward_models(log, attribution, members.T @ crude, nothing)
+    control = best_control(sums, log.residual(fitted), fitted, weights)
+    models, refitted = _fit_reward_models(log, attribution, members.T @ crude, control)
+    residual = log.residual(refitted) + control
 
     # Similar policies get similar draws of all that is unknown, and equal ones equal draws.
     similarity = resampling.similarity(sums)
-    # What a draw's own fitted values change in the residual: see `_Log.residual`.
-    exposure = (1 - control) * log.weight + control * log.rows[:, None]
-    offset = log.total(residual) + exposure * fitted
-    steady = _steady_values(
-        cells, shift, attribution, models, _Residuals(log.rows, offset, exposure), similarity, rng
-    )
-    noisy = _add_noise(log, attribution, residual, exposure, steady, similarity, rng)
+    residuals = _Residuals(log.rows, log.total(log.residual(0.0) + control), log.weight)
+    steady = _steady_values(cells, shift, attribution, models, residuals, similarity, rng)
+    probability, psi = attribution.probability[:, None], mean_psi(shift)[:, None]
+    rows = (cells.source_count + cells.target_count)[:, None]
+    traffic = _traffic(cells, attribution, probability, psi, rows)[:, 0]
+    loading = _loading(attribution, models, residuals, traffic)
+    noisy = _add_noise(log, members, residual, loading, steady, similarity, rng)
     nearly_equal = similarity**64
     unexplored = draw_unexplored(sums, weights, _normals(nearly_equal, steady.shape[-1:], rng))
     noisy += unexplored * (any_reward(_normals(nearly_equal, steady.shape[-1:], rng)) - noisy)
@@ -103,7 +105,6 @@ def policy_values(
         steady=in_units(steady),
         unexplored=np.median(unexplored, axis=-1).T,
         weights=weights,
-        clear_rows=members.power(2) @ cells.source_count,
     )
 
 
@@ -115,30 +116,18 @@ def _normals(
     return np.tensordot(resampling.matrix_root(similarity), normal, 1)
 
 
-def _fit_reward_models(log: _Log, attribution: Attribution) -> list[RewardModel]:
-    reward = log.total(log.residual(0.0))
-    crude = crude_means(attribution, log.weight, reward)
-    centre = attribution.matrix(attribution.probability).T @ crude
-    spread = resampling.squares(log.sums, log.residual(centre))
-    return [
+def _fit_reward_models(
+    log: _Log, attribution: Attribution, centre: np.ndarray, control: Score
+) -> tuple[list[RewardModel], np.ndarray]:
+    """Each policy's model, and the fitted mean rewards (cell, policy)."""
+    reward = log.total(log.residual(0.0) + control)
+    spread = resampling.squares(log.sums, log.residual(centre) + control)
+    models = [
         fit_reward_model(attribution, CellRewards(log.rows, *columns))
         for columns in zip(log.weight.T, reward.T, spread.T, strict=True)
     ]
-
-
-def _control_strength(log: _Log, fitted: np.ndarray, weights: MeanWeight) -> np.ndarray:
-    """(policy,) how much of the user's reward model to use: the amount with least variance."""
-    predicted = log.sums.predicted_value
-    if predicted is None:
-        return np.zeros(fitted.shape[1])
-    none, half, full = (
-        resampling.squares(log.sums, log.residual(fitted, amount)).sum(0) for amount in (0, 0.5, 1)
-    )
-    curvature = 2 * (none - 2 * half + full)
-    best = np.clip(0.5 + (none - full) / (2 * curvature + TINY), 0, 1)
-    # The step has mean zero only where the log covers the policy.
-    usable = ~np.isnan(predicted).any(0) & ~weights.off & ~weights.intent_short.any(0)
-    return np.where(usable & (curvature > 1e-9 * none), best, 0.0)
+    by_entry = np.stack([attribution.probability * model.predict() for model in models], axis=1)
+    return models, attribution.by_cell @ by_entry
 
 
 @dataclass(frozen=True)
@@ -167,6 +156,7 @@ def _steady_values(
     def summing(per_cell: np.ndarray) -> sparse.csr_array:
         return by_intent @ sparse.diags_array(per_cell[cell].astype(np.float32))
 
+    counts = (cells.source_count + cells.target_count).astype(np.float32)[:, None]
     rows = summing(residuals.rows)
     offsets = [summing(column) for column in residuals.offset.T]
     exposures = [summing(column) for column in residuals.exposure.T]
@@ -175,10 +165,11 @@ def _steady_values(
         draws = np.arange(start, min(start + step, len(psi)))
         drawn = shift.intent_given_cell(draws, cell, attribution.intent)
         probability = attribution.normalised(np.ascontiguousarray(drawn.T, np.float32))
-        traffic = _traffic(cells, attribution, probability, psi[draws].T, rng)
+        resampled = rng.standard_gamma(counts, (len(counts), len(draws)), np.float32)
+        traffic = _traffic(cells, attribution, probability, psi[draws].T, resampled)
         part = attribution.normalised(probability**2)
         scale = (rows @ part) / (rows @ probability + TINY)
-        normal = _normals(similarity, (len(models[0].mean), len(draws)), rng)
+        normal = _normals(similarity, (models[0].unknowns, len(draws)), rng)
         for policy, model in enumerate(models):
             rewards = model.predict(normal[policy])
             fitted = (by_cell @ (probability * rewards))[cell]
@@ -194,36 +185,52 @@ def _traffic(
     attribution: Attribution,
     probability: np.ndarray,
     psi: np.ndarray,
-    rng: np.random.Generator,
+    rows: np.ndarray,
 ) -> np.ndarray:
-    """(entry, draw): P(cell | intent), from the rows of both tables, with their sampling noise."""
+    """(entry, draw): P(cell | intent), from the cells' rows (cell, draw) in both tables."""
     exposure = cells.source_count.sum() + cells.target_count.sum() * psi
     relative = (exposure / exposure.max(0)).astype(np.float32)
-    rows = (cells.source_count + cells.target_count).astype(np.float32)
-    resampled = rng.standard_gamma(rows[:, None], (len(rows), psi.shape[1]), np.float32)
     traffic = attribution.normalised(probability * relative[attribution.intent])
-    traffic *= resampled[attribution.cell]
+    traffic *= rows[attribution.cell]
     return np.asarray(traffic / (attribution.by_intent @ traffic + TINY)[attribution.intent])
+
+
+def _loading(
+    attribution: Attribution,
+    models: list[RewardModel],
+    residuals: _Residuals,
+    traffic: np.ndarray,
+) -> resampling.Loading:
+    """How a cell's residual moves an intent's value: directly, and through the reward model."""
+    members = attribution.matrix(attribution.probability)
+    parts = attribution.matrix(attribution.normalised(attribution.probability**2))
+    scale = (parts @ residuals.rows) / (members @ residuals.rows + TINY)
+    by_traffic = attribution.by_intent.multiply(traffic)
+    routes = []
+    for model, exposure in zip(models, residuals.exposure.T, strict=True):
+        direct = sparse.diags_array(scale / (parts @ exposure + TINY)) @ parts
+        slope = by_traffic @ model.features - direct.multiply(exposure) @ model.design
+        routes.append((direct.tocsc(), slope @ model.covariance))
+
+    def loading(policy: int, cell: np.ndarray) -> np.ndarray:
+        (direct, slope), model = routes[policy], models[policy]
+        return np.asarray(direct[:, cell] + (model.design[cell] @ slope.T).T * model.trust[cell])
+
+    return loading
 
 
 def _add_noise(
     log: _Log,
-    attribution: Attribution,
+    members: sparse.csr_array,
     residual: Score,
-    exposure: np.ndarray,
+    loading: resampling.Loading,
     steady: np.ndarray,
     similarity: np.ndarray,
     rng: np.random.Generator,
 ) -> np.ndarray:
     """(intent, policy, draw): `steady` with the sampling noise of the residuals."""
-    members = attribution.matrix(attribution.probability)
-    parts = attribution.matrix(attribution.normalised(attribution.probability**2))
-    scale = ((parts @ log.rows) / (members @ log.rows + TINY))[:, None] / (parts @ exposure + TINY)
-    variance = scale**2 * resampling.variance(log.sums, residual, parts)
-    noise = scale[..., None] * resampling.draw_noise(
-        log.sums, residual, parts, steady.shape[-1], rng
-    )
-
+    variance = resampling.variance(log.sums, residual, loading)
+    noise = resampling.draw_noise(log.sums, residual, loading, steady.shape[-1], rng)
     clear = members.power(2)
     squared_weight = resampling.squares(log.sums, Score.of(log.sums, {WEIGHT: 1.0}))
     effective_rows = (clear @ log.weight) ** 2 / (clear @ squared_weight + TINY)

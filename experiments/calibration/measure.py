@@ -1,0 +1,92 @@
+"""Fit one log of the study, and keep its intervals beside the truth."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from bayesope.data.cells import WEIGHT, WEIGHTED_REWARD
+from bayesope.data.reduction import Reduction
+from bayesope.frequentist.factors import plug_in_factor, vote
+from bayesope.frequentist.spectral import estimate_spectral
+from bayesope.posterior.agreement import distinct_rows, measure_agreement
+from bayesope.posterior.audits import audit_needed
+from bayesope.posterior.checks import run_checks
+from bayesope.posterior.draws import ValueDraws
+from bayesope.posterior.fit import fit_posterior
+from bayesope.posterior.shared_error import sample_dependent
+from bayesope.posterior.value import policy_values
+from experiments.calibration import stand_in
+from experiments.calibration.design import POLICIES, Case
+from experiments.mappers.pool import Pool
+
+CHECKED = ("independent", "mnist_whole")  # data sets whose dependence warnings are counted
+
+
+def measure(case: Case, pool: Pool, shipped: bool) -> dict[str, Any]:
+    """With the package's own fit if `shipped`, else with the stand-in."""
+    simulation, reduction = case.draw(pool)
+    truth = {
+        "value": [simulation.value(policy) for policy in POLICIES],
+        "lift": [simulation.lift(policy) for policy in POLICIES],
+        "share": simulation.target_share[np.argsort(pool.intents.astype(str))].tolist(),
+    }
+    fitted = _shipped(reduction) if shipped else _stand_in(case, reduction)
+    return {**asdict(case), "truth": truth, **fitted, "baselines": _baselines(reduction)}
+
+
+def _shipped(reduction: Reduction) -> dict[str, Any]:
+    fit = fit_posterior(reduction, estimate_spectral(reduction.cells))
+    return {
+        "default": _intervals(fit.draws),
+        "warnings": [caveat.code for caveat in fit.caveats],
+        "sampler": asdict(fit.convergence),
+    }
+
+
+def _stand_in(case: Case, reduction: Reduction) -> dict[str, Any]:
+    cells, sums, rng = reduction.cells, reduction.rewards, np.random.default_rng(case.number)
+    assert sums is not None
+    independent = stand_in.gibbs(cells, rng)
+    agreement = measure_agreement(cells, independent, rng)
+    default = sample_dependent(
+        cells, independent, agreement, None, stand_in.SETTINGS, rng, lambda message: None
+    )
+    caveats = audit_needed(cells, agreement.disagreement)
+    if case.data_set in CHECKED and not case.audited + case.labelled:
+        caveats += run_checks(cells, independent, seed=0).caveats
+    return {
+        "default": _intervals(policy_values(cells, sums, default.shift, rng).draws),
+        "independent": _intervals(policy_values(cells, sums, independent, rng).draws),
+        "warnings": [caveat.code for caveat in caveats],
+    }
+
+
+def _intervals(draws: ValueDraws) -> dict[str, list[list[float]]]:
+    """Lower limit, median and upper limit of each quantity."""
+    value = draws.value
+    quantities = {
+        "value": value[..., 1:],
+        "lift": value[..., 1:] - value[..., :1],
+        "share": draws.shift.target_share,
+    }
+    # Weibull's positions give few draws the same expected coverage as many.
+    return {
+        name: np.quantile(drawn, [0.05, 0.5, 0.95], axis=(0, 1), method="weibull").T.tolist()
+        for name, drawn in quantities.items()
+    }
+
+
+def _baselines(reduction: Reduction) -> dict[str, list[float]]:
+    """Point estimates of the values. Strata are self-normalised one by one, and all together."""
+    cells, sums = reduction.cells, reduction.rewards
+    assert sums is not None
+    factor = plug_in_factor(cells, estimate_spectral(cells, "paper"))
+    estimates = {"paper": factor @ sums.totals[:, 1:, WEIGHTED_REWARD] / sums.rows.sum()}
+    for name, stratum in (("vote", vote(cells)), ("cell", distinct_rows(cells.outputs)[1])):
+        members = np.equal.outer(np.unique(stratum[cells.source_count > 0]), stratum)
+        target, source = members @ cells.target_count, members @ cells.source_count
+        weight, reward = (members @ sums.totals[:, 1:, term] for term in (WEIGHT, WEIGHTED_REWARD))
+        estimates[name] = target @ (reward / (weight + 1e-12)) / target.sum()
+        estimates[f"{name}_together"] = (target / source) @ reward / ((target / source) @ weight)
+    return {name: values.tolist() for name, values in estimates.items()}

@@ -1,0 +1,64 @@
+"""A faster stand-in for the shipped fit: the same posterior from fewer, cheaper draws.
+
+A short Gibbs run replaces NUTS on the independent model, and one short chain replaces four long
+ones on the model for dependent mappers. Everything else is the package's own code.
+"""
+
+import numpy as np
+from scipy import sparse
+
+from bayesope.data.cells import NOT_AUDITED, CellStatistics
+from bayesope.posterior.draws import ShiftDraws
+from bayesope.posterior.priors import Priors
+from bayesope.posterior.settings import SamplerSettings
+from bayesope.posterior.start import refine
+
+SETTINGS = SamplerSettings(
+    num_chains=1, num_warmup=50, num_samples=150, target_accept_prob=0.7, retries=0
+)
+_DRAWS, _BURN_IN = 150, 10
+
+
+def gibbs(cells: CellStatistics, rng: np.random.Generator) -> ShiftDraws:
+    """The independent model, for mappers that ran on every row."""
+    priors = Priors()
+    mode, concentration = refine(cells, None, priors), priors.confusion(cells)
+    mappers, intents, labels = concentration.shape
+    size = len(cells.outputs)
+    places = (np.arange(mappers) * labels + cells.outputs).ravel()
+    given = sparse.csr_array(
+        (np.ones(len(places)), (places, np.repeat(np.arange(size), mappers))),
+        shape=(mappers * labels, size),
+    )
+    possible = (cells.audited == NOT_AUDITED)[:, None] | (
+        cells.audited[:, None] == np.arange(intents)
+    )
+    counts = np.stack([cells.source_count, cells.target_count]).round().astype(int)
+    known = cells.labelled_count[:, None] * possible
+    share_prior = np.array([[priors.source_share], [priors.target_share]])
+
+    def dirichlet(mass: np.ndarray) -> np.ndarray:
+        drawn = rng.standard_gamma(mass) + 1e-100 * (mass > 0)
+        return np.asarray(drawn / drawn.sum(-1, keepdims=True))
+
+    shares, confusion = np.stack([mode.source_share, mode.target_share]), mode.confusion
+    kept = []
+    for _ in range(_BURN_IN + _DRAWS):
+        likelihood = confusion[np.arange(mappers), :, cells.outputs].prod(1) * possible
+        probability = shares[:, None] * likelihood
+        probability /= probability.sum(-1, keepdims=True)
+        kept.append((shares, confusion, probability[0].astype(np.float32)))
+        rows = rng.multinomial(counts, probability)
+        shares = dirichlet(rows.sum(1) + share_prior)
+        outputs = (given @ (rows.sum(0) + known)).reshape(mappers, labels, intents)
+        confusion = dirichlet(outputs.swapaxes(1, 2) + concentration)
+    shares, confusion, probability = (np.stack(part) for part in zip(*kept[_BURN_IN:], strict=True))
+    return ShiftDraws(
+        model="independent",
+        source_share=shares[None, :, 0],
+        target_share=shares[None, :, 1],
+        intent_given_cell=lambda draws, cell, intent: probability[draws][:, cell, intent],
+        mean_intent_given_cell=probability.mean(0, dtype=float),
+        mean_confusion=confusion.mean(0),
+        confusion=confusion[None],
+    )
