@@ -1,6 +1,8 @@
+import os
+
 import pytest
 
-from experiments.datasets import DEFAULT_DATA
+from experiments.datasets import CACHE, DEFAULT_DATA
 
 
 @pytest.fixture(scope="session")
@@ -8,3 +10,8 @@ def shared_data():
     if not DEFAULT_DATA.is_dir():
         pytest.skip("needs the public data sets in ../shared/data (see docs/datasets.md)")
     return DEFAULT_DATA
+
+
+def pytest_configure(config):
+    """Keep compiled samplers between test processes and runs, which saves minutes."""
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(CACHE / "compiled"))

@@ -5,10 +5,11 @@ from itertools import combinations
 
 import numpy as np
 
-from bayesope.data.cells import NOT_RUN, CellStatistics
+from bayesope.data.cells import ABSTAINED, NOT_RUN, CellStatistics
 from bayesope.posterior.draws import ShiftDraws
 
 _UNKNOWN_DISAGREEMENT = 0.25  # assumed when no two mappers name intents on the same rows
+_OWN_LABELS = 0.05  # of the rows; fewer are strays
 _ROWS_FOR_MISFIT = 20_000  # a table; more would not change the answer
 _REPLICATES = 3
 # Divergence from the independent model over the disagreement rate, for each intent past two (up
@@ -39,12 +40,18 @@ def always_run(cells: CellStatistics) -> np.ndarray:
 
 
 def label_use(cells: CellStatistics) -> np.ndarray:
-    """(mapper, intent): the share of its logged answers that name each intent; NaN without any."""
+    """(mapper, intent): the share of its logged answers that name each intent.
+
+    NaN for a mapper that names none, or is coarser: it has its own labels in place of some intents.
+    """
     intents = len(cells.intents)
-    rows = np.zeros((len(cells.mappers), intents))
+    rows, labels = np.zeros((len(cells.mappers), intents)), np.array(cells.labels)
     for mapper, given in enumerate(cells.outputs.T):
         named = (given >= 0) & (given < intents)
-        rows[mapper] = np.bincount(given[named], cells.source_count[named], intents)
+        counts = np.bincount(given[named], cells.source_count[named], intents)
+        own = cells.source_count @ ((given >= intents) & (labels[given] != ABSTAINED))
+        if counts.all() or own < _OWN_LABELS * cells.source_count.sum():
+            rows[mapper] = counts
     total = rows.sum(1, keepdims=True)
     return np.divide(rows, total, out=np.full(rows.shape, np.nan), where=total > 0)
 

@@ -113,7 +113,7 @@ class CellSplit:
         return np.asarray((odds / (by_cell @ odds + 1e-35)[cell]).T)
 
     def mean(self) -> np.ndarray:
-        cell, intent = np.indices(self.typical.shape, sparse=True)
+        cell, intent = np.arange(len(self.typical))[:, None], np.arange(self.typical.shape[1])
         odds = self.typical * self.change.mean(1)[self._row(cell, intent)]
         return np.asarray(odds / odds.sum(1, keepdims=True))
 

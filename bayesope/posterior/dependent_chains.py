@@ -179,7 +179,7 @@ def run_dependent(
         with ThreadPoolExecutor(min(len(chains), os.cpu_count() or 1)) as pool:
             results = list(pool.map(partial(_walk, problem, plan), chains, streams))
         chains[:] = [result[0] for result in results]
-        return jax.tree.map(lambda *parts: np.stack(parts), *(result[1:] for result in results))  # type: ignore[no-any-return]
+        return jax.tree.map(lambda *parts: np.stack(parts), *(result[1:] for result in results))
 
     progress("Sampling dependence and shared error")
     # The posterior is less round than the independent model's, so steps are more careful.

@@ -21,6 +21,8 @@ class ShiftDraws:
     mean_intent_given_cell: np.ndarray  # (cell, intent)
     mean_confusion: np.ndarray  # (mapper, intent, label)
     confusion: np.ndarray | None = None  # (chain, draw, mapper, intent, label), up to 30 intents
+    # Intents whose few logged rows may all be other intents' rows, misplaced.
+    unsupported: tuple[int, ...] = ()
     sample_stats: dict[str, np.ndarray] = field(default_factory=dict)  # ArviZ names; (chain, draw)
     # (draws, cell) -> (table, draw, entry): P(the cell's outputs and audited intent) in the log and
     # in the target. None if the model does not say.

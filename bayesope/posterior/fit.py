@@ -81,7 +81,7 @@ def fit_posterior(
     fit = _valued(reduction, shown, independent, baseline, seed)
     report("Checking the fit")
     fit = _checked(cells, fit, independent, seed)
-    caveats += [*unsupported_intents(cells, independent), *fit.caveats]
+    caveats += [*unsupported_intents(cells, shown), *fit.caveats]
     if not fit.convergence.ok:
         caveats.insert(0, _not_converged(fit.convergence))
     return replace(fit, sampled=sampled, shared_error=hidden, caveats=tuple(caveats))

@@ -20,6 +20,7 @@ from bayesope.posterior.draws import ShiftDraws
 _EVENLY = 0.2  # the part of hidden error that ignores the confusions seen
 _SHARE_POWER = 1.2  # rare intents hide less than their confusions suggest
 _WORTH = 1.2  # independent mappers that the real ones are typically worth together
+_MOST_POWER = 0.7  # on the likelihood, when few mappers answered
 
 
 @dataclass(frozen=True)
@@ -38,16 +39,18 @@ def hidden_error(cells: CellStatistics, shift: ShiftDraws) -> HiddenError:
     believed = special.softmax(np.log(share) + log_likelihood(cells.outputs, confusion), axis=1)
     best = believed.argmax(1, keepdims=True)
 
-    ran = cells.outputs != NOT_RUN
-    power = np.minimum(_WORTH / np.maximum(ran.sum(1, keepdims=True), 1), 0.7)
+    right = right_labels(confusion)
+    # Abstentions and stray labels are no intent's right label, so they dispute nothing.
+    answered = np.column_stack(list(map(np.isin, cells.outputs.T, right)))
+    power = np.minimum(_WORTH / np.maximum(answered.sum(1, keepdims=True), 1), _MOST_POWER)
     tempered = _SHARE_POWER * np.log(share) + power * log_likelihood(
         cells.outputs, _smoothed(confusion, share)
     )
     odds = np.exp(np.minimum(tempered - np.take_along_axis(tempered, best, 1), 1))
     dependent = np.maximum(odds * believed.max(1, keepdims=True) - believed, 0)
-    disputed = (ran & (cells.outputs != right_labels(confusion).T[best[:, 0]])).any(1)
-    rows = (cells.source_count + 1e-9) * disputed
-    dependent *= disputed[:, None] * rows.sum() / (rows @ dependent.sum(1) + 1e-30)
+    wrong = (cells.outputs != right.T[best[:, 0]]) & (cells.outputs != NOT_RUN)
+    rows = (cells.source_count + 1e-9) * (wrong & answered).any(1)
+    dependent *= wrong.any(1, keepdims=True) * rows.sum() / (rows @ dependent.sum(1) + 1e-30)
     return HiddenError(believed, dependent, (believed / share) @ _mistaken_for(confusion, share).T)
 
 

@@ -32,7 +32,7 @@ class Score:
         slopes: dict[int, np.ndarray | float],
         constant: np.ndarray | float = 0.0,
     ) -> "Score":
-        slope = np.zeros(sums.totals.shape)
+        slope: np.ndarray = np.zeros(sums.totals.shape)
         for term, value in slopes.items():
             if term < slope.shape[-1]:
                 slope[..., term] = value

@@ -61,6 +61,7 @@ def _from_target(shift: ShiftDraws) -> ShiftDraws:
     mean = shift.mean_intent_given_cell * mean_psi(shift) + TINY
     return replace(
         shift,
+        unsupported=(),
         source_share=shift.target_share,
         target_share=shift.source_share,
         intent_given_cell=intent_given_cell,

@@ -22,6 +22,7 @@ _DEPENDENCE_PER_BIAS, _DEPENDENCE_LIMITS = 3.5, (0.2, 0.6)
 # Shared error grows faster than the disagreement rate, up to a rate that calls for an audit.
 _GAIN, _GAIN_POWER, _MOST_DISAGREEMENT = 17.0, 1.75, 0.3
 _DEPENDENCE_SPREAD, _SHARED_SPREAD, _GIVEN_SPREAD = 0.6, 0.55, 0.5  # log standard deviations
+_SUSPECT_PSI, _LEAST_MISPLACED, _AUDITS_THAT_SHOW_AN_INTENT = 8.0, 0.03, 5
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,7 @@ def sample_dependent(
     dependence, shared = rate_draws(problem, positions)
     typical = hidden.believed + np.median(dependence) * hidden.dependent
     typical += (np.median(shared) + 1e-6) * hidden.shared
+    misplaced = 1 - np.average(1 / typical.sum(1), weights=cells.source_count)
     given_cell = CellSplit.of(cells, pooling, typical, probability)
     shape = (*positions.shape[:2], -1)
     shift = replace(
@@ -95,6 +97,20 @@ def sample_dependent(
         intent_given_cell=given_cell,
         mean_intent_given_cell=given_cell.mean(),
         confusion=None,
+        unsupported=_maybe_absent(cells, independent, misplaced),
         sample_stats=statistics,
     )
     return DependentFit(shift, rates, dependence, shared)
+
+
+def _maybe_absent(
+    cells: CellStatistics, independent: ShiftDraws, misplaced: float
+) -> tuple[int, ...]:
+    """Intents that grew a lot from a share of the log that misplaced rows alone could supply."""
+    source, intents = independent.source_share.mean((0, 1)), np.arange(len(cells.intents))
+    audited = np.equal.outer(intents, cells.audited) @ cells.source_count
+    strays = max(misplaced, _LEAST_MISPLACED) / (len(intents) - 1)
+    grew = independent.target_share.mean((0, 1)) > _SUSPECT_PSI * source
+    return tuple(
+        intents[grew & (source < strays) & (audited < _AUDITS_THAT_SHOW_AN_INTENT)].tolist()
+    )

@@ -19,6 +19,7 @@ _NOTABLE_SHARE = 0.01
 
 def unsupported_intents(cells: CellStatistics, shift: ShiftDraws) -> list[Caveat]:
     clear_rows = cells.source_count @ shift.mean_intent_given_cell**2
+    clear_rows[list(shift.unsupported)] = 0
     share = np.median(shift.target_share, axis=(0, 1))
     lacking = np.flatnonzero((clear_rows < _FEW_CLEAR_ROWS) & (share > _NOTABLE_SHARE))
     if len(cells.intents) == 1 or not len(lacking):
@@ -26,7 +27,7 @@ def unsupported_intents(cells: CellStatistics, shift: ShiftDraws) -> list[Caveat
     names = [cells.intents[intent] for intent in lacking]
     total = float(np.median(shift.target_share[..., lacking].sum(-1)))
     message = (
-        f"The log has next to no rows of {', '.join(map(repr, names))}, which make up {total:.1%} "
+        f"The log has next to no rows that are surely of {', '.join(map(repr, names))}, which make up {total:.1%} "
         "of the target. The intervals allow any reward there. Log some of that traffic."
     )
     return [Caveat("intent_unsupported", message, details={"intents": names, "share": total})]

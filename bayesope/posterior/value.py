@@ -91,7 +91,7 @@ def policy_values(
     rows = (cells.source_count + cells.target_count)[:, None]
     traffic = _traffic(cells, attribution, probability, psi, rows)[:, 0]
     loading = _loading(attribution, models, residuals, traffic)
-    noisy = _add_noise(log, members, residual, loading, steady, similarity, rng)
+    noisy = _add_noise(log, members, shift.unsupported, residual, loading, steady, similarity, rng)
     nearly_equal = similarity**64
     unexplored = draw_unexplored(sums, weights, _normals(nearly_equal, steady.shape[-1:], rng))
     noisy += unexplored * (any_reward(_normals(nearly_equal, steady.shape[-1:], rng)) - noisy)
@@ -222,6 +222,7 @@ def _loading(
 def _add_noise(
     log: _Log,
     members: sparse.csr_array,
+    unsupported: tuple[int, ...],
     residual: Score,
     loading: resampling.Loading,
     steady: np.ndarray,
@@ -234,6 +235,7 @@ def _add_noise(
     clear = members.power(2)
     squared_weight = resampling.squares(log.sums, Score.of(log.sums, {WEIGHT: 1.0}))
     effective_rows = (clear @ log.weight) ** 2 / (clear @ squared_weight + TINY)
+    effective_rows[list(unsupported)] = 0
     mean = steady.mean(-1)
     high, low = bounded.beta_shapes(mean, variance, effective_rows)
     # Where the prior adds to what the rows show, its part of the noise is drawn afresh.

@@ -31,6 +31,7 @@ def _read(folder: Path, chosen: list[Case], shipped: bool) -> list[dict[str, Any
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--logs", type=int, default=40, help="for each data set and size")
+    parser.add_argument("--with-labels", type=int, default=12, help="of those, audited as well")
     parser.add_argument("--matched", type=int, default=60, help="logs for the shipped default")
     parser.add_argument("--worker", type=int, nargs=2, default=(0, 1), metavar=("NUMBER", "OF"))
     parser.add_argument("--results", type=Path, default=CACHE / "calibration")
@@ -39,7 +40,10 @@ def main() -> None:
     add_data_option(parser)
     options = parser.parse_args()
 
-    studied, matched = list(cases(options.logs)), matched_cases(options.matched)
+    studied, matched = (
+        list(cases(options.logs, options.with_labels)),
+        matched_cases(options.matched),
+    )
     work = [(case, False) for case in studied] + [(case, True) for case in matched]
     number, workers = options.worker
     pool = cache(lambda name: load_pool(name, options.data))

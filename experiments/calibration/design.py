@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
-from bayesope.data.options import ReadOptions
-from bayesope.data.reduction import Reduction, reduce_tables
 from experiments.mappers.pool import Pool
 from experiments.simulation import Simulation, draw_traffic, simulate
 
@@ -30,7 +29,6 @@ DATA_SETS = {
 SIZES = (2_000, 20_000, 200_000)
 ALPHAS = (0.1, 1.0, 10.0)
 SKEW = 10  # between the commonest and rarest intents of a skewed source
-TABLE_LOGS = 12  # for each data set, with a labelled table
 POLICIES = ("follower", "own")
 
 
@@ -51,8 +49,8 @@ class Case:
     def skewed(self) -> bool:
         return self.number // len(ALPHAS) % 2 == 1
 
-    def draw(self, pool: Pool) -> tuple[Simulation, Reduction]:
-        """Cases that differ only in their labels share a log."""
+    def draw(self, pool: Pool) -> tuple[Simulation, pd.DataFrame | None]:
+        """The tables, and the labelled one. Cases that differ only in labels share a log."""
         name = zlib.crc32(self.data_set.encode())
         rng = np.random.default_rng([self.seed, name, self.rows, self.number])
         intents = len(pool.intents)
@@ -70,24 +68,21 @@ class Case:
         if self.labelled:
             table = draw_traffic(pool, rng, np.arange(self.labelled) % intents)
             table = table.rename(columns={"truth": "intent"})
-        options = ReadOptions(
-            intents=[str(intent) for intent in pool.intents],
-            reward_range=(0, intents),
-            labelled=table,
-        )
-        return simulation, reduce_tables(simulation.log, simulation.target, options=options)
+        return simulation, table
 
 
-def cases(logs: int) -> Iterator[Case]:
+def cases(logs: int, logs_with_labels: int) -> Iterator[Case]:
     """By log number, so that a study cut short is still balanced."""
     for number in range(logs):
         for name, (kind, _) in DATA_SETS.items():
             yield from (Case(name, rows, number) for rows in SIZES)
+            if number >= logs_with_labels or kind == "independent":
+                continue
             if kind == "weak":
                 yield Case(name, SIZES[1], number, audited=5_000)
-            elif kind != "independent":
+            else:
                 yield Case(name, SIZES[-1], number, audited=1_000)
-                if number < TABLE_LOGS:
+                if number < logs_with_labels // 2:
                     yield Case(name, SIZES[-1], number, labelled=1_000)
 
 

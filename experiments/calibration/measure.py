@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from bayesope.data.cells import WEIGHT, WEIGHTED_REWARD
-from bayesope.data.reduction import Reduction
+from bayesope.data.cells import WEIGHT, WEIGHTED_REWARD, CellStatistics, RewardSums
+from bayesope.data.options import ReadOptions
+from bayesope.data.reduction import Reduction, reduce_tables
 from bayesope.frequentist.factors import plug_in_factor, vote
 from bayesope.frequentist.spectral import estimate_spectral
 from bayesope.posterior.agreement import distinct_rows, measure_agreement
@@ -25,14 +26,20 @@ CHECKED = ("independent", "mnist_whole")  # data sets whose dependence warnings 
 
 def measure(case: Case, pool: Pool, shipped: bool) -> dict[str, Any]:
     """With the package's own fit if `shipped`, else with the stand-in."""
-    simulation, reduction = case.draw(pool)
+    simulation, table = case.draw(pool)
+    intents = [str(intent) for intent in pool.intents]
     truth = {
         "value": [simulation.value(policy) for policy in POLICIES],
         "lift": [simulation.lift(policy) for policy in POLICIES],
         "share": simulation.target_share[np.argsort(pool.intents.astype(str))].tolist(),
     }
-    fitted = _shipped(reduction) if shipped else _stand_in(case, reduction)
-    return {**asdict(case), "truth": truth, **fitted, "baselines": _baselines(reduction)}
+    if shipped:
+        options = ReadOptions(intents=intents, reward_range=(0, len(intents)), labelled=table)
+        fitted = _shipped(reduce_tables(simulation.log, simulation.target, options=options))
+    else:
+        tables = [simulation.log, simulation.target, *([] if table is None else [table])]
+        fitted = _stand_in(case, *stand_in.reduce(tables, intents))
+    return {**asdict(case), "truth": truth, "baselines": {}, **fitted}
 
 
 def _shipped(reduction: Reduction) -> dict[str, Any]:
@@ -44,22 +51,23 @@ def _shipped(reduction: Reduction) -> dict[str, Any]:
     }
 
 
-def _stand_in(case: Case, reduction: Reduction) -> dict[str, Any]:
-    cells, sums, rng = reduction.cells, reduction.rewards, np.random.default_rng(case.number)
-    assert sums is not None
+def _stand_in(case: Case, cells: CellStatistics, sums: RewardSums) -> dict[str, Any]:
+    rng = np.random.default_rng(case.number)
     independent = stand_in.gibbs(cells, rng)
     agreement = measure_agreement(cells, independent, rng)
     default = sample_dependent(
         cells, independent, agreement, None, stand_in.SETTINGS, rng, lambda message: None
     )
     caveats = audit_needed(cells, agreement.disagreement)
-    if case.data_set in CHECKED and not case.audited + case.labelled:
-        caveats += run_checks(cells, independent, seed=0).caveats
-    return {
-        "default": _intervals(policy_values(cells, sums, default.shift, rng).draws),
-        "independent": _intervals(policy_values(cells, sums, independent, rng).draws),
-        "warnings": [caveat.code for caveat in caveats],
+    found: dict[str, Any] = {
+        "default": _intervals(policy_values(cells, sums, default.shift, rng).draws)
     }
+    if not case.audited + case.labelled:
+        found["independent"] = _intervals(policy_values(cells, sums, independent, rng).draws)
+        found["baselines"] = _baselines(cells, sums)
+        if case.data_set in CHECKED:
+            caveats += run_checks(cells, independent, seed=0).caveats
+    return found | {"warnings": [caveat.code for caveat in caveats]}
 
 
 def _intervals(draws: ValueDraws) -> dict[str, list[list[float]]]:
@@ -77,10 +85,8 @@ def _intervals(draws: ValueDraws) -> dict[str, list[list[float]]]:
     }
 
 
-def _baselines(reduction: Reduction) -> dict[str, list[float]]:
+def _baselines(cells: CellStatistics, sums: RewardSums) -> dict[str, list[float]]:
     """Point estimates of the values. Strata are self-normalised one by one, and all together."""
-    cells, sums = reduction.cells, reduction.rewards
-    assert sums is not None
     factor = plug_in_factor(cells, estimate_spectral(cells, "paper"))
     estimates = {"paper": factor @ sums.totals[:, 1:, WEIGHTED_REWARD] / sums.rows.sum()}
     for name, stratum in (("vote", vote(cells)), ("cell", distinct_rows(cells.outputs)[1])):
