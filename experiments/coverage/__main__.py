@@ -1,0 +1,65 @@
+"""Run or resume the coverage study, and print its table."""
+
+import argparse
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+from experiments.coverage.measure import measure
+from experiments.coverage.scenarios import SCENARIOS
+from experiments.datasets import CACHE
+from experiments.journal import resume
+
+JOURNAL = CACHE / "coverage.jsonl"
+INTERVALS = ("value", "lift", "psi", "value_with_drift", "lift_with_drift")
+ALARMS = ("false_alarm", "detected")
+
+
+def interleaved(names: list[str], logs: int | None, with_options: bool) -> list[dict[str, Any]]:
+    """Every scenario advances at the same pace, so that a study cut short is balanced."""
+    counts = {name: logs or SCENARIOS[name].logs for name in names}
+    order = sorted((seed / n, name, seed) for name, n in counts.items() for seed in range(n))
+    return [
+        {"scenario": name, "seed": seed, "with_options": with_options} for _, name, seed in order
+    ]
+
+
+def pooled_rate(hits: list[np.ndarray]) -> tuple[float, float]:
+    """The rate over all logs, and a standard error that allows for a log's hits going together."""
+    covered, asked = np.array([(one.sum(), one.size) for one in hits]).T
+    rate = covered.sum() / asked.sum()
+    return float(rate), float(np.linalg.norm(covered - rate * asked) / asked.sum())
+
+
+def covers(intervals: list[list[float]]) -> np.ndarray:
+    truth, lower, upper = np.transpose(intervals)
+    return np.asarray((lower <= truth) & (truth <= upper))
+
+
+def summarise(done: pd.DataFrame) -> pd.DataFrame:
+    """Percentages and their standard errors, by scenario."""
+    table = {}
+    for name, logs in done.groupby("scenario"):
+        found = logs.dropna(axis=1)
+        hits = {key: list(found[key].map(covers)) for key in INTERVALS if key in found}
+        hits |= {key: list(found[key].map(np.atleast_1d)) for key in ALARMS if key in found}
+        rates = {key: 100 * np.array(pooled_rate(each)) for key, each in hits.items()}
+        shown = {key: f"{rate:.1f} ± {error:.1f}" for key, (rate, error) in rates.items()}
+        table[name] = {"logs": len(logs), **shown}
+    return pd.DataFrame.from_dict(table, orient="index").fillna("")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scenarios", nargs="+", choices=SCENARIOS, default=list(SCENARIOS))
+    parser.add_argument("--logs", type=int, help="for each scenario; by default 200 or 300")
+    parser.add_argument("--without-options", action="store_true", help="ignore units and weights")
+    options = parser.parse_args()
+    jobs = interleaved(options.scenarios, options.logs, not options.without_options)
+    print(summarise(resume(JOURNAL, measure, tqdm(jobs, disable=None))).to_string())
+
+
+if __name__ == "__main__":
+    main()

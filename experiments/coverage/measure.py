@@ -1,0 +1,79 @@
+"""One short fit of one simulated log: its intervals beside the truth."""
+
+from typing import Any
+
+import numpy as np
+
+from bayesope.data.options import ReadOptions
+from bayesope.data.reduction import Reduction, reduce_tables
+from bayesope.frequentist.spectral import estimate_spectral
+from bayesope.posterior.draws import ValueDraws
+from bayesope.posterior.reward_drift import RewardDrift, reward_drift
+from bayesope.posterior.sampler import sample_shift
+from bayesope.posterior.settings import SamplerSettings
+from bayesope.posterior.value import policy_values
+from experiments.coverage.scenarios import INTENTS, SCENARIOS, draw_scenario
+from experiments.simulation import Simulation
+
+SETTINGS = SamplerSettings(num_chains=1, num_warmup=60, num_samples=200, retries=0)
+CANDIDATES = ("own", "follower")
+LEAST_SHARE = 0.02
+
+
+def measure(scenario: str, seed: int, with_options: bool = True) -> dict[str, Any]:
+    """Intervals are lists of [truth, lower, upper], at 90%."""
+    simulation = draw_scenario(scenario, seed)
+    options = ReadOptions(**(SCENARIOS[scenario].options if with_options else {}))
+    reduction = reduce_tables(simulation.log, simulation.target, options=options)
+    cells, sums, rng = reduction.cells, reduction.rewards, np.random.default_rng([seed, 1])
+    assert sums is not None
+    assert list(cells.intents) == INTENTS
+    shift = sample_shift(cells, estimate_spectral(cells), settings=SETTINGS, seed=seed)
+    values = policy_values(cells, sums, shift, rng).draws
+    found = {"rows": len(simulation.log), **_intervals(simulation, reduction, values)}
+    if reduction.target_rewards is None:
+        return found
+    column, factor = ("higher", 1.2) if seed % 2 else ("lower", 0.8)
+    target = simulation.target.assign(reward=simulation.target[column])
+    changed = reduce_tables(simulation.log, target, options=options)
+    assert np.array_equal(changed.cells.outputs, cells.outputs)  # so that one fit serves both
+    still, moved = (_drift(tables, values, rng) for tables in (reduction, changed))
+    allowed = _intervals(simulation, reduction, moved.drifted, factor)
+    return found | {
+        "false_alarm": bool(still.caveats),
+        "detected": bool(moved.caveats),
+        "value_with_drift": allowed["value"],
+        "lift_with_drift": allowed["lift"],
+    }
+
+
+def _drift(reduction: Reduction, values: ValueDraws, rng: np.random.Generator) -> RewardDrift:
+    assert reduction.rewards is not None
+    assert reduction.target_rewards is not None
+    limits = reduction.rewards.reward_range
+    return reward_drift(reduction.cells, reduction.target_rewards, values, limits, rng)
+
+
+def _intervals(
+    simulation: Simulation, reduction: Reduction, values: ValueDraws, factor: float = 1.0
+) -> dict[str, Any]:
+    assert reduction.rewards is not None
+    value = dict(zip(reduction.rewards.policies, values.value[0, :, 1:].T, strict=True))
+    logging = values.value[0, :, 0]
+    psi = (values.shift.target_share / values.shift.source_share)[0]
+    return {
+        "value": [_interval(factor * simulation.value(name), value[name]) for name in CANDIDATES],
+        "lift": [
+            _interval(factor * simulation.lift(name), value[name] - logging) for name in CANDIDATES
+        ],
+        "psi": [
+            _interval(share / simulation.source_share[intent], psi[:, intent])
+            for intent, share in enumerate(simulation.target_share)
+            if share > LEAST_SHARE
+        ],
+    }
+
+
+def _interval(truth: float, draws: np.ndarray) -> list[float]:
+    # With few draws, only these plotting positions hold a further draw 90% of the time.
+    return [truth, *np.quantile(draws, [0.05, 0.95], method="weibull")]
