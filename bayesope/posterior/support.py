@@ -27,8 +27,9 @@ def unsupported_intents(cells: CellStatistics, shift: ShiftDraws) -> list[Caveat
     names = [cells.intents[intent] for intent in lacking]
     total = float(np.median(shift.target_share[..., lacking].sum(-1)))
     message = (
-        f"The log has next to no rows that are surely of {', '.join(map(repr, names))}, which make up {total:.1%} "
-        "of the target. The intervals allow any reward there. Log some of that traffic."
+        f"The log has next to no rows that are surely of {', '.join(map(repr, names))}, which make "
+        f"up {total:.1%} of the target. The intervals allow any reward there. Log some of that "
+        "traffic, or audit the logged rows that the mappers give it."
     )
     return [Caveat("intent_unsupported", message, details={"intents": names, "share": total})]
 
