@@ -16,7 +16,7 @@ from bayesope.data.names import listing
 from bayesope.data.options import ReadOptions
 from bayesope.posterior.priors import Priors
 from bayesope.posterior.settings import SamplerSettings
-from bayesope.problems import InputError
+from bayesope.problems import Caveat, InputError
 from bayesope.review.provenance import describe_run
 from bayesope.review.result import Result
 from bayesope.review.summary import Findings, summarise
@@ -31,6 +31,11 @@ if TYPE_CHECKING:
 Model = str | PathLike[str] | Callable[..., Any]
 Progress = Callable[[str], None]
 BUILT_IN_MODELS = ("auto", "independent")
+_SHARED_ERROR_IGNORED = Caveat(
+    "option_ignored",
+    "--shared-error had no effect, so the intervals do not allow for it. It applies under --model "
+    "auto, when intents rest on the mappers and one of those ran on every row.",
+)
 
 
 def evaluate(
@@ -272,6 +277,8 @@ def _analyse(reduction: Reduction, job: _Job, baseline: str | None, progress: Pr
         baseline=1 + rewards.policies.index(baseline) if rewards and baseline else 0,
         progress=progress,
     )
+    if job.shared_error and fit.shared_error is None:
+        fit = replace(fit, caveats=(*fit.caveats, _SHARED_ERROR_IGNORED))
     return Findings(reduction, shifted, panel, fit, mixes)
 
 
