@@ -21,9 +21,11 @@ _CELLS_LISTED = 12
 def audit_needed(cells: CellStatistics, disagreement: float) -> list[Caveat]:
     """Weak mappers betray themselves: they disagree, or one uses a label far more than another."""
     audited = cells.audited != NOT_AUDITED
-    labels = (cells.source_count + cells.target_count + cells.labelled_count) @ audited
+    rows = cells.source_count + cells.target_count + cells.labelled_count
+    labels = np.bincount(cells.audited[audited], rows[audited])
     wanted = _ENOUGH_LABELS_PER_INTENT * len(cells.intents)
-    if labels >= wanted:
+    # Labels of one intent cannot stand in for those of the others.
+    if np.minimum(labels, 1.5 * _ENOUGH_LABELS_PER_INTENT).sum() >= wanted:
         return []
     reason = _lopsided_label(cells)
     if reason is None and disagreement > _DISAGREEMENT:

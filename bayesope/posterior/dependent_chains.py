@@ -134,7 +134,15 @@ def _advance(
 
     def iterate(state: Array, _: None) -> tuple[Array, tuple[Array, dict[str, Array]]]:
         state = step(state)
-        return state, (state.z, {"diverging": state.diverging, "n_steps": state.num_steps})
+        statistics = {
+            "lp": -state.potential_energy,
+            "energy": state.energy,
+            "acceptance_rate": state.accept_prob,
+            "n_steps": state.num_steps,
+            "step_size": state.adapt_state.step_size,
+            "diverging": state.diverging,
+        }
+        return state, (state.z, statistics)
 
     state = state._replace(i=jnp.where(adapt, 0, _CHUNK))
     state, (points, statistics) = jax.lax.scan(iterate, state, length=_CHUNK)
@@ -153,7 +161,8 @@ def _walk(
             chain, *chunk = jax.device_get(_advance(problem, chain, plan.adapt, plan.accept, key))
             chunks.append(chunk)
     positions, statistics = jax.tree.map(lambda *parts: np.concatenate(parts)[:iterations], *chunks)
-    thinned = {name: row.reshape(-1, plan.thinning).max(1) for name, row in statistics.items()}
+    thinned = {name: row[:: plan.thinning] for name, row in statistics.items()}
+    thinned["diverging"] = statistics["diverging"].reshape(-1, plan.thinning).any(1)
     return chain, positions[:: plan.thinning], thinned
 
 

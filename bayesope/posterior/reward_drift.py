@@ -82,12 +82,12 @@ def _compare(predicted: np.ndarray, observed: np.ndarray, false_alarms: float) -
 
 def _carried_over(values: np.ndarray, seen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Only the running policy's drift is seen. A candidate may gain the same amount, the same
-    factor or anything between, so each draw picks one blend."""
+    factor or anything between, so each draw picks a blend, most often one of those two."""
     running, seen = values[:, :, :1], seen[:, :, None]
     by_amount = values + seen - running
     positive = (running > 0) & (seen >= 0)
     by_factor = np.where(positive, values * seen / np.where(positive, running, 1), by_amount)
-    blend = rng.random((*values.shape[:2], 1, 1))
+    blend = np.clip(4 * rng.random((*values.shape[:2], 1, 1)) - 1.5, 0, 1)
     return np.asarray(blend * by_amount + (1 - blend) * by_factor)
 
 

@@ -15,6 +15,7 @@ from bayesope.posterior.resampling import Score
 
 ALARM = 3.3  # standard errors: a two-sided chance of 1 in 1,000
 _CHANCE_OF_GAP, _TYPICAL_GAP = 0.03, 0.15  # prior on a policy that leaves the log's support
+_ROUNDING = 1e-3  # of a mean weight, from probabilities stored to four digits
 _GRID = np.concatenate([[0], np.geomspace(1e-7, 1, 300)])
 
 
@@ -30,13 +31,13 @@ class MeanWeight:
     @property
     def off(self) -> np.ndarray:
         """(policy,) whether the mean weight differs from 1 by more than chance allows."""
-        return np.asarray(np.abs(self.shortfall) > ALARM * self.error)
+        return np.asarray(np.abs(self.shortfall) > ALARM * self.error + _ROUNDING)
 
     @property
     def intent_short(self) -> np.ndarray:
         """(intent, policy), with a margin for the number of intents."""
         margin = np.sqrt(ALARM**2 + 2 * np.log(len(self.intent_error)))
-        return np.asarray(self.intent_shortfall > margin * self.intent_error)
+        return np.asarray(self.intent_shortfall > margin * self.intent_error + _ROUNDING)
 
 
 def mean_weight(sums: RewardSums, members: sparse.csr_array) -> MeanWeight:
@@ -48,7 +49,7 @@ def mean_weight(sums: RewardSums, members: sparse.csr_array) -> MeanWeight:
     variance = resampling.variance(sums, score, resampling.shared_loading(loading)) / rows**2
     # An intent's few rows may all miss the heavy weights, so it borrows the overall variance.
     variance = np.maximum(variance, variance[0] * rows[0] / rows)
-    error = np.sqrt(variance) + 1e-6  # probabilities are often stored to six digits
+    error = np.sqrt(variance) + 1e-6
     return MeanWeight(shortfall[0], error[0], shortfall[1:], error[1:])
 
 

@@ -6,7 +6,7 @@ robust. The residuals' sampling noise is added on the Beta scale, and traffic th
 explored may earn any reward.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -72,6 +72,7 @@ def policy_values(
             f"The rewards lie between {low:.12g} and {high:.12g}: so far from 0, their variance is "
             f"lost to rounding. Subtract {low:.12g} from every reward."
         )
+    sums = _with_mean_sample_weight_one(sums)
     log = _Log(sums, low, high - low or 1.0)
     attribution = attribute(cells, shift)
     members = attribution.matrix(attribution.probability)
@@ -106,6 +107,13 @@ def policy_values(
         unexplored=np.median(unexplored, axis=-1).T,
         weights=weights,
     )
+
+
+def _with_mean_sample_weight_one(sums: RewardSums) -> RewardSums:
+    """Priors are counted in rows, so the scale of the sample weights must not show."""
+    scale = sums.rows.sum() / sums.totals[:, 0, WEIGHT].sum()
+    units = sums.units and replace(sums.units, totals=sums.units.totals * scale)
+    return replace(sums, totals=sums.totals * scale, products=sums.products * scale**2, units=units)
 
 
 def _normals(

@@ -90,6 +90,15 @@ def test_a_good_reward_model_narrows_the_posterior_and_a_bad_one_does_no_harm():
     assert abs(good.mean() - truth) < 4 * good.std()
 
 
+def test_the_scale_of_sample_weights_does_not_matter():
+    log = two_actions(np.random.default_rng(0), 300)
+    small, large = (
+        values(log.assign(kept=scale * (3 - 2 * log["reward"])), sample_weight="kept")
+        for scale in (1e-3, 1e3)
+    )
+    np.testing.assert_allclose(small, large, atol=1e-4)
+
+
 def test_rewards_far_from_zero_are_refused():
     log = two_actions(np.random.default_rng(0), 200)
     with pytest.raises(InputError, match="Subtract 1000000000 from every reward"):
