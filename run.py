@@ -25,7 +25,7 @@ def install(extras: str) -> None:
         return
     print(f"Installing bayesope{extras} in {HOME}", file=sys.stderr)
     venv.create(HOME, with_pip=True)
-    command = [PYTHON, "-m", "pip", "install", "--quiet", "--no-compile", "-e", f"{ROOT}{extras}"]
+    command = [PYTHON, "-m", "pip", "install", "--quiet", "-e", f"{ROOT}{extras}"]
     if subprocess.run(command, stdout=sys.stderr, check=False).returncode:
         raise SystemExit("pip could not install bayesope; its message is above.")
     stamp.touch()
