@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from bayesope.data.cells import NOT_RUN, CellStatistics
+from bayesope.data.cells import NOT_AUDITED, NOT_RUN, CellStatistics
 from bayesope.posterior.draws import ShiftDraws
 
 # An entry is dropped when it is a small part of both its cell and its intent.
 _LEAST_OF_CELL, _LEAST_OF_INTENT = 0.05, 3e-4
 _DRAWS_FOR_VARIANCE = 50
+_DOUBT_AFTER_LABELS = 3.0
 TINY = 1e-30
 
 
@@ -22,6 +23,7 @@ class Attribution:
     intent: np.ndarray  # (entry,)
     probability: np.ndarray  # (entry,) posterior mean of P(intent | cell) in the log
     variance: np.ndarray  # (entry,) and its posterior variance
+    doubt: np.ndarray  # (entry,) from 0 to 1: how far these rows are only conjectured
     wrong: np.ndarray  # (entry, mapper) 1 or 0; the mapper's error rate where it was not run
     by_cell: sparse.csr_array  # (cell, entry) adds entries up
     by_intent: sparse.csr_array  # (intent, entry)
@@ -50,13 +52,19 @@ def attribute(cells: CellStatistics, shift: ShiftDraws) -> Attribution:
     outputs = cells.outputs[cell]
     expected = right_labels(shift.mean_confusion)
     accuracy = np.take_along_axis(shift.mean_confusion, expected[..., None], -1)[..., 0]
+    probability = probability / np.bincount(cell, probability)[cell]
+    spaced = draws[:: len(draws) // _DRAWS_FOR_VARIANCE + 1]
+    variance = shift.intent_given_cell(spaced, cell, intent).var(0)
+    doubt = np.sqrt(variance) / probability
+    # Labels pin down how many rows are misplaced long before they show what those rows earn.
+    if shift.model == "dependent" and (cells.audited != NOT_AUDITED).any():
+        doubt *= _DOUBT_AFTER_LABELS
     return Attribution(
         cell=cell,
         intent=intent,
-        probability=probability / np.bincount(cell, probability)[cell],
-        variance=shift.intent_given_cell(
-            draws[:: len(draws) // _DRAWS_FOR_VARIANCE + 1], cell, intent
-        ).var(0),
+        probability=probability,
+        variance=variance,
+        doubt=np.minimum(doubt, 1),
         wrong=np.where(outputs == NOT_RUN, 1 - accuracy.T[intent], outputs != expected.T[intent]),
         by_cell=adder(cell, len(in_log)),
         by_intent=adder(intent, len(cells.intents)),

@@ -195,7 +195,8 @@ def run_dependent(
     plan = _Plan(
         settings.num_samples, settings.thinning, False, (1 + settings.target_accept_prob) / 2
     )
-    positions, statistics = run(_Plan(settings.num_warmup, 1, True, settings.target_accept_prob))
+    warmup = max(settings.num_warmup // _CHUNK, 1) * _CHUNK
+    positions, statistics = run(_Plan(warmup, 1, True, settings.target_accept_prob))
     for attempt in range(settings.retries + 1):
         chains[:] = _refitted(chains, positions[:, positions.shape[1] // 5 :])
         run(plan._replace(draws=_CHUNK, thinning=1, adapt=True))

@@ -1,7 +1,9 @@
 """From cell statistics to the posterior of shares and values, with its checks."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -105,9 +107,9 @@ def _valued(
         ]
         return _fit_of(empty)
     # One stream for each, so that the independent model's answer is the same whichever is shown.
-    valued = [
-        policy_values(cells, sums, shift, np.random.default_rng([seed, 2])) for shift in shifts
-    ]
+    streams = [np.random.default_rng([seed, 2]) for _ in shifts]
+    with ThreadPoolExecutor(len(shifts)) as pool:
+        valued = list(pool.map(partial(policy_values, cells, sums), shifts, streams))
     fit = replace(
         _fit_of([valuation.draws for valuation in valued]),
         sensitivity=sensitivity(cells, sums.policies, valued[0], valued[-1], baseline),

@@ -92,16 +92,9 @@ def fit_reward_model(attribution: Attribution, sums: CellRewards) -> RewardModel
     prior_mean[: len(crude)] = overall / intent_spread
     mean = covariance @ (design.T @ (trust * sums.reward) + prior_mean)
     root = covariance @ np.linalg.cholesky(prior_plus(trust**2 * missed))
-    doubt = np.minimum(np.sqrt(attribution.variance) / attribution.probability, 1)
-    unseen = attribution.by_intent.T.multiply(
-        (
-            _IN_DOUBT
-            * level[attribution.intent]
-            * doubt
-            * attribution.wrong.sum(1)
-            / max(attribution.wrong.shape[1], 1)
-        )[:, None]
-    )
+    wrong = attribution.wrong.sum(1) / max(attribution.wrong.shape[1], 1)
+    reach = _IN_DOUBT * level[attribution.intent] * attribution.doubt * wrong
+    unseen = attribution.by_intent.T.multiply(reach[:, None])
     return RewardModel(
         features.astype(np.float32),
         sparse.csr_array(unseen, dtype=np.float32),

@@ -45,6 +45,7 @@ def main() -> None:
         matched_cases(options.matched),
     )
     work = [(case, False) for case in studied] + [(case, True) for case in matched]
+    work.sort(key=lambda job: job[0].number)
     number, workers = options.worker
     pool = cache(lambda name: load_pool(name, options.data))
     for case, shipped in [] if options.report_only else tqdm(work[number::workers]):
