@@ -209,7 +209,7 @@ def test_a_mapper_has_only_its_own_labels(awkward):
         (Priors, "right_label", 0),
         (Priors, "source_share", float("nan")),
         (Priors, "wrong_labels", "2"),
-        (SamplerSettings, "num_chains", 1),
+        (SamplerSettings, "num_chains", 0),
         (SamplerSettings, "num_samples", 100.5),
         (SamplerSettings, "max_tree_depth", 40),
         (SamplerSettings, "target_accept_prob", 80),
