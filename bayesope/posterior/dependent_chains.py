@@ -205,7 +205,7 @@ def run_dependent(
         positions, statistics = run(plan)
         watched = [positions[..., : len(_SCALARS)], positions[..., -len(problem.guess) :]]
         convergence = diagnose(watched, statistics)
-        if convergence.ok:
+        if convergence.ok or attempt == settings.retries:
             break
         progress(
             f"Sampling longer: R-hat {convergence.r_hat:.3f}, {convergence.divergences} divergences"
