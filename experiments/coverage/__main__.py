@@ -17,13 +17,11 @@ INTERVALS = ("value", "lift", "psi", "value_with_drift", "lift_with_drift")
 ALARMS = ("false_alarm", "detected")
 
 
-def interleaved(names: list[str], logs: int | None, with_options: bool) -> list[dict[str, Any]]:
+def interleaved(names: list[str], logs: int | None) -> list[dict[str, Any]]:
     """Every scenario advances at the same pace, so that a study cut short is balanced."""
     counts = {name: logs or SCENARIOS[name].logs for name in names}
     order = sorted((seed / n, name, seed) for name, n in counts.items() for seed in range(n))
-    return [
-        {"scenario": name, "seed": seed, "with_options": with_options} for _, name, seed in order
-    ]
+    return [{"scenario": name, "seed": seed} for _, name, seed in order]
 
 
 def pooled_rate(hits: list[np.ndarray]) -> tuple[float, float]:
@@ -55,9 +53,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scenarios", nargs="+", choices=SCENARIOS, default=list(SCENARIOS))
     parser.add_argument("--logs", type=int, help="for each scenario; by default 200 or 300")
-    parser.add_argument("--without-options", action="store_true", help="ignore units and weights")
     options = parser.parse_args()
-    jobs = interleaved(options.scenarios, options.logs, not options.without_options)
+    jobs = interleaved(options.scenarios, options.logs)
     print(summarise(resume(JOURNAL, measure, tqdm(jobs, disable=None))).to_string())
 
 

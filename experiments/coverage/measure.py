@@ -20,10 +20,10 @@ CANDIDATES = ("own", "follower")
 LEAST_SHARE = 0.02
 
 
-def measure(scenario: str, seed: int, with_options: bool = True) -> dict[str, Any]:
+def measure(scenario: str, seed: int) -> dict[str, Any]:
     """Intervals are lists of [truth, lower, upper], at 90%."""
     simulation = draw_scenario(scenario, seed)
-    options = ReadOptions(**(SCENARIOS[scenario].options if with_options else {}))
+    options = ReadOptions(**SCENARIOS[scenario].options)
     reduction = reduce_tables(simulation.log, simulation.target, options=options)
     cells, sums, rng = reduction.cells, reduction.rewards, np.random.default_rng([seed, 1])
     assert sums is not None

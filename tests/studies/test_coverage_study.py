@@ -17,7 +17,7 @@ def test_hits_that_go_together_count_once_in_the_standard_error():
 
 
 def test_a_study_cut_short_is_balanced():
-    jobs = interleaved(["plain", "audits"], None, True)
+    jobs = interleaved(["plain", "audits"], None)
     first_half = [job["scenario"] for job in jobs[:250]]
     assert (first_half.count("plain"), first_half.count("audits")) == (150, 100)
 
