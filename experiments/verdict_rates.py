@@ -60,8 +60,11 @@ def run(reviews: int, model: str) -> pd.DataFrame:
         jobs = ({"seed": seed, "lifts": lifts, "model": model} for seed in seeds)
         return resume(CACHE / "verdict_rates.jsonl", review, jobs)
 
-    deviation = np.mean([found["deviation"] for found in study(range(PILOTS), 0.0)["better"]])
-    return study(trange(PILOTS, PILOTS + reviews), 4 * float(deviation))
+    lift = 0.0
+    for _ in range(3):  # the deviation itself changes with the lift
+        pilots = study(range(PILOTS), lift)["better"]
+        lift = 4 * float(np.mean([found["deviation"] for found in pilots]))
+    return study(trange(PILOTS, PILOTS + reviews), lift)
 
 
 def main() -> None:
