@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from bayesope.api import estimate_shift, evaluate, reduce
     from bayesope.frequentist.policy import load_policy
     from bayesope.learning import learn
-    from bayesope.posterior.priors import Priors
-    from bayesope.posterior.settings import SamplerSettings
+    from bayesope.posterior.independent.priors import Priors
+    from bayesope.posterior.sampling.settings import SamplerSettings
     from bayesope.problems import InputError
     from bayesope.review.result import Result, load
 
@@ -32,9 +32,9 @@ __all__ = [
 
 _HOMES = {
     "InputError": "problems",
-    "Priors": "posterior.priors",
+    "Priors": "posterior.independent.priors",
     "Result": "review.result",
-    "SamplerSettings": "posterior.settings",
+    "SamplerSettings": "posterior.sampling.settings",
     "estimate_shift": "api",
     "evaluate": "api",
     "learn": "learning",

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 from bayesope.data.names import listing
 from bayesope.data.options import ReadOptions
-from bayesope.posterior.priors import Priors
-from bayesope.posterior.settings import SamplerSettings
+from bayesope.posterior.independent.priors import Priors
+from bayesope.posterior.sampling.settings import SamplerSettings
 from bayesope.problems import Caveat, InputError
 from bayesope.review.provenance import describe_run
 from bayesope.review.result import Result
@@ -249,7 +249,7 @@ def _analyse(reduction: Reduction, job: _Job, baseline: str | None, progress: Pr
     mixes = _stated_mixes(job, reduction)
     model = job.model
     if not callable(model) and model not in BUILT_IN_MODELS:
-        from bayesope.posterior.custom import load_model
+        from bayesope.posterior.custom.loading import load_model
 
         model = load_model(Path(model))
 

@@ -10,19 +10,19 @@ import numpy as np
 
 from bayesope.data.cells import NOT_AUDITED, CellStatistics
 from bayesope.data.reduction import Reduction
-from bayesope.posterior.agreement import always_run, measure_agreement
-from bayesope.posterior.audits import audit_needed, audit_next
-from bayesope.posterior.checks import run_checks
-from bayesope.posterior.convergence import MAX_R_HAT, MIN_ESS, Convergence, diagnose
-from bayesope.posterior.draws import ShiftDraws, ValueDraws
-from bayesope.posterior.priors import Priors
-from bayesope.posterior.reward_drift import reward_drift
-from bayesope.posterior.sampler import sample_shift
-from bayesope.posterior.sensitivity import sensitivity
-from bayesope.posterior.settings import SamplerSettings
-from bayesope.posterior.start import Start
-from bayesope.posterior.support import policy_caveats, unsupported_intents
-from bayesope.posterior.value import policy_values
+from bayesope.posterior.checks.audits import audit_needed, audit_next
+from bayesope.posterior.checks.mappers import run_checks
+from bayesope.posterior.checks.reward_drift import reward_drift
+from bayesope.posterior.checks.sensitivity import sensitivity
+from bayesope.posterior.checks.support import policy_caveats, unsupported_intents
+from bayesope.posterior.dependent.agreement import always_run, measure_agreement
+from bayesope.posterior.independent.priors import Priors
+from bayesope.posterior.independent.sampler import sample_shift
+from bayesope.posterior.independent.start import Start, refine
+from bayesope.posterior.sampling.convergence import MAX_R_HAT, MIN_ESS, Convergence, diagnose
+from bayesope.posterior.sampling.draws import ShiftDraws, ValueDraws
+from bayesope.posterior.sampling.settings import SamplerSettings
+from bayesope.posterior.value.valuation import policy_values
 from bayesope.problems import Caveat
 
 Model = str | Callable[..., Any]
@@ -59,18 +59,22 @@ def fit_posterior(
 ) -> PosteriorFit:
     """`baseline` is the policy that lifts are measured against; 0 is the logging policy."""
     cells, report = reduction.cells, progress or (lambda message: None)
-    settings = settings or SamplerSettings()
-    options: dict[str, Any] = {"priors": priors or Priors(), "settings": settings, "seed": seed}
-    shown = independent = sampled = sample_shift(cells, spectral, progress=report, **options)
+    settings, priors = settings or SamplerSettings(), priors or Priors()
+    shown = independent = sampled = sample_shift(
+        cells, spectral, priors=priors, settings=settings, seed=seed, progress=report
+    )
     rng = np.random.default_rng([seed, 1])
     caveats, hidden = [], None
     if callable(model):
-        shown = sampled = sample_shift(cells, spectral, model=model, progress=report, **options)
+        from bayesope.posterior.custom.sampler import sample_custom
+
+        mode = refine(cells, spectral, priors)
+        shown = sampled = sample_custom(model, cells, mode, settings, seed, report)
     if _in_doubt(cells):
         agreement = measure_agreement(cells, independent, rng)
         caveats += audit_needed(cells, agreement.disagreement)
         if model == "auto" and len(always_run(cells)):
-            from bayesope.posterior.shared_error import sample_dependent
+            from bayesope.posterior.dependent.sampler import sample_dependent
 
             dependent = sample_dependent(
                 cells, independent, agreement, shared_error, settings, rng, report

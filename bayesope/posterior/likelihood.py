@@ -1,18 +1,15 @@
 """Two helpers for writing a NumPyro model over cells. docs/own-models.md is the guide."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 
 from bayesope.data.cells import NOT_AUDITED, NOT_RUN, CellStatistics
-from bayesope.posterior.explanations import possible_intents
+from bayesope.posterior.arrays import Array
+from bayesope.posterior.independent.explanations import possible_intents
 
 __all__ = ["observe_cells", "output_log_probability"]
-
-Array = Any  # NumPy or JAX
 
 
 def output_log_probability(cells: CellStatistics, confusion: Array) -> Array:

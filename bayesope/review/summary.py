@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from bayesope.data.reduction import Reduction
     from bayesope.frequentist.panel import Panel
     from bayesope.frequentist.spectral import SpectralFit
-    from bayesope.posterior.draws import ValueDraws
     from bayesope.posterior.fit import PosteriorFit
+    from bayesope.posterior.sampling.draws import ValueDraws
 
 DOUBLE_PRECISION_INTENTS = 12  # with more, draws are kept in single precision, to stay small
 

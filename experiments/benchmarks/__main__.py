@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesope.posterior.convergence import diagnose
-from bayesope.posterior.sampler import sample_shift
+from bayesope.posterior.independent.sampler import sample_shift
+from bayesope.posterior.sampling.convergence import diagnose
 from experiments.benchmarks.commands import time_command
 from experiments.datasets import CACHE, add_data_option
 from experiments.journal import resume

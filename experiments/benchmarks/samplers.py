@@ -18,11 +18,11 @@ from numpyro.infer import MCMC, NUTS, init_to_value
 from numpyro.infer.util import initialize_model
 
 from bayesope.data.cells import CellStatistics
-from bayesope.posterior.convergence import diagnose
+from bayesope.posterior.independent.priors import Priors
+from bayesope.posterior.independent.sampler import sample_shift
+from bayesope.posterior.independent.start import refine
 from bayesope.posterior.likelihood import observe_cells, output_log_probability
-from bayesope.posterior.priors import Priors
-from bayesope.posterior.sampler import sample_shift
-from bayesope.posterior.start import refine
+from bayesope.posterior.sampling.convergence import diagnose
 from models.intent_shift import intent_shift
 
 Measurement = dict[str, Any]

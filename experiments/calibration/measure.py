@@ -10,13 +10,14 @@ from bayesope.data.options import ReadOptions
 from bayesope.data.reduction import Reduction, reduce_tables
 from bayesope.frequentist.factors import plug_in_factor, vote
 from bayesope.frequentist.spectral import estimate_spectral
-from bayesope.posterior.agreement import distinct_rows, measure_agreement
-from bayesope.posterior.audits import audit_needed
-from bayesope.posterior.checks import run_checks
-from bayesope.posterior.draws import ValueDraws
+from bayesope.posterior.arrays import distinct_rows
+from bayesope.posterior.checks.audits import audit_needed
+from bayesope.posterior.checks.mappers import run_checks
+from bayesope.posterior.dependent.agreement import measure_agreement
+from bayesope.posterior.dependent.sampler import sample_dependent
 from bayesope.posterior.fit import fit_posterior
-from bayesope.posterior.shared_error import sample_dependent
-from bayesope.posterior.value import policy_values
+from bayesope.posterior.sampling.draws import ValueDraws
+from bayesope.posterior.value.valuation import policy_values
 from experiments.calibration import stand_in
 from experiments.calibration.design import POLICIES, Case
 from experiments.mappers.pool import Pool

@@ -10,10 +10,10 @@ import pandas as pd
 from scipy import sparse
 
 from bayesope.data.cells import NOT_AUDITED, CellStatistics, RewardSums
-from bayesope.posterior.draws import ShiftDraws
-from bayesope.posterior.priors import Priors
-from bayesope.posterior.settings import SamplerSettings
-from bayesope.posterior.start import refine
+from bayesope.posterior.independent.priors import Priors
+from bayesope.posterior.independent.start import refine
+from bayesope.posterior.sampling.draws import ShiftDraws
+from bayesope.posterior.sampling.settings import SamplerSettings
 from experiments.calibration.design import POLICIES
 
 SETTINGS = SamplerSettings(

@@ -7,11 +7,11 @@ import numpy as np
 from bayesope.data.options import ReadOptions
 from bayesope.data.reduction import Reduction, reduce_tables
 from bayesope.frequentist.spectral import estimate_spectral
-from bayesope.posterior.draws import ValueDraws
-from bayesope.posterior.reward_drift import RewardDrift, reward_drift
-from bayesope.posterior.sampler import sample_shift
-from bayesope.posterior.settings import SamplerSettings
-from bayesope.posterior.value import policy_values
+from bayesope.posterior.checks.reward_drift import RewardDrift, reward_drift
+from bayesope.posterior.independent.sampler import sample_shift
+from bayesope.posterior.sampling.draws import ValueDraws
+from bayesope.posterior.sampling.settings import SamplerSettings
+from bayesope.posterior.value.valuation import policy_values
 from experiments.coverage.scenarios import INTENTS, SCENARIOS, draw_scenario
 from experiments.simulation import Simulation
 

@@ -18,8 +18,8 @@ from bayesope import frequentist as fq
 from bayesope.data.cells import RewardSums
 from bayesope.data.options import ReadOptions
 from bayesope.data.reduction import reduce_tables
-from bayesope.posterior.sampler import sample_shift
-from bayesope.posterior.value import policy_values
+from bayesope.posterior.independent.sampler import sample_shift
+from bayesope.posterior.value.valuation import policy_values
 from experiments.datasets import CACHE
 from experiments.papers import digits, matching
 from experiments.papers.common import Setting, Tables, command, panels

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from bayesope.data.cells import CellStatistics
-from bayesope.posterior.checks import run_checks
-from bayesope.posterior.convergence import diagnose
-from bayesope.posterior.priors import Priors
-from bayesope.posterior.sampler import sample_shift
-from bayesope.posterior.settings import SamplerSettings
+from bayesope.posterior.checks.mappers import run_checks
+from bayesope.posterior.independent.priors import Priors
+from bayesope.posterior.independent.sampler import sample_shift
+from bayesope.posterior.sampling.convergence import diagnose
+from bayesope.posterior.sampling.settings import SamplerSettings
 from experiments.journal import resume
 from experiments.mappers.catalogue import RECIPES, load_pool
 from experiments.mappers.pool import Pool

@@ -21,6 +21,11 @@ LAYERS = [
     {"__main__"},
 ]
 HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names}
+# Inside posterior/, each stage may import only those before it.
+STAGES = [
+    *("arrays", "sampling", "independent", "likelihood", "custom"),
+    *("dependent", "value", "checks", "groups", "fit"),
+]
 ENGINES = {"duckdb", "narwhals", "polars", "pyarrow", "pyspark"}
 
 
@@ -42,6 +47,13 @@ def test_imports_point_down():
         assert top not in ("experiments", "models", "tests"), f"{path} imports {name}"
         if top == "bayesope":
             assert HEIGHT.get(below, HEIGHT["__init__"]) <= HEIGHT[layer], f"{path} imports {name}"
+
+
+def test_the_stages_of_the_posterior_import_in_order():
+    for path, layer, name in imports():
+        if layer == "posterior" and name.startswith("bayesope.posterior."):
+            stage = path.relative_to(PACKAGE).parts[1].removesuffix(".py")
+            assert STAGES.index(name.split(".")[2]) <= STAGES.index(stage), f"{path} imports {name}"
 
 
 def test_only_the_data_layer_knows_an_engine():

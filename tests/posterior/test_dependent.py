@@ -9,11 +9,11 @@ from scipy import special
 
 from bayesope.data.options import ReadOptions
 from bayesope.data.reduction import reduce_tables
-from bayesope.posterior.agreement import measure_agreement
-from bayesope.posterior.audits import audit_needed
-from bayesope.posterior.dependent import _log_rising
+from bayesope.posterior.checks.audits import audit_needed
+from bayesope.posterior.dependent.agreement import measure_agreement
+from bayesope.posterior.dependent.model import _log_rising
+from bayesope.posterior.dependent.sampler import FLOOR
 from bayesope.posterior.fit import fit_posterior
-from bayesope.posterior.shared_error import FLOOR
 from experiments.calibration import stand_in
 from experiments.mappers.pool import Pool
 from experiments.simulation import simulate, synthetic_pool

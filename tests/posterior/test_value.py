@@ -10,11 +10,11 @@ from scipy import sparse, stats
 from bayesope.data.cells import WEIGHT, WEIGHTED_REWARD
 from bayesope.data.options import ReadOptions
 from bayesope.data.reduction import reduce_tables
-from bayesope.posterior import resampling
+from bayesope.posterior.checks.sensitivity import reversing_error
 from bayesope.posterior.fit import fit_posterior
-from bayesope.posterior.resampling import Score
-from bayesope.posterior.sensitivity import reversing_error
-from bayesope.posterior.value import policy_values
+from bayesope.posterior.value import resampling
+from bayesope.posterior.value.resampling import Score
+from bayesope.posterior.value.valuation import policy_values
 from bayesope.problems import InputError
 from experiments.calibration import stand_in
 from experiments.calibration.design import POLICIES

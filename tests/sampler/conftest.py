@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from bayesope.posterior.sampler import sample_shift
+from bayesope.posterior.independent.sampler import sample_shift
 from tests.sampler.worlds import awkward_cells
 
 

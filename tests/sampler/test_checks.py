@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from bayesope.data.cells import NOT_RUN
-from bayesope.posterior.checks import run_checks
+from bayesope.posterior.checks.mappers import run_checks
 from experiments.shift.tables import cells_of, draw_independent, even_confusion, unaudited
 from tests.sampler.worlds import CONFUSION, SOURCE, TARGET, plain_cells, short_fit
 

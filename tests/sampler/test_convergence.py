@@ -4,7 +4,7 @@ import pytest
 import xarray as xr
 from scipy.signal import lfilter
 
-from bayesope.posterior.convergence import diagnose
+from bayesope.posterior.sampling.convergence import diagnose
 
 
 def chains(memory, seed=0):

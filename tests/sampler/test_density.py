@@ -10,12 +10,13 @@ from jax.scipy.special import logsumexp
 from numpyro.infer.util import compute_log_probs, log_density
 from scipy import stats
 
-from bayesope.posterior.coordinates import laplace_coordinates
-from bayesope.posterior.explanations import Entries
-from bayesope.posterior.independent import bucket, collapsed_model, model_input, pad
-from bayesope.posterior.lumping import free_model
-from bayesope.posterior.priors import Priors
-from bayesope.posterior.start import refine
+from bayesope.posterior.arrays import bucket, pad
+from bayesope.posterior.independent.coordinates import laplace_coordinates
+from bayesope.posterior.independent.explanations import Entries
+from bayesope.posterior.independent.lumping import free_model
+from bayesope.posterior.independent.model import collapsed_model, model_input
+from bayesope.posterior.independent.priors import Priors
+from bayesope.posterior.independent.start import refine
 from models.intent_shift import intent_shift
 from tests.sampler.worlds import plain_cells
 

@@ -8,11 +8,12 @@ import numpyro.distributions as dist
 import pytest
 from numpyro.infer.util import log_density
 
-from bayesope.posterior.custom import load_model
+from bayesope.posterior.custom.loading import load_model
+from bayesope.posterior.custom.sampler import sample_custom
 from bayesope.posterior.groups import arviz_groups
+from bayesope.posterior.independent.priors import Priors
+from bayesope.posterior.independent.start import refine
 from bayesope.posterior.likelihood import observe_cells, output_log_probability
-from bayesope.posterior.priors import Priors
-from bayesope.posterior.sampler import sample_shift
 from bayesope.problems import InputError
 from experiments.shift.gibbs import gibbs
 from experiments.shift.tables import cells_of, draw_independent, even_confusion, unaudited
@@ -20,6 +21,10 @@ from tests.sampler import worlds
 from tests.sampler.worlds import SHORT, SOURCE, TARGET, plain_cells, short_fit, standard_errors_off
 
 MODELS = Path(__file__).parents[2] / "models"
+
+
+def sampled(model, cells, settings=SHORT):
+    return sample_custom(model, cells, refine(cells), settings, 0, lambda message: None)
 
 
 def test_the_dependent_pair_example_finds_what_the_independent_model_misses():
@@ -31,7 +36,7 @@ def test_the_dependent_pair_example_finds_what_the_independent_model_misses():
         return [unaudited(own), unaudited(copied)]
 
     cells = cells_of(3, table(SOURCE), table(TARGET))
-    own = sample_shift(cells, None, settings=SHORT, model=load_model(MODELS / "dependent_pair.py"))
+    own = sampled(load_model(MODELS / "dependent_pair.py"), cells)
     independent = short_fit(cells)
     assert standard_errors_off(own.target_share, TARGET).max() < 4
     assert standard_errors_off(independent.target_share, TARGET).max() > 5
@@ -45,9 +50,7 @@ def test_the_dependent_pair_example_finds_what_the_independent_model_misses():
 def test_the_earlier_audit_example_agrees_with_gibbs_under_its_priors():
     cells = plain_cells(rows=150)
     settings = replace(SHORT, num_samples=500)
-    draws = sample_shift(
-        cells, None, settings=settings, model=load_model(MODELS / "earlier_audit.py")
-    )
+    draws = sampled(load_model(MODELS / "earlier_audit.py"), cells, settings)
     prior = 40 * even_confusion(3, [0.85, 0.85, 0.8])
     shares, confusion = gibbs(cells, 1.0, prior, 3000, np.random.default_rng(0))
     ours, theirs = draws.target_share, shares[None, :, 1]
@@ -96,7 +99,7 @@ def test_a_bad_file_is_refused_by_name(tmp_path, text, message):
     if text is not None:
         path.write_text(text)
     with pytest.raises(InputError, match=rf"mine\.py.*{message}"):
-        sample_shift(plain_cells(), None, model=load_model(path))
+        sampled(load_model(path), plain_cells())
 
 
 @pytest.mark.parametrize(
@@ -116,4 +119,4 @@ def test_a_bad_site_is_refused_by_name(extra, message):
         extra()
 
     with pytest.raises(InputError, match=message):
-        sample_shift(plain_cells(), None, model=model)
+        sampled(model, plain_cells())

@@ -9,13 +9,14 @@ import pytest
 from scipy import stats
 
 from bayesope.data.cells import NOT_AUDITED, NOT_RUN, CellStatistics
-from bayesope.posterior import chains, nuts
-from bayesope.posterior.convergence import diagnose
-from bayesope.posterior.explanations import intent_probabilities
-from bayesope.posterior.priors import Priors
-from bayesope.posterior.sampler import sample_shift
-from bayesope.posterior.settings import SamplerSettings
-from bayesope.posterior.start import Estimate, refine
+from bayesope.posterior.independent import chains
+from bayesope.posterior.independent.explanations import intent_probabilities
+from bayesope.posterior.independent.priors import Priors
+from bayesope.posterior.independent.sampler import sample_shift
+from bayesope.posterior.independent.start import Estimate, refine
+from bayesope.posterior.sampling import nuts
+from bayesope.posterior.sampling.convergence import diagnose
+from bayesope.posterior.sampling.settings import SamplerSettings
 from bayesope.problems import InputError
 from experiments import ranks
 from experiments.shift.gibbs import gibbs

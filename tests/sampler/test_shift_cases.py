@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from bayesope.posterior.convergence import diagnose
-from bayesope.posterior.explanations import Entries
-from bayesope.posterior.lumping import free_model, is_exact
-from bayesope.posterior.priors import Priors
-from bayesope.posterior.sampler import sample_shift
-from bayesope.posterior.settings import SamplerSettings
-from bayesope.posterior.start import refine
+from bayesope.posterior.independent.explanations import Entries
+from bayesope.posterior.independent.lumping import free_model, is_exact
+from bayesope.posterior.independent.priors import Priors
+from bayesope.posterior.independent.sampler import sample_shift
+from bayesope.posterior.independent.start import refine
+from bayesope.posterior.sampling.convergence import diagnose
+from bayesope.posterior.sampling.settings import SamplerSettings
 from bayesope.problems import InputError
 from experiments.shift.gibbs import gibbs
 from experiments.shift.tables import cells_of, draw_independent, even_confusion, unaudited

@@ -4,9 +4,9 @@ import numpy as np
 
 from bayesope.data.cells import ABSTAINED, NOT_RUN
 from bayesope.frequentist.spectral import estimate_spectral
-from bayesope.posterior.convergence import per_quantity
-from bayesope.posterior.sampler import sample_shift
-from bayesope.posterior.settings import SamplerSettings
+from bayesope.posterior.independent.sampler import sample_shift
+from bayesope.posterior.sampling.convergence import per_quantity
+from bayesope.posterior.sampling.settings import SamplerSettings
 from experiments.shift.tables import (
     cells_of,
     draw_independent,

@@ -1,0 +1,39 @@
+"""Array helpers for every stage: sums by index, and padding so that tables share compilations."""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+Array = Any  # NumPy outside a compiled function, JAX inside
+TINY = 1e-30
+
+
+def summing(index: np.ndarray, size: int, where: np.ndarray | None = None) -> sparse.csr_array:
+    """The matrix (size, item) that adds up the items, or those in a mask, by their index."""
+    item = np.arange(len(index)) if where is None else np.flatnonzero(where)
+    ones = np.ones(len(item), np.float32)  # a product keeps the precision of its other factor
+    return sparse.csr_array((ones, (index[item], item)), shape=(size, len(index)))
+
+
+def distinct_rows(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each distinct row of small integers first stands, and each row's number among them."""
+    place = np.zeros(len(table), np.int64)
+    first = np.zeros(min(len(table), 1), np.int64)
+    for column in table.T + 1:
+        key = place * (column.max(initial=0) + 1) + column
+        _, first, place = np.unique(key, return_index=True, return_inverse=True)
+    return first, place
+
+
+def bucket(size: int, least: int, steps: int = 1) -> int:
+    """The next size up in a ladder that doubles every `steps` rungs."""
+    rung = math.ceil(steps * math.log2(max(size, least) / least))
+    return 4 * math.ceil(least * 2 ** (rung / steps) / 4)
+
+
+def pad(values: np.ndarray, size: int, fill: float = 0) -> np.ndarray:
+    """Lengthen the first axis."""
+    widths = [(0, size - len(values))] + [(0, 0)] * (values.ndim - 1)
+    return np.pad(values, widths, constant_values=fill)

@@ -1,0 +1,1 @@
+"""What could be wrong with a fit, and how far it could move the answer."""

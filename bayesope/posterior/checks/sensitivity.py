@@ -1,0 +1,67 @@
+"""Where a value's uncertainty comes from, and how much shared error would reverse a lift."""
+
+from typing import Any
+
+import numpy as np
+
+from bayesope.data.cells import CellStatistics
+from bayesope.posterior.value.valuation import Valuation
+
+
+def sensitivity(
+    cells: CellStatistics,
+    names: tuple[str, ...],
+    shown: Valuation,
+    independent: Valuation,
+    baseline: int,
+) -> dict[str, dict[str, Any]]:
+    """For each candidate. `shown` is the reported model's valuation, and may be `independent`."""
+    share = shown.draws.shift.target_share.mean((0, 1))
+    means = shown.draws.intent_value.mean((0, 1))
+    result = {}
+    for policy, name in enumerate(names, start=1):
+        value = np.eye(len(means))[policy]
+        lift = value - np.eye(len(means))[baseline]
+        result[name] = {
+            "value_variance": _variances(cells, shown, independent, value),
+            "lift_variance": _variances(cells, shown, independent, lift),
+            "reversing_shared_error": reversing_error(share, lift @ means),
+        }
+    return result
+
+
+def _variances(
+    cells: CellStatistics, shown: Valuation, independent: Valuation, contrast: np.ndarray
+) -> dict[str, float]:
+    """Parts that add up to the posterior variance of a contrast between policies."""
+    total = (shown.draws.value @ contrast).var()
+    steady = min((shown.steady.value @ contrast).var(), total)
+    # Without hidden error, only the shares' sampling noise and the confusions would be left.
+    shift = min((independent.steady.value @ contrast).var(), steady)
+    by_intent = contrast @ independent.draws.intent_value.mean((0, 1))
+    target = min((independent.draws.shift.target_share @ by_intent).var(), shift)
+    if not cells.target_count.any():
+        target = 0.0
+    return {
+        "rewards": float(total - steady),
+        "source_shift": float(shift - target),
+        "target_shift": float(target),
+        "shared_error": float(steady - shift),
+    }
+
+
+def reversing_error(share: np.ndarray, lift: np.ndarray) -> float | None:
+    """The least share of the target that, given the wrong intent, reverses the overall lift.
+
+    The worst case moves rows from the intents that favour the result most to the one that favours
+    it least. None when every intent agrees, so that no mix of them could reverse it.
+    """
+    overall = share @ lift
+    favour = lift * np.sign(overall)
+    if favour.min() >= 0:
+        return None
+    order = np.argsort(-favour)
+    lost = np.cumsum(share[order] * (favour[order] - favour.min()))
+    enough = int(np.searchsorted(lost, abs(overall))) + 1
+    moved = np.cumsum(share[order])
+    return float(np.interp(abs(overall), [0, *lost[:enough]], [0, *moved[:enough]]))

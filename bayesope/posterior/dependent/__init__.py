@@ -1,0 +1,1 @@
+"""The default model: the independent fit, with the errors that mappers share."""

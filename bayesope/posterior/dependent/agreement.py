@@ -1,0 +1,143 @@
+"""What the mappers' agreement says about errors that the independent model cannot see."""
+
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from bayesope.data.cells import ABSTAINED, NOT_RUN, CellStatistics
+from bayesope.posterior.arrays import distinct_rows
+from bayesope.posterior.sampling.draws import ShiftDraws
+
+_UNKNOWN_DISAGREEMENT = 0.25  # assumed when no two mappers name intents on the same rows
+_OWN_LABELS = 0.05  # of the rows; fewer are strays
+_ROWS_FOR_MISFIT = 20_000  # a table; more would not change the answer
+_REPLICATES = 3
+# Divergence from the independent model over the disagreement rate, for each intent past two (up
+# to ten). The least dependent real mappers that we tuned on have about this much.
+_TYPICAL_MISFIT = 0.014
+
+
+@dataclass(frozen=True)
+class Agreement:
+    disagreement: float  # how often two mappers name different intents on a logged row
+    bias: float  # total variation between a mapper's use of the labels and the mappers' mean use
+    dependence: float  # 0 when the data rule out dependence; 1 when they show it or cannot tell
+
+
+def measure_agreement(
+    cells: CellStatistics, shift: ShiftDraws, rng: np.random.Generator
+) -> Agreement:
+    disagreement = _disagreement(cells)
+    return Agreement(
+        disagreement, _bias(cells, disagreement), _dependence(cells, shift, disagreement, rng)
+    )
+
+
+def always_run(cells: CellStatistics) -> np.ndarray:
+    """The mappers that saw every row of the log and the target."""
+    seen = cells.source_count + cells.target_count > 0
+    return np.flatnonzero((cells.outputs[seen] != NOT_RUN).all(0))
+
+
+def label_use(cells: CellStatistics) -> np.ndarray:
+    """(mapper, intent): the share of its logged answers that name each intent.
+
+    NaN for a mapper that names none, or is coarser: it has its own labels in place of some intents.
+    """
+    intents = len(cells.intents)
+    rows, labels = np.zeros((len(cells.mappers), intents)), np.array(cells.labels)
+    for mapper, given in enumerate(cells.outputs.T):
+        named = (given >= 0) & (given < intents)
+        counts = np.bincount(given[named], cells.source_count[named], intents)
+        own = cells.source_count @ ((given >= intents) & (labels[given] != ABSTAINED))
+        if counts.all() or own < _OWN_LABELS * cells.source_count.sum():
+            rows[mapper] = counts
+    total = rows.sum(1, keepdims=True)
+    return np.divide(rows, total, out=np.full(rows.shape, np.nan), where=total > 0)
+
+
+def _disagreement(cells: CellStatistics) -> float:
+    named = (cells.outputs >= 0) & (cells.outputs < len(cells.intents))
+    differ = compared = 0.0
+    for first, second in combinations(range(len(cells.mappers)), 2):
+        rows = cells.source_count * (named[:, first] & named[:, second])
+        differ += rows @ (cells.outputs[:, first] != cells.outputs[:, second])
+        compared += rows.sum()
+    return float((differ + 10 * _UNKNOWN_DISAGREEMENT) / (compared + 10))
+
+
+def _bias(cells: CellStatistics, disagreement: float) -> float:
+    use = label_use(cells)
+    use = use[~np.isnan(use).any(1)]
+    if len(use) < 2:
+        return 0.0
+    seen = np.abs(use - use.mean(0)).sum(1).mean() / 2
+    chance = (
+        0.4
+        * np.sqrt(disagreement * (1 - 1 / len(use)) * use.mean(0) / cells.source_count.sum()).sum()
+    )
+    return float(np.sqrt(max(seen**2 - chance**2, 0)))
+
+
+def _dependence(
+    cells: CellStatistics, shift: ShiftDraws, disagreement: float, rng: np.random.Generator
+) -> float:
+    """An upper limit on the independent model's misfit, as a share of real mappers' misfit."""
+    mappers = always_run(cells)
+    typical = _TYPICAL_MISFIT * (min(len(cells.intents), 10) - 2) * disagreement
+    if len(mappers) < 3 or typical <= 0:  # the model would fit any table
+        return 1.0
+    confusion = shift.mean_confusion[mappers]
+    excess = variance = kept = total = 0.0
+    expected = np.zeros(confusion.shape)
+    for count, shares in (
+        (cells.source_count, shift.source_share),
+        (cells.target_count, shift.target_share),
+    ):
+        if count.sum() < 1:
+            continue
+        share, rows = shares.mean((0, 1)), int(min(count.sum(), _ROWS_FOR_MISFIT))
+        observed = _deviance(cells.outputs[:, mappers], _thin(count, rows, rng), share, confusion)
+        replicated = [
+            _deviance(_simulate(share, confusion, rows, rng), np.ones(rows), share, confusion)
+            for _ in range(_REPLICATES)
+        ]
+        deviance, seen_cells = np.mean(replicated, axis=0)
+        excess, variance = excess + observed[0] - deviance, variance + 2.5 * seen_cells
+        kept, total = kept + rows, total + count.sum()
+        expected += count.sum() * share[:, None] * confusion
+    # The fit has absorbed one unit of deviance for each confusion entry that the rows pin down.
+    excess += (expected / (expected + 1)).sum() * kept / total
+    return float(np.clip((max(excess, 0) + 1.5 * np.sqrt(variance)) / (2 * kept * typical), 0, 1))
+
+
+def _thin(count: np.ndarray, rows: int, rng: np.random.Generator) -> np.ndarray:
+    keep, whole = rows / count.sum(), np.floor(count)
+    return np.asarray(rng.binomial(whole.astype(np.int64), keep) + (count - whole) * keep)
+
+
+def _simulate(
+    share: np.ndarray, confusion: np.ndarray, rows: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Outputs (row, mapper) of independent mappers."""
+    intent = rng.choice(len(share), rows, p=share / share.sum())
+    labels = confusion.shape[-1]
+    # Laid end to end, the intents' distribution functions need one search for all rows.
+    places = [
+        np.searchsorted(matrix.cumsum(), intent + rng.random(rows)) - intent * labels
+        for matrix in confusion
+    ]
+    return np.clip(np.stack(places, 1), 0, labels - 1)
+
+
+def _deviance(
+    outputs: np.ndarray, count: np.ndarray, share: np.ndarray, confusion: np.ndarray
+) -> tuple[float, int]:
+    """Twice the log-likelihood ratio against the saturated model, and the distinct outputs."""
+    first, place = distinct_rows(outputs[count > 0])
+    outputs, count = outputs[count > 0][first], np.bincount(place, count[count > 0])
+    joint = np.tile(share, (len(outputs), 1))
+    for matrix, given in zip(confusion, outputs.T, strict=True):
+        joint *= matrix.T[given]
+    return float(2 * count @ np.log(count / (count.sum() * joint.sum(1) + 1e-300))), len(count)

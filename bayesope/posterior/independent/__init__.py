@@ -1,0 +1,1 @@
+"""The paper's model: mappers that err independently, given the intent."""

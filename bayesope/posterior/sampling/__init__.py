@@ -1,0 +1,1 @@
+"""NUTS, its settings and diagnostics, and the draws that every model hands on."""

@@ -1,0 +1,1 @@
+"""From draws of the shift to each policy's value."""

@@ -1,0 +1,71 @@
+"""Which intents each cell's rows may belong to, and which mappers would then be wrong."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from bayesope.data.cells import NOT_AUDITED, NOT_RUN, CellStatistics
+from bayesope.posterior.arrays import TINY, summing
+from bayesope.posterior.sampling.draws import ShiftDraws, mean_psi, right_labels
+
+# An entry is dropped when it is a small part of both its cell and its intent.
+_LEAST_OF_CELL, _LEAST_OF_INTENT = 0.05, 3e-4
+_DRAWS_FOR_VARIANCE = 50
+_DOUBT_AFTER_LABELS = 3.0
+
+
+@dataclass(frozen=True)
+class Attribution:
+    """The plausible (cell, intent) pairs, called entries."""
+
+    cell: np.ndarray  # (entry,)
+    intent: np.ndarray  # (entry,)
+    probability: np.ndarray  # (entry,) posterior mean of P(intent | cell) in the log
+    variance: np.ndarray  # (entry,) and its posterior variance
+    doubt: np.ndarray  # (entry,) from 0 to 1: how far these rows are only conjectured
+    wrong: np.ndarray  # (entry, mapper) 1 or 0; the mapper's error rate where it was not run
+    by_cell: sparse.csr_array  # (cell, entry) adds entries up
+    by_intent: sparse.csr_array  # (intent, entry)
+
+    def matrix(self, values: np.ndarray) -> sparse.csr_array:
+        """Values of the entries as (intent, cell)."""
+        shape = (self.by_intent.shape[0], self.by_cell.shape[0])
+        return sparse.csr_array((values, (self.intent, self.cell)), shape=shape)
+
+    def normalised(self, values: np.ndarray) -> np.ndarray:
+        """Values (entry, ...) scaled to sum to 1 in each cell."""
+        return values / (self.by_cell @ values + TINY)[self.cell]
+
+
+def attribute(cells: CellStatistics, shift: ShiftDraws) -> Attribution:
+    in_log = shift.mean_intent_given_cell
+    in_target = in_log * mean_psi(shift)
+    in_target /= in_target.sum(1, keepdims=True) + TINY
+    rows = cells.source_count[:, None] * in_log + cells.target_count[:, None] * in_target
+    least = np.minimum(_LEAST_OF_CELL * rows.sum(1, keepdims=True), _LEAST_OF_INTENT * rows.sum(0))
+    cell, intent = np.nonzero(
+        ((rows >= least) & (rows > 0)) | (rows == rows.max(1, keepdims=True)) & (in_log > 0)
+    )
+    probability = in_log[cell, intent]
+    draws = np.arange(np.prod(shift.source_share.shape[:2]))
+    outputs = cells.outputs[cell]
+    expected = right_labels(shift.mean_confusion)
+    accuracy = np.take_along_axis(shift.mean_confusion, expected[..., None], -1)[..., 0]
+    probability = probability / np.bincount(cell, probability)[cell]
+    spaced = draws[:: len(draws) // _DRAWS_FOR_VARIANCE + 1]
+    variance = shift.intent_given_cell(spaced, cell, intent).var(0)
+    doubt = np.sqrt(variance) / probability
+    # Labels pin down how many rows are misplaced long before they show what those rows earn.
+    if shift.model == "dependent" and (cells.audited != NOT_AUDITED).any():
+        doubt *= _DOUBT_AFTER_LABELS
+    return Attribution(
+        cell=cell,
+        intent=intent,
+        probability=probability,
+        variance=variance,
+        doubt=np.minimum(doubt, 1),
+        wrong=np.where(outputs == NOT_RUN, 1 - accuracy.T[intent], outputs != expected.T[intent]),
+        by_cell=summing(cell, len(in_log)),
+        by_intent=summing(intent, len(cells.intents)),
+    )

@@ -1,0 +1,257 @@
+"""Each policy's value by intent, for every draw of the shift. docs/policy-value.md has the method.
+
+With f the reward model and q = P(intent | cell), an intent's value is the mean of f over its
+cells plus its part of the cells' self-normalised residuals, sum of w (r - E_q f). That is doubly
+robust. The residuals' sampling noise is added on the Beta scale, and traffic that the log never
+explored may earn any reward.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from bayesope.data.cells import WEIGHT, WEIGHTED_REWARD, CellStatistics, RewardSums
+from bayesope.posterior.arrays import TINY
+from bayesope.posterior.sampling.draws import ShiftDraws, ValueDraws, mean_psi
+from bayesope.posterior.value import bounded, resampling
+from bayesope.posterior.value.attribution import Attribution, attribute
+from bayesope.posterior.value.controls import best_control
+from bayesope.posterior.value.resampling import Score
+from bayesope.posterior.value.reward_model import (
+    CellRewards,
+    RewardModel,
+    crude_means,
+    fit_reward_model,
+)
+from bayesope.posterior.value.unexplored import MeanWeight, any_reward, draw_unexplored, mean_weight
+from bayesope.problems import InputError
+
+_MOST_RANGES_FROM_ZERO = 1e5
+_BLOCK = 300_000  # numbers in one (entry, draw) block
+
+
+@dataclass(frozen=True)
+class Valuation:
+    draws: ValueDraws
+    steady: ValueDraws  # the same draws without the rewards' sampling noise
+    unexplored: np.ndarray  # (policy, intent) median share of traffic with unknown reward
+    weights: MeanWeight
+
+
+@dataclass(frozen=True)
+class _Log:
+    """The log's sums with rewards scaled to [0, 1]."""
+
+    sums: RewardSums
+    low: float
+    span: float
+
+    @property
+    def rows(self) -> np.ndarray:
+        return self.sums.totals[:, 0, WEIGHT]
+
+    @property
+    def weight(self) -> np.ndarray:
+        return self.sums.totals[..., WEIGHT]
+
+    def residual(self, fitted: np.ndarray | float) -> Score:
+        """w (r - fitted)."""
+        centre = self.low / self.span + fitted
+        return Score.of(self.sums, {WEIGHT: -centre, WEIGHTED_REWARD: 1 / self.span})
+
+    def total(self, score: Score) -> np.ndarray:
+        return score.total(self.sums.totals)
+
+
+def policy_values(
+    cells: CellStatistics, sums: RewardSums, shift: ShiftDraws, rng: np.random.Generator
+) -> Valuation:
+    low, high = sums.reward_range
+    if 0 < high - low < max(abs(low), abs(high)) / _MOST_RANGES_FROM_ZERO:
+        raise InputError(
+            f"The rewards lie between {low:.12g} and {high:.12g}: so far from 0, their variance is "
+            f"lost to rounding. Subtract {low:.12g} from every reward."
+        )
+    sums = _with_mean_sample_weight_one(sums)
+    log = _Log(sums, low, high - low or 1.0)
+    attribution = attribute(cells, shift)
+    members = attribution.matrix(attribution.probability)
+    weights = mean_weight(sums, members)
+    crude = crude_means(attribution, log.weight, log.total(log.residual(0.0)))
+    nothing = Score.of(sums, {})
+    _, fitted = _fit_reward_models(log, attribution, members.T @ crude, nothing)
+    control = best_control(sums, log.residual(fitted), fitted, weights)
+    models, refitted = _fit_reward_models(log, attribution, members.T @ crude, control)
+    residual = log.residual(refitted) + control
+
+    # Similar policies get similar draws of all that is unknown, and equal ones equal draws.
+    similarity = resampling.similarity(sums)
+    residuals = _Residuals(log.rows, log.total(log.residual(0.0) + control), log.weight)
+    steady = _steady_values(cells, shift, attribution, models, residuals, similarity, rng)
+    probability, psi = attribution.probability[:, None], mean_psi(shift)[:, None]
+    rows = (cells.source_count + cells.target_count)[:, None]
+    traffic = _traffic(cells, attribution, probability, psi, rows)[:, 0]
+    loading = _loading(attribution, models, residuals, traffic)
+    noisy = _add_noise(log, members, shift.unsupported, residual, loading, steady, similarity, rng)
+    nearly_equal = similarity**64
+    unexplored = draw_unexplored(sums, weights, _normals(nearly_equal, steady.shape[-1:], rng))
+    noisy += unexplored * (any_reward(_normals(nearly_equal, steady.shape[-1:], rng)) - noisy)
+
+    def in_units(values: np.ndarray) -> ValueDraws:
+        shape = (*shift.target_share.shape[:2], *values.shape[1::-1])
+        return ValueDraws(shift, low + (high - low) * values.T.reshape(shape))
+
+    return Valuation(
+        draws=in_units(noisy),
+        steady=in_units(steady),
+        unexplored=np.median(unexplored, axis=-1).T,
+        weights=weights,
+    )
+
+
+def _with_mean_sample_weight_one(sums: RewardSums) -> RewardSums:
+    """Priors are counted in rows, so the scale of the sample weights must not show."""
+    scale = sums.rows.sum() / sums.totals[:, 0, WEIGHT].sum()
+    units = sums.units and replace(sums.units, totals=sums.units.totals * scale)
+    return replace(sums, totals=sums.totals * scale, products=sums.products * scale**2, units=units)
+
+
+def _normals(
+    similarity: np.ndarray, shape: tuple[int, ...], rng: np.random.Generator
+) -> np.ndarray:
+    """Standard normals (policy, *shape) with the given correlation between policies."""
+    normal = rng.standard_normal((len(similarity), *shape))
+    return np.tensordot(resampling.matrix_root(similarity), normal, 1)
+
+
+def _fit_reward_models(
+    log: _Log, attribution: Attribution, centre: np.ndarray, control: Score
+) -> tuple[list[RewardModel], np.ndarray]:
+    """Each policy's model, and the fitted mean rewards (cell, policy)."""
+    reward = log.total(log.residual(0.0) + control)
+    spread = resampling.squares(log.sums, log.residual(centre) + control)
+    models = [
+        fit_reward_model(attribution, CellRewards(log.rows, *columns))
+        for columns in zip(log.weight.T, reward.T, spread.T, strict=True)
+    ]
+    by_entry = np.stack([attribution.probability * model.predict() for model in models], axis=1)
+    return models, attribution.by_cell @ by_entry
+
+
+@dataclass(frozen=True)
+class _Residuals:
+    """A cell's residual is `offset - exposure x fitted value`."""
+
+    rows: np.ndarray  # (cell,)
+    offset: np.ndarray  # (cell, policy)
+    exposure: np.ndarray  # (cell, policy)
+
+
+def _steady_values(
+    cells: CellStatistics,
+    shift: ShiftDraws,
+    attribution: Attribution,
+    models: list[RewardModel],
+    residuals: _Residuals,
+    similarity: np.ndarray,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """(intent, policy, draw): values that vary with the shift's draws and the reward model's."""
+    psi = (shift.target_share / (shift.source_share + TINY)).reshape(-1, len(cells.intents))
+    values = np.empty((psi.shape[1], len(models), len(psi)))
+    cell, by_cell, by_intent = attribution.cell, attribution.by_cell, attribution.by_intent
+
+    def by_intent_of(per_cell: np.ndarray) -> sparse.csr_array:
+        return by_intent @ sparse.diags_array(per_cell[cell].astype(np.float32))
+
+    counts = (cells.source_count + cells.target_count).astype(np.float32)[:, None]
+    rows = by_intent_of(residuals.rows)
+    offsets = [by_intent_of(column) for column in residuals.offset.T]
+    exposures = [by_intent_of(column) for column in residuals.exposure.T]
+    step = max(_BLOCK // len(cell), 16)
+    for start in range(0, len(psi), step):
+        draws = np.arange(start, min(start + step, len(psi)))
+        drawn = shift.intent_given_cell(draws, cell, attribution.intent)
+        probability = attribution.normalised(np.ascontiguousarray(drawn.T, np.float32))
+        resampled = rng.standard_gamma(counts, (len(counts), len(draws)), np.float32)
+        traffic = _traffic(cells, attribution, probability, psi[draws].T, resampled)
+        part = attribution.normalised(probability**2)
+        scale = (rows @ part) / (rows @ probability + TINY)
+        normal = _normals(similarity, (models[0].unknowns, len(draws)), rng)
+        for policy, model in enumerate(models):
+            rewards = model.predict(normal[policy])
+            fitted = (by_cell @ (probability * rewards))[cell]
+            residual = offsets[policy] @ part - exposures[policy] @ (part * fitted)
+            values[:, policy, draws] = by_intent @ (traffic * rewards) + (
+                scale * residual / (exposures[policy] @ part + TINY)
+            )
+    return np.clip(values, 0, 1, out=values)
+
+
+def _traffic(
+    cells: CellStatistics,
+    attribution: Attribution,
+    probability: np.ndarray,
+    psi: np.ndarray,
+    rows: np.ndarray,
+) -> np.ndarray:
+    """(entry, draw): P(cell | intent), from the cells' rows (cell, draw) in both tables."""
+    exposure = cells.source_count.sum() + cells.target_count.sum() * psi
+    relative = (exposure / exposure.max(0)).astype(np.float32)
+    traffic = attribution.normalised(probability * relative[attribution.intent])
+    traffic *= rows[attribution.cell]
+    return np.asarray(traffic / (attribution.by_intent @ traffic + TINY)[attribution.intent])
+
+
+def _loading(
+    attribution: Attribution,
+    models: list[RewardModel],
+    residuals: _Residuals,
+    traffic: np.ndarray,
+) -> resampling.Loading:
+    """How a cell's residual moves an intent's value: directly, and through the reward model."""
+    members = attribution.matrix(attribution.probability)
+    parts = attribution.matrix(attribution.normalised(attribution.probability**2))
+    scale = (parts @ residuals.rows) / (members @ residuals.rows + TINY)
+    by_traffic = attribution.by_intent.multiply(traffic)
+    routes = []
+    for model, exposure in zip(models, residuals.exposure.T, strict=True):
+        direct = sparse.diags_array(scale / (parts @ exposure + TINY)) @ parts
+        slope = by_traffic @ model.features - direct.multiply(exposure) @ model.design
+        routes.append((direct.tocsc(), slope @ model.covariance))
+
+    def loading(policy: int, cell: np.ndarray) -> np.ndarray:
+        (direct, slope), model = routes[policy], models[policy]
+        return np.asarray(direct[:, cell] + (model.design[cell] @ slope.T).T * model.trust[cell])
+
+    return loading
+
+
+def _add_noise(
+    log: _Log,
+    members: sparse.csr_array,
+    unsupported: tuple[int, ...],
+    residual: Score,
+    loading: resampling.Loading,
+    steady: np.ndarray,
+    similarity: np.ndarray,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """(intent, policy, draw): `steady` with the sampling noise of the residuals."""
+    variance = resampling.variance(log.sums, residual, loading)
+    noise = resampling.draw_noise(log.sums, residual, loading, steady.shape[-1], rng)
+    clear = members.power(2)
+    squared_weight = resampling.squares(log.sums, Score.of(log.sums, {WEIGHT: 1.0}))
+    effective_rows = (clear @ log.weight) ** 2 / (clear @ squared_weight + TINY)
+    effective_rows[list(unsupported)] = 0
+    mean = steady.mean(-1)
+    high, low = bounded.beta_shapes(mean, variance, effective_rows)
+    # Where the prior adds to what the rows show, its part of the noise is drawn afresh.
+    unseen = np.maximum(bounded.beta_variance(high, low) - variance, TINY)
+    fresh = _normals(similarity, (len(mean), steady.shape[-1]), rng).swapaxes(0, 1)
+    normal = (noise + np.sqrt(unseen)[..., None] * fresh) / np.sqrt(variance + unseen)[..., None]
+    # With no rows behind it an intent's value is unknown, whatever the reward model says.
+    known = (effective_rows / (effective_rows + 1))[..., None]
+    values = bounded.beta_draws(high, low, normal) + known * (steady - mean[..., None])
+    return np.asarray(np.clip(values, 0, 1, out=values))
