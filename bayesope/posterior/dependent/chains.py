@@ -1,16 +1,12 @@
 """Run NUTS on the model for dependent mappers, in coordinates where it is nearly round."""
 
-import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.infer.hmc import hmc
-from numpyro.infer.util import ParamInfo, log_density
+from numpyro.infer.util import log_density
 from scipy import optimize
 
 from bayesope.posterior.arrays import Array
@@ -22,14 +18,15 @@ from bayesope.posterior.dependent.model import (
     split_rows,
 )
 from bayesope.posterior.dependent.patterns import Patterns, num_pairs
-from bayesope.posterior.sampling.convergence import MIN_ESS, diagnose
+from bayesope.posterior.sampling.chains import Chains, Run, sample_until_converged
+from bayesope.posterior.sampling.nuts import Plan
 from bayesope.posterior.sampling.settings import SamplerSettings
 
 _SCALARS = ("dependence", "shared", "roughness")
 _LEAST_CURVATURE = 0.5  # the priors' is about 1
 _SQUEEZE = 0.5  # of the tail towards a target share of 0
-_DEPTH = 7  # of a tree
-_CHUNK = 50  # iterations or draws in one compiled call
+_REACH = 3.0  # of a tree, in posterior standard deviations
+_CHUNK = 50  # draws in one compiled call
 
 
 class Problem(NamedTuple):
@@ -84,20 +81,6 @@ def pose(patterns: Patterns, rates: Rates, target: np.ndarray, source: np.ndarra
 _gradient = jax.jit(jax.value_and_grad(Problem.potential, argnums=1))
 
 
-class _Plan(NamedTuple):
-    draws: int
-    thinning: int
-    adapt: bool  # the step size
-    accept: float
-
-
-class _Chain(NamedTuple):
-    centre: Array  # a position is centre + root @ point
-    root: Array
-    point: Array
-    step_size: Array
-
-
 def _laplace(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     """The mode, and a root of the inverse curvature around it."""
 
@@ -115,55 +98,25 @@ def _laplace(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     return mode, vectors / np.sqrt(np.maximum(values, _LEAST_CURVATURE))
 
 
-@jax.jit
-def _advance(
-    problem: Problem, chain: _Chain, adapt: bool, accept: float, key: Array
-) -> tuple[_Chain, Array, dict[str, Array]]:
-    """The chain after a chunk of iterations, with their positions and statistics."""
-    begin, step = hmc(lambda point: problem.potential(chain.centre + chain.root @ point))
-    energy, slope = _gradient(problem, chain.centre + chain.root @ chain.point)
-    state = begin(
-        ParamInfo(chain.point, energy, slope @ chain.root),
-        _CHUNK,
-        step_size=chain.step_size,
-        adapt_mass_matrix=False,
-        target_accept_prob=accept,
-        max_tree_depth=_DEPTH,
-        rng_key=jax.random.wrap_key_data(key, impl="threefry2x32"),
-    )
+class _Posterior(NamedTuple):
+    """The problem's position is centre + root @ point."""
 
-    def iterate(state: Array, _: None) -> tuple[Array, tuple[Array, dict[str, Array]]]:
-        state = step(state)
-        statistics = {
-            "lp": -state.potential_energy,
-            "energy": state.energy,
-            "acceptance_rate": state.accept_prob,
-            "n_steps": state.num_steps,
-            "step_size": state.adapt_state.step_size,
-            "diverging": state.diverging,
-        }
-        return state, (state.z, statistics)
+    problem: Problem
+    centre: Array
+    root: Array
 
-    state = state._replace(i=jnp.where(adapt, 0, _CHUNK))
-    state, (points, statistics) = jax.lax.scan(iterate, state, length=_CHUNK)
-    chain = chain._replace(point=state.z, step_size=state.adapt_state.step_size)
-    return chain, chain.centre + points @ chain.root.T, statistics
+    def potential(self, point: Array) -> Array:
+        return self.problem.potential(self.parameters(point))
 
+    def parameters(self, point: Array) -> Array:
+        return self.centre + self.root @ point
 
-def _walk(
-    problem: Problem, plan: _Plan, chain: _Chain, rng: np.random.Generator
-) -> tuple[_Chain, np.ndarray, dict[str, np.ndarray]]:
-    """One chain's last state, positions and statistics."""
-    iterations, chunks = plan.draws * plan.thinning, []
-    with jax.enable_x64(True):
-        for _ in range(0, iterations, _CHUNK):
-            key = rng.integers(2**32, size=2, dtype=np.uint32)
-            chain, *chunk = jax.device_get(_advance(problem, chain, plan.adapt, plan.accept, key))
-            chunks.append(chunk)
-    positions, statistics = jax.tree.map(lambda *parts: np.concatenate(parts)[:iterations], *chunks)
-    thinned = {name: row[:: plan.thinning] for name, row in statistics.items()}
-    thinned["diverging"] = statistics["diverging"].reshape(-1, plan.thinning).any(1)
-    return chain, positions[:: plan.thinning], thinned
+    def refitted(self, positions: np.ndarray) -> "_Posterior":
+        """With coordinates from draws (chain, draw, coordinate), shrunk towards these ones."""
+        flat = positions.reshape(-1, len(self.centre))
+        trust = len(flat) / (len(flat) + 3 * len(self.centre))
+        covariance = trust * np.cov(flat.T) + (1 - trust) * self.root @ self.root.T
+        return _Posterior(self.problem, flat.mean(0), np.linalg.cholesky(covariance))
 
 
 def run_dependent(
@@ -171,63 +124,29 @@ def run_dependent(
     settings: SamplerSettings,
     rng: np.random.Generator,
     progress: Callable[[str], None],
-) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Positions (chain, draw, coordinate) and the sampler's statistics."""
+) -> Run:
+    """Its parameters are the problem's positions."""
     progress("Compiling the model for dependent mappers")
-    streams = rng.spawn(settings.num_chains)
     with jax.enable_x64(True):
-        problem = jax.device_put(problem)
-        mode, root = _laplace(problem)
-        chains = [
-            _Chain(mode, root, each.standard_normal(len(mode)), np.array(0.1)) for each in streams
-        ]
-        # Before the threads, which would each compile it.
-        _advance.lower(problem, chains[0], True, 0.8, np.zeros(2, np.uint32)).compile()
-
-    def run(plan: _Plan) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        with ThreadPoolExecutor(min(len(chains), os.cpu_count() or 1)) as pool:
-            results = list(pool.map(partial(_walk, problem, plan), chains, streams))
-        chains[:] = [result[0] for result in results]
-        return jax.tree.map(lambda *parts: np.stack(parts), *(result[1:] for result in results))
+        posterior = _Posterior(problem, *_laplace(jax.device_put(problem)))
+    moving = np.ones(len(posterior.centre), bool)
+    chains = Chains(posterior, moving, 1.0, rng.spawn(settings.num_chains))
+    plan = Plan(0, False, float(settings.target_accept_prob), int(settings.max_tree_depth), _REACH)
+    chains.compile(plan)
 
     progress("Sampling dependence and shared error")
+    positions = chains.warm_up(plan, settings.num_warmup).parameters
+    posterior = posterior.refitted(positions)
+    points = np.linalg.solve(posterior.root, (positions[:, -1] - posterior.centre).T)
+    chains.restart(posterior, list(points.T))
     # The posterior is less round than the independent model's, so steps are more careful.
-    plan = _Plan(
-        settings.num_samples, settings.thinning, False, (1 + settings.target_accept_prob) / 2
-    )
-    warmup = max(settings.num_warmup // _CHUNK, 1) * _CHUNK
-    positions, statistics = run(_Plan(warmup, 1, True, settings.target_accept_prob))
-    for attempt in range(settings.retries + 1):
-        chains[:] = _refitted(chains, positions[:, positions.shape[1] // 5 :])
-        run(plan._replace(draws=_CHUNK, thinning=1, adapt=True))
-        step_size = np.array(np.median([chain.step_size for chain in chains]))
-        chains[:] = [chain._replace(step_size=step_size) for chain in chains]
-        positions, statistics = run(plan)
-        watched = [positions[..., : len(_SCALARS)], positions[..., -len(problem.guess) :]]
-        convergence = diagnose(watched, statistics)
-        if convergence.ok or attempt == settings.retries:
-            break
-        progress(
-            f"Sampling longer: R-hat {convergence.r_hat:.3f}, {convergence.divergences} divergences"
-        )
-        if convergence.divergences:
-            plan = plan._replace(accept=1 - (1 - plan.accept) / 3)
-        elif attempt or convergence.ess_bulk > MIN_ESS / 2:
-            plan = plan._replace(thinning=2 * plan.thinning)
-    return positions, statistics
+    plan = plan._replace(target_accept_prob=(1 + plan.target_accept_prob) / 2)
+    chains.warm_up(plan, settings.num_warmup // 2)
 
+    def watched(positions: np.ndarray) -> list[np.ndarray]:
+        return [positions[..., : len(_SCALARS)], positions[..., -len(problem.guess) :]]
 
-def _refitted(chains: list[_Chain], positions: np.ndarray) -> list[_Chain]:
-    """The chains in coordinates from their own draws, shrunk towards the last coordinates."""
-    old = chains[0]
-    flat = positions.reshape(-1, len(old.centre))
-    trust = len(flat) / (len(flat) + 3 * len(old.centre))
-    covariance = trust * np.cov(flat.T) + (1 - trust) * old.root @ old.root.T
-    centre, root = flat.mean(0), np.linalg.cholesky(covariance)
-    return [
-        _Chain(centre, root, np.linalg.solve(root, last - centre), np.array(0.1))
-        for last in positions[:, -1]
-    ]
+    return sample_until_converged(chains, plan, settings, watched, progress)
 
 
 @jax.jit

@@ -15,6 +15,7 @@ import numpyro.distributions as dist
 
 from bayesope.posterior.arrays import Array
 from bayesope.posterior.dependent.patterns import Patterns, num_pairs
+from bayesope.posterior.sampling.indexing import add_up, take
 
 # Log standard deviations of hidden error: between the intents that rows leave, between those that
 # they reach (an intent that leaks also attracts less), and between pairs of intents.
@@ -74,15 +75,14 @@ def split_rows(patterns: Patterns, rates: Rates, sites: dict[str, Array], labell
     mean, variance = _prior_moments(patterns, rates, sites)
     prior_rate = mean / variance
     part = ((patterns.source_rows + 0.01) / (patterns.source_rows + 0.01).sum())[:, None]
-    source = jnp.zeros_like(sites["leak"]).at[patterns.intent].add(part * mean) + 1e-12
-    psi = (sites["target_mass"] / source)[patterns.intent]
+    source = add_up(part * mean, patterns.intent, len(patterns.table_rows)) + 1e-12
+    psi = take(sites["target_mass"] / source, patterns.intent)
     if not labelled:
         return Split(mean * prior_rate, prior_rate, psi)
 
     shape = mean * prior_rate + patterns.labels
-    elsewhere = (
-        patterns.source_audits[:, None] + part * (patterns.table_rows / source)[patterns.intent]
-    )
+    in_table = part * take(patterns.table_rows / source, patterns.intent)
+    elsewhere = patterns.source_audits[:, None] + in_table
     for _ in range(2):  # audits of the target depend on the split that they update
         ratio = (mean * psi).sum(1, keepdims=True) / mean.sum(1, keepdims=True)
         exposure = elsewhere + patterns.target_audits[:, None] * psi / ratio
@@ -101,9 +101,9 @@ def _prior_moments(
     dependence, shared = rates.at(jnp, sites["dependence"], sites["shared"])
     hidden = (
         (patterns.dependent * dependence + patterns.shared * shared)
-        * effect(sites["leak"], _LEAVING)[patterns.intent]
-        * effect(-sites["leak"], _ARRIVING)[patterns.intent[:, :1]]
-        * jnp.append(effect(sites["pair"], _PAIR), 1)[patterns.pair]
+        * take(effect(sites["leak"], _LEAVING), patterns.intent)
+        * take(effect(-sites["leak"], _ARRIVING), patterns.intent[:, :1])
+        * take(jnp.append(effect(sites["pair"], _PAIR), 1), patterns.pair)
     )
     lumps = _LUMPINESS * hidden.sum(1, keepdims=True)
     variance = patterns.believed_variance + hidden * (patterns.hidden_noise * hidden + lumps)
@@ -140,11 +140,9 @@ def _table_evidence(patterns: Patterns, split: Split) -> Array:
     odds = ratio * (patterns.target_rows.sum() + 1e-9) / patterns.source_rows.sum()
     target = (1 + odds) / noise
     source = target / odds
-    return (
-        _log_rising(target, patterns.target_rows)
-        + _log_rising(source, patterns.source_rows)
-        - _log_rising(target + source, patterns.target_rows + patterns.source_rows)
-    ).sum()
+    rows = [patterns.target_rows, patterns.source_rows, patterns.target_rows + patterns.source_rows]
+    terms = _log_rising(jnp.stack([target, source, target + source]), jnp.stack(rows))
+    return (terms[0] + terms[1] - terms[2]).sum()
 
 
 def _log_rising(start: Array, steps: Array) -> Array:

@@ -92,13 +92,13 @@ def pool_cells(
     )
     noise = _UNNAMED_NOISE + (_NAMED_NOISE - _UNNAMED_NOISE) * slots(named)
     patterns = Patterns(
-        intent=intent,
+        intent=intent.astype(np.int32),
         believed=believed + 1e-9,
         believed_variance=chance + dependence * believed_noise[:, None] * believed**2 + 1e-12,
         dependent=dependent,
         shared=slots(shared, keep_total=True),
         hidden_noise=noise + _PAIR_NOISE * (pair == pair.max()),
-        pair=pair,
+        pair=pair.astype(np.int32),
         source_rows=rows,
         target_rows=total @ cells.target_count,
         source_audits=total @ (cells.source_count * audited),

@@ -75,7 +75,8 @@ def sample_dependent(
         independent.target_share.mean((0, 1)),
         independent.source_share.mean((0, 1)),
     )
-    positions, statistics = run_dependent(problem, settings, rng, progress)
+    run = run_dependent(problem, settings, rng, progress)
+    positions = run.parameters
 
     parts = []
     for split in splits(problem, positions):
@@ -98,7 +99,7 @@ def sample_dependent(
         mean_intent_given_cell=given_cell.mean(),
         confusion=None,
         unsupported=_maybe_absent(cells, independent, misplaced),
-        sample_stats=statistics,
+        sample_stats=run.statistics,
     )
     return DependentFit(shift, rates, dependence, shared)
 

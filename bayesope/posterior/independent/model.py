@@ -17,6 +17,7 @@ import numpyro.distributions as dist
 from bayesope.data.cells import NOT_RUN, CellStatistics
 from bayesope.posterior.arrays import Array, bucket, pad
 from bayesope.posterior.independent.lumping import FreeModel
+from bayesope.posterior.sampling.indexing import add_up, take
 
 
 class AllIntents(NamedTuple):
@@ -33,9 +34,9 @@ class AllIntents(NamedTuple):
     rows: Array  # (group,)
 
     def log_likelihood(self, probability: Array) -> Array:
-        lines = _take(probability, self.entry)
-        stem, ending = (_product(list(_take(lines, part))) for part in (self.stems, self.endings))
-        total = _take((stem @ ending.T).ravel(), self.place)
+        lines = take(probability, self.entry)
+        stem, ending = (_product(list(take(lines, part))) for part in (self.stems, self.endings))
+        total = take((stem @ ending.T).ravel(), self.place)
         return jnp.sum(self.rows * jnp.log(total + 1e-300))
 
 
@@ -48,8 +49,8 @@ class PlausibleIntents(NamedTuple):
     rows: Array  # (group,)
 
     def log_likelihood(self, probability: Array) -> Array:
-        weight = self.weight * _product([_take(probability, entry) for entry in self.factors])
-        total = _add_up(weight, self.group, len(self.rows))
+        weight = self.weight * _product([take(probability, entry) for entry in self.factors])
+        total = add_up(weight, self.group, len(self.rows))
         return jnp.sum(self.rows * jnp.log(total + 1e-300))
 
 
@@ -80,21 +81,12 @@ class LogGamma(dist.Distribution):
 def collapsed_model(data: ModelInput) -> None:
     """Dirichlet shares and confusion rows; each cell is a mixture over the intents."""
     mass = jnp.exp(numpyro.sample("log_mass", LogGamma(data.concentration)))
-    total = _add_up(mass, data.simplex, len(data.doubtful_rows)) + 1e-300
+    total = add_up(mass, data.simplex, len(data.doubtful_rows)) + 1e-300
     # A total is independent of the probabilities, so its law is ours to choose. This one would
     # leave the masses independent if every row's intent were known.
     numpyro.factor("totals", jnp.sum(data.doubtful_rows * jnp.log(total)))
-    probability = jnp.append(mass / _take(total, data.simplex), jnp.array([0.0, 1.0]))
+    probability = jnp.append(mass / take(total, data.simplex), jnp.array([0.0, 1.0]))
     numpyro.factor("cells", data.cells.log_likelihood(probability))
-
-
-def _take(values: Array, index: Array) -> Array:
-    return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
-def _add_up(values: Array, index: Array, size: int) -> Array:
-    slots = jnp.zeros(size).at[index]
-    return slots.add(values, mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _product(factors: list[Array]) -> Array:

@@ -1,10 +1,10 @@
-"""NumPyro's NUTS on the collapsed model, compiled once for each padded shape.
+"""NumPyro's NUTS, compiled once for each kind of density and padded shape.
 
 `MCMC.run` compiles on every call. Here the data, the coordinates and the run's length are all
 arguments of one jitted function, and the chains call it from threads.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -14,19 +14,26 @@ from numpyro.infer.hmc_util import (
     euclidean_kinetic_energy,
     velocity_verlet,
 )
-from numpyro.infer.util import log_density
 
 from bayesope.posterior.arrays import Array
-from bayesope.posterior.independent.coordinates import Coordinates
-from bayesope.posterior.independent.model import ModelInput, collapsed_model
 from bayesope.posterior.sampling.settings import MAX_TREE_DEPTH
 
 CHUNK = 250  # most iterations in one call
 STATISTICS = ("lp", "energy", "acceptance_rate", "n_steps", "step_size", "diverging")
 
 
+class Density(Protocol):
+    """A posterior in coordinates where it is near a standard normal. It must be a JAX pytree."""
+
+    def potential(self, position: Array) -> Array:
+        """Minus the log density."""
+
+    def parameters(self, position: Array) -> Array:
+        """What is kept of a draw, as a vector of the same length."""
+
+
 class Chain(NamedTuple):
-    position: Array  # (entry,)
+    position: Array  # (coordinate,)
     step_size: Array
 
 
@@ -38,27 +45,20 @@ class Plan(NamedTuple):
     reach: float  # trees stop doubling at this length, in posterior standard deviations
 
 
-def potential(data: ModelInput, coordinates: Coordinates, position: Array) -> Array:
-    log_mass, log_jacobian = coordinates.log_mass(position)
-    return -log_density(collapsed_model, (data,), {}, {"log_mass": log_mass})[0] - log_jacobian
-
-
 @jax.jit
 def advance(
-    data: ModelInput, coordinates: Coordinates, chain: Chain, plan: Plan, seed: Array, noise: Array
+    density: Density, chain: Chain, plan: Plan, seed: Array, noise: Array
 ) -> tuple[Chain, Array, Array]:
-    """The chain after the plan's iterations, with each one's log masses and `STATISTICS`.
+    """The chain after the plan's iterations, with each one's parameters and `STATISTICS`.
 
-    `noise` (CHUNK, entry) holds the momenta; `seed` (CHUNK, 2) drives the trees.
+    `noise` (CHUNK, coordinate) holds the momenta; `seed` (CHUNK, 2) drives the trees.
     """
-    begin, leapfrog = velocity_verlet(
-        lambda position: potential(data, coordinates, position), euclidean_kinetic_energy
-    )
+    begin, leapfrog = velocity_verlet(density.potential, euclidean_kinetic_energy)
     start_tuning, tune = dual_averaging(gamma=0.15)
     unit_mass = jnp.ones_like(chain.position)
 
     def iterate(index: Array, carry: tuple) -> tuple:
-        state, tuning, log_masses, statistics = carry
+        state, tuning, draws, statistics = carry
         step_size = jnp.where(plan.adapt & (index > 0), jnp.exp(tuning[0]), chain.step_size)
         depth = jnp.clip(jnp.ceil(jnp.log2(plan.reach / step_size)), 1, plan.max_tree_depth)
         tree = build_tree(
@@ -78,7 +78,7 @@ def advance(
         return (
             state,
             tune(plan.target_accept_prob - accepted, tuning),
-            log_masses.at[index].set(coordinates.log_mass(state.z)[0]),
+            draws.at[index].set(density.parameters(state.z)),
             statistics.at[index].set(jnp.array([*row, step_size, tree.diverging])),
         )
 
@@ -88,6 +88,6 @@ def advance(
         jnp.zeros_like(noise),
         jnp.zeros((CHUNK, len(STATISTICS))),
     )
-    state, tuning, log_masses, statistics = jax.lax.fori_loop(0, plan.iterations, iterate, first)
+    state, tuning, draws, statistics = jax.lax.fori_loop(0, plan.iterations, iterate, first)
     step_size = jnp.where(plan.adapt, jnp.exp(tuning[1]), chain.step_size)
-    return Chain(state.z, step_size), log_masses, statistics
+    return Chain(state.z, step_size), draws, statistics
