@@ -15,7 +15,7 @@ from bayesope.posterior.independent.sampler import sample_shift
 from bayesope.posterior.sampling.settings import SamplerSettings
 from experiments.datasets import CACHE
 from experiments.journal import resume
-from experiments.papers.common import markdown
+from experiments.markdown import markdown
 from experiments.shift.tables import independent_cells
 
 DRAWS = 99  # so that there are 100 ranks

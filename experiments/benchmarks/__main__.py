@@ -18,7 +18,7 @@ from experiments.benchmarks.commands import time_command
 from experiments.datasets import CACHE, add_data_option
 from experiments.journal import resume
 from experiments.mappers.catalogue import load_pool
-from experiments.papers.common import markdown
+from experiments.markdown import markdown
 from experiments.shift.tables import confusion_of, independent_cells, pool_cells
 
 Options = argparse.Namespace

@@ -1,4 +1,4 @@
-"""What the papers' experiments share: their options, tables and figures."""
+"""What the papers' experiments share: their options, data and figures."""
 
 import argparse
 from collections.abc import Callable, Sequence
@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from sklearn.datasets import load_digits
 
 from experiments.datasets import CACHE, DEFAULT_DATA, add_data_option, read_uci
+from experiments.markdown import markdown
 
 
 @dataclass(frozen=True)
@@ -45,17 +46,6 @@ def panels(count: int, height: float = 3.4) -> tuple[Figure, list[Axes]]:
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
     return figure, row
-
-
-def markdown(table: pd.DataFrame) -> str:
-    def text(value: object) -> str:
-        if not isinstance(value, float):
-            return str(value)
-        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
-
-    flat = table.reset_index()
-    lines = [flat.columns, ["---"] * flat.shape[1], *flat.astype(object).to_numpy()]
-    return "\n".join(f"| {' | '.join(map(text, line))} |" for line in lines)
 
 
 def command(purpose: str | None, *experiments: Callable[[Setting], Tables]) -> None:

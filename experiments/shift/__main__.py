@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from experiments.datasets import CACHE, add_data_option
-from experiments.papers.common import markdown
+from experiments.markdown import markdown
 from experiments.shift.studies import Studies
 
 PARTS = ["coverage", "checks", "convergence", "lumping"]
