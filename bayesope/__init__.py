@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from bayesope.api import estimate_shift, evaluate, reduce
-    from bayesope.frequentist.policy import load_policy
+    from bayesope.frequentist.learning.policy import load_policy
     from bayesope.learning import learn
     from bayesope.posterior.independent.priors import Priors
     from bayesope.posterior.sampling.settings import SamplerSettings
@@ -39,7 +39,7 @@ _HOMES = {
     "evaluate": "api",
     "learn": "learning",
     "load": "review.result",
-    "load_policy": "frequentist.policy",
+    "load_policy": "frequentist.learning.policy",
     "reduce": "api",
 }
 

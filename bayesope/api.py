@@ -181,7 +181,7 @@ class _Job:
         )
         _check("--min-lift", self.min_lift, math.isfinite, "a number in the reward's units")
         if isinstance(self.lambda_, str):
-            from bayesope.frequentist.row_pass import check_rule
+            from bayesope.frequentist.panel.row_pass import check_rule
 
             check_rule(self.lambda_)
         elif self.lambda_ is not None:
@@ -253,8 +253,8 @@ def _analyse(reduction: Reduction, job: _Job, baseline: str | None, progress: Pr
 
         model = load_model(Path(model))
 
-    from bayesope.frequentist.panel import frequentist_panel
-    from bayesope.frequentist.spectral import estimate_spectral, forecast
+    from bayesope.frequentist.panel.assembly import frequentist_panel
+    from bayesope.frequentist.shift.spectral import estimate_spectral, forecast
     from bayesope.posterior.fit import fit_posterior
 
     progress("Computing the spectral and frequentist estimates")

@@ -15,7 +15,7 @@ from bayesope.data.options import ReadOptions
 from bayesope.problems import InputError
 
 if TYPE_CHECKING:
-    from bayesope.frequentist.policy import LearnedPolicy
+    from bayesope.frequentist.learning.policy import LearnedPolicy
     from bayesope.review.result import Result
 
 _NOT_FOR_LEARNING = {"policies", "policy_table", "position", "baseline", "predicted_reward"}
@@ -31,7 +31,7 @@ class Learned:
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write policy.json beside the review's files."""
-        from bayesope.frequentist.policy import FILE_NAME, check_replaceable
+        from bayesope.frequentist.learning.policy import FILE_NAME, check_replaceable
 
         check_replaceable(Path(folder, FILE_NAME))
         self.review.save(folder)
@@ -76,9 +76,9 @@ def learn(
     options = _read_options(review)
     _check_numbers(holdout, seed)
 
-    from bayesope.frequentist.learning import Recipe
-    from bayesope.frequentist.training import learn_policy, probability_of_logged
-    from bayesope.frequentist.training_log import read_training_log
+    from bayesope.frequentist.learning.ascent import Recipe
+    from bayesope.frequentist.learning.training import learn_policy, probability_of_logged
+    from bayesope.frequentist.learning.training_log import read_training_log
 
     recipe = Recipe(penalty, lambda_, steps, learning_rate, seed)
     shares, report = review.get("target_shares"), review.get("progress") or (lambda stage: None)

@@ -46,7 +46,7 @@ def run(options: argparse.Namespace) -> int:
         raise InputError("There is nowhere to save the policy. Name a folder with --out.")
     check_destination(options.out)
 
-    from bayesope.frequentist.policy import FILE_NAME, check_replaceable
+    from bayesope.frequentist.learning.policy import FILE_NAME, check_replaceable
     from bayesope.learning import learn
     from bayesope.review.tables import Table
 

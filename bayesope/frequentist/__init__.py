@@ -8,14 +8,14 @@ from importlib import import_module
 from typing import Any
 
 _MODULES = {
-    "corrections": (
+    "value.corrections": (
         "plain_weights",
         "power_mean_weights",
         "self_normalised_weights",
         "shrunk_weights",
         "truncated_weights",
     ),
-    "tuning": (
+    "value.tuning": (
         "Divergence",
         "empirical_lambda",
         "estimated_divergence",
@@ -24,7 +24,7 @@ _MODULES = {
         "shrinkage_tau",
         "tight_lambda",
     ),
-    "estimators": (
+    "value.estimators": (
         "dm",
         "dr",
         "dr_lambda",
@@ -37,8 +37,8 @@ _MODULES = {
         "snips",
         "switch_dr",
     ),
-    "cross_fitting": ("RewardPredictions", "cross_fit_rewards"),
-    "bounds": (
+    "value.cross_fitting": ("RewardPredictions", "cross_fit_rewards"),
+    "value.bounds": (
         "Interval",
         "bernstein_interval",
         "cressie_read_interval",
@@ -47,7 +47,7 @@ _MODULES = {
         "polynomial_interval",
         "subgaussian_bound",
     ),
-    "guarantees": (
+    "shift.guarantees": (
         "Bound",
         "bias_bound",
         "moment_error",
@@ -55,19 +55,19 @@ _MODULES = {
         "psi_error_bound",
         "rows_needed",
     ),
-    "tabulation": ("tabulate",),
-    "spectral": ("SpectralFit", "estimate_spectral"),
-    "bootstrap": ("bootstrap_psi",),
-    "factors": (
+    "shift.tabulation": ("tabulate",),
+    "shift.spectral": ("SpectralFit", "estimate_spectral"),
+    "shift.bootstrap": ("bootstrap_psi",),
+    "shift.factors": (
         "black_box_factor",
         "black_box_psi",
         "cell_factor",
         "plug_in_factor",
         "vote_factor",
     ),
-    "kernel_matching": ("kernel_mean_matching",),
-    "learning": ("BoltzmannPolicy", "train_policy"),
-    "policy": ("LearnedPolicy", "load_policy"),
+    "shift.kernel_matching": ("kernel_mean_matching",),
+    "learning.ascent": ("BoltzmannPolicy", "train_policy"),
+    "learning.policy": ("LearnedPolicy", "load_policy"),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 

@@ -20,8 +20,8 @@ from bayesope.review.verdict import Criteria
 
 if TYPE_CHECKING:
     from bayesope.data.reduction import Reduction
-    from bayesope.frequentist.panel import Panel
-    from bayesope.frequentist.spectral import SpectralFit
+    from bayesope.frequentist.panel.assembly import Panel
+    from bayesope.frequentist.shift.spectral import SpectralFit
     from bayesope.posterior.fit import PosteriorFit
     from bayesope.posterior.sampling.draws import ValueDraws
 

@@ -8,8 +8,8 @@ import numpy as np
 from bayesope.data.cells import WEIGHT, WEIGHTED_REWARD, CellStatistics, RewardSums
 from bayesope.data.options import ReadOptions
 from bayesope.data.reduction import Reduction, reduce_tables
-from bayesope.frequentist.factors import plug_in_factor, vote
-from bayesope.frequentist.spectral import estimate_spectral
+from bayesope.frequentist.shift.factors import plug_in_factor, vote
+from bayesope.frequentist.shift.spectral import estimate_spectral
 from bayesope.posterior.arrays import distinct_rows
 from bayesope.posterior.checks.audits import audit_needed
 from bayesope.posterior.checks.mappers import run_checks

@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesope.data.options import ReadOptions
 from bayesope.data.reduction import Reduction, reduce_tables
-from bayesope.frequentist.spectral import estimate_spectral
+from bayesope.frequentist.shift.spectral import estimate_spectral
 from bayesope.posterior.checks.reward_drift import RewardDrift, reward_drift
 from bayesope.posterior.independent.sampler import sample_shift
 from bayesope.posterior.sampling.draws import ValueDraws

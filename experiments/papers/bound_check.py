@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from bayesope import frequentist as fq
 from bayesope.data.cells import NOT_AUDITED, CellStatistics
-from bayesope.frequentist import guarantees, moments
+from bayesope.frequentist.shift import guarantees, moments
 from experiments.papers.common import Setting, Tables, command
 
 DELTA = 0.1

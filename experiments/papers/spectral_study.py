@@ -10,7 +10,7 @@ from tqdm import tqdm
 from bayesope import frequentist as fq
 from bayesope.data.options import ReadOptions
 from bayesope.data.reduction import reduce_tables
-from bayesope.frequentist.panel import frequentist_panel
+from bayesope.frequentist.panel.assembly import frequentist_panel
 from experiments.mappers.catalogue import load_pool
 from experiments.mappers.pool import Pool
 from experiments.papers.common import Setting, Tables, command

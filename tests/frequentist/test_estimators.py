@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsRegressor
 
 from bayesope import frequentist as fq
-from bayesope.frequentist.kernel_matching import gaussian_kernel, solve_matching
+from bayesope.frequentist.shift.kernel_matching import gaussian_kernel, solve_matching
 from bayesope.problems import InputError
 
 
@@ -112,7 +112,7 @@ def test_tabulate_counts_rows_and_places_them():
 
 def test_every_public_name_is_documented_and_loads_without_jax():
     script = (
-        "import sys, bayesope.frequentist.panel; from bayesope.frequentist import *; "
+        "import sys, bayesope.frequentist.panel.assembly; from bayesope.frequentist import *; "
         "sys.exit('jax' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bayesope.data.cells import ABSTAINED, NOT_RUN
-from bayesope.frequentist.spectral import estimate_spectral
+from bayesope.frequentist.shift.spectral import estimate_spectral
 from bayesope.posterior.independent.sampler import sample_shift
 from bayesope.posterior.sampling.convergence import per_quantity
 from bayesope.posterior.sampling.settings import SamplerSettings

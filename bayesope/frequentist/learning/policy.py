@@ -13,8 +13,8 @@ from bayesope.data.engines.sources import open_parts
 from bayesope.data.names import column_key
 from bayesope.data.scan.header import Header
 from bayesope.data.scan.plan import Plan
-from bayesope.frequentist.features import Feature, encode, fetch_rows, plan_features
-from bayesope.frequentist.learning import BoltzmannPolicy
+from bayesope.frequentist.learning.ascent import BoltzmannPolicy
+from bayesope.frequentist.learning.features import Feature, encode, fetch_rows, plan_features
 from bayesope.problems import InputError
 
 FILE_NAME, FORMAT, FORMAT_VERSION = "policy.json", "bayesope policy", 1

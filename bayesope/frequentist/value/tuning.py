@@ -15,7 +15,7 @@ from bayesope.frequentist.arguments import (
     positive,
     within,
 )
-from bayesope.frequentist.corrections import shrink
+from bayesope.frequentist.value.corrections import shrink
 from bayesope.problems import InputError
 
 

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from bayesope.data.cells import CellStatistics
-from bayesope.frequentist import latent, moments
-from bayesope.frequentist.spectral import SpectralFit
+from bayesope.frequentist.shift import latent, moments
+from bayesope.frequentist.shift.spectral import SpectralFit
 
 _WORK = 2e7  # counts drawn in all
 

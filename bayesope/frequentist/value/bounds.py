@@ -10,8 +10,8 @@ import numpy as np
 from scipy import optimize, special
 
 from bayesope.frequentist.arguments import Array, check_delta, check_lambda, columns, positive
-from bayesope.frequentist.corrections import harmonic
-from bayesope.frequentist.tuning import Divergence, as_divergence, optimal_lambda
+from bayesope.frequentist.value.corrections import harmonic
+from bayesope.frequentist.value.tuning import Divergence, as_divergence, optimal_lambda
 from bayesope.problems import InputError
 
 _SUPPORT_RISK = 1e-3  # of wrongly concluding that the log lacks some of the policy's actions

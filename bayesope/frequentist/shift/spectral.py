@@ -7,8 +7,8 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from bayesope.data.cells import NOT_AUDITED, NOT_RUN, CellStatistics
-from bayesope.frequentist import latent, moments
-from bayesope.frequentist.moments import Unidentified
+from bayesope.frequentist.shift import latent, moments
+from bayesope.frequentist.shift.moments import Unidentified
 from bayesope.problems import InputError
 
 _FEWEST_ROWS = 0.5  # an intent is never given fewer of the log's rows, so that psi is finite

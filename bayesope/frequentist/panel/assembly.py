@@ -7,13 +7,15 @@ import numpy as np
 
 from bayesope.data.cells import RewardSums
 from bayesope.data.rows import LoggedRows
-from bayesope.frequentist import bounds, guarantees, row_pass
 from bayesope.frequentist.arguments import within
-from bayesope.frequentist.bounds import Limits
-from bayesope.frequentist.cell_sums import Candidate
-from bayesope.frequentist.panel_shift import Shift, describe_bound, describe_fit
-from bayesope.frequentist.row_pass import Request
-from bayesope.frequentist.spectral import SpectralFit
+from bayesope.frequentist.panel import row_pass
+from bayesope.frequentist.panel.cell_sums import Candidate
+from bayesope.frequentist.panel.row_pass import Request
+from bayesope.frequentist.panel.shift import Shift, describe_bound, describe_fit
+from bayesope.frequentist.shift import guarantees
+from bayesope.frequentist.shift.spectral import SpectralFit
+from bayesope.frequentist.value import bounds
+from bayesope.frequentist.value.bounds import Limits
 from bayesope.problems import Caveat
 
 if TYPE_CHECKING:

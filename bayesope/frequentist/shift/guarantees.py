@@ -7,7 +7,7 @@ import numpy as np
 from scipy import optimize
 
 from bayesope.frequentist.arguments import check_delta, positive, within
-from bayesope.frequentist.spectral import SpectralFit
+from bayesope.frequentist.shift.spectral import SpectralFit
 from bayesope.problems import InputError
 
 

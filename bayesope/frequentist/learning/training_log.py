@@ -17,14 +17,14 @@ from bayesope.data.scan.passes import EngineRows
 from bayesope.data.scan.plan import ALMOST_ONE, SMALLEST_PROPENSITY, Plan, Rule
 from bayesope.data.scan.roles import make_plan
 from bayesope.data.shares import read_target_shares
-from bayesope.frequentist.features import (
+from bayesope.frequentist.learning.features import (
     MOST_LEVELS,
     MOST_ROWS,
     are_numbers,
     fetch_rows,
     plan_features,
 )
-from bayesope.frequentist.spectral import estimate_spectral, forecast
+from bayesope.frequentist.shift.spectral import estimate_spectral, forecast
 from bayesope.problems import InputError
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bayesope.data.cells import NOT_AUDITED, NOT_RUN, CellStatistics
-from bayesope.frequentist.spectral import SpectralFit, choose_mappers
+from bayesope.frequentist.shift.spectral import SpectralFit, choose_mappers
 from bayesope.problems import InputError
 
 

@@ -9,7 +9,7 @@ policy.
 from dataclasses import dataclass
 
 from bayesope.frequentist.arguments import Array, check_lambda, columns, is_traced, positive
-from bayesope.frequentist.corrections import (
+from bayesope.frequentist.value.corrections import (
     harmonic,
     power_mean_weights,
     self_normalised_weights,

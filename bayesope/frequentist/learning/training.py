@@ -6,10 +6,16 @@ import numpy as np
 
 from bayesope.data.names import label_key
 from bayesope.data.options import ReadOptions
-from bayesope.frequentist.features import Feature, encode, level_numbers
-from bayesope.frequentist.learning import PENALTIES, Feedback, Recipe, cautious_value, fit_policy
-from bayesope.frequentist.policy import LearnedPolicy
-from bayesope.frequentist.training_log import TrainingLog
+from bayesope.frequentist.learning.ascent import (
+    PENALTIES,
+    Feedback,
+    Recipe,
+    cautious_value,
+    fit_policy,
+)
+from bayesope.frequentist.learning.features import Feature, encode, level_numbers
+from bayesope.frequentist.learning.policy import LearnedPolicy
+from bayesope.frequentist.learning.training_log import TrainingLog
 from bayesope.problems import InputError
 
 _MOST_ENTRIES = 100_000_000  # rows x (numbers in a context + actions)

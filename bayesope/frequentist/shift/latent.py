@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from bayesope.data.cells import NOT_AUDITED, NOT_RUN, CellStatistics
-from bayesope.frequentist.moments import blocks
+from bayesope.frequentist.shift.moments import blocks
 
 _RIGHT_ROWS, _STRAY_ROWS = 4.0, 1.0  # imagined rows per mapper and intent; they anchor the names
 _WORK = 3e8  # (cell, intent) entries visited in a whole fit

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesope.data.cells import CONTROL, WEIGHT, WEIGHTED_REWARD, RewardSums
-from bayesope.frequentist.bounds import WeightSums
+from bayesope.frequentist.value.bounds import WeightSums
 
 
 @dataclass(frozen=True)

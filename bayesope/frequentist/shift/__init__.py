@@ -1,0 +1,1 @@
+"""Estimate how the traffic moved: the spectral estimator, its guarantees and its rivals."""
