@@ -38,14 +38,12 @@ _MODULES = {
         "switch_dr",
     ),
     "value.cross_fitting": ("RewardPredictions", "cross_fit_rewards"),
-    "value.bounds": (
-        "Interval",
+    "value.bounds": ("Interval", "polynomial_bound", "subgaussian_bound"),
+    "value.intervals": (
         "bernstein_interval",
         "cressie_read_interval",
         "is_lambda_interval",
-        "polynomial_bound",
         "polynomial_interval",
-        "subgaussian_bound",
     ),
     "shift.guarantees": (
         "Bound",

@@ -1,18 +1,16 @@
-"""Intervals for a policy's value. Each misses with probability `delta`, both tails together.
+"""Bounds on a policy's value. Each misses with probability `delta`, both tails together.
 
 The formulas read only `WeightSums`, so arrays and cell statistics share them.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 from scipy import optimize, special
 
-from bayesope.frequentist.arguments import Array, check_delta, check_lambda, columns, positive
-from bayesope.frequentist.value.corrections import harmonic
+from bayesope.frequentist.arguments import check_delta, check_lambda, positive
 from bayesope.frequentist.value.tuning import Divergence, as_divergence, optimal_lambda
-from bayesope.problems import InputError
 
 _SUPPORT_RISK = 1e-3  # of wrongly concluding that the log lacks some of the policy's actions
 _BETS = np.arange(12)
@@ -145,11 +143,10 @@ def _mean_limits(
     return largest * lower, largest * upper
 
 
-def allow_for_unexplored(limits: Limits, sums: WeightSums) -> Limits:
+def _allow_for_unexplored(limits: Limits, sums: WeightSums) -> Limits:
     """Raise the upper limit where the mean weight shows that the log lacks some actions."""
-    upper = _mean_limits(sums.rows, sums.weight, sums.weight_squared, sums.largest, _SUPPORT_RISK)[
-        1
-    ]
+    moments = sums.weight, sums.weight_squared
+    _, upper = _mean_limits(sums.rows, *moments, sums.largest, _SUPPORT_RISK)
     if upper >= 1 - 1e-9:
         return limits
     missing = 1 - sums.weight
@@ -160,7 +157,7 @@ def allow_for_unexplored(limits: Limits, sums: WeightSums) -> Limits:
 def around(estimate: float, half_width: float, divergence: Divergence, sums: WeightSums) -> Limits:
     estimated = ("The divergence is estimated from the log, which heavy weights make too small.",)
     notes = () if divergence.exact else estimated
-    return allow_for_unexplored(
+    return _allow_for_unexplored(
         Limits(estimate, estimate - half_width, estimate + half_width, notes), sums
     )
 
@@ -168,7 +165,7 @@ def around(estimate: float, half_width: float, divergence: Divergence, sums: Wei
 def bernstein_limits(sums: WeightSums, delta: float, *, largest_known: bool) -> Limits:
     limits = _mean_limits(sums.rows, sums.value, sums.value_squared, sums.largest, delta / 2)
     notes = () if largest_known else ("No weight can be larger than the largest in the log.",)
-    return allow_for_unexplored(Limits(sums.value, *limits, notes), sums)
+    return _allow_for_unexplored(Limits(sums.value, *limits, notes), sums)
 
 
 def _with_phantom(sums: WeightSums, weight: float, reward: float) -> tuple[float, float, float]:
@@ -208,112 +205,3 @@ def cressie_read_limits(sums: WeightSums, delta: float, max_weight: float) -> Li
         ]
         ends.append(sign * max(reach))
     return Limits(estimate, ends[0], ends[1], ("The log is large: the level is asymptotic.",))
-
-
-def _summed(
-    weight: Array, reward: Array, shift: Array, reward_range: tuple[float, float]
-) -> tuple[np.ndarray, np.ndarray, WeightSums]:
-    """The combined weight, the scaled reward and their sums."""
-    weight, reward, shift = columns(weight=weight, reward=reward, shift=shift)
-    low, high = reward_range
-    if not (np.isfinite(high - low) and low < high and low <= reward.min() <= reward.max() <= high):
-        raise InputError(
-            f"reward_range is ({low}, {high}) and reward runs from {reward.min():g} to "
-            f"{reward.max():g}; give a finite range that holds every possible reward."
-        )
-    weight, reward, rows = shift * weight, (reward - low) / (high - low), len(weight)
-    value = weight * reward
-    sums = WeightSums(
-        rows=rows,
-        reward=reward.mean(),
-        weight=weight.mean(),
-        weight_squared=weight @ weight / rows,
-        value=value.mean(),
-        value_weight=value @ weight / rows,
-        value_squared=value @ value / rows,
-        largest=max(1.0, weight.max()),
-    )
-    return weight, reward, sums
-
-
-def _divergence(given: Divergence | float | None, sums: WeightSums) -> Divergence:
-    if given is None:
-        return Divergence(max(1.0, sums.weight_squared), exact=False)
-    return as_divergence(given)
-
-
-def _check_max_weight(max_weight: float, sums: WeightSums) -> None:
-    if not max_weight >= sums.largest * (1 - 1e-12):
-        raise InputError(f"max_weight is {max_weight}, but it must be at least {sums.largest:g}.")
-
-
-def polynomial_interval(
-    weight: Array,
-    reward: Array,
-    *,
-    delta: float = 0.1,
-    divergence: Divergence | float | None = None,
-    reward_range: tuple[float, float] = (0.0, 1.0),
-    shift: Array = None,
-) -> Interval:
-    """Plain IPS within `polynomial_bound`. Without a divergence, I_2 is estimated."""
-    sums = _summed(weight, reward, shift, reward_range)[2]
-    divergence = _divergence(divergence, sums)
-    half_width = polynomial_bound(sums.rows, divergence, delta=delta)
-    return around(sums.value, half_width, divergence, sums).in_units(reward_range)
-
-
-def is_lambda_interval(
-    weight: Array,
-    reward: Array,
-    *,
-    delta: float = 0.1,
-    divergence: Divergence | float | None = None,
-    lambda_: float | None = None,
-    reward_range: tuple[float, float] = (0.0, 1.0),
-    shift: Array = None,
-) -> Interval:
-    """IS-lambda of the scaled reward within `subgaussian_bound`; lambda* unless one is given."""
-    weight, reward, sums = _summed(weight, reward, shift, reward_range)
-    divergence = _divergence(divergence, sums)
-    if lambda_ is None:
-        lambda_ = optimal_lambda(sums.rows, divergence, delta=check_delta(delta) / 2)
-    half_width = subgaussian_bound(sums.rows, divergence, delta=delta, lambda_=lambda_)
-    estimate = harmonic(weight, lambda_) @ reward / sums.rows
-    return around(estimate, half_width, divergence, sums).in_units(reward_range, lambda_)
-
-
-def bernstein_interval(
-    weight: Array,
-    reward: Array,
-    *,
-    delta: float = 0.1,
-    max_weight: float | None = None,
-    reward_range: tuple[float, float] = (0.0, 1.0),
-    shift: Array = None,
-) -> Interval:
-    """Plain IPS within an empirical Bernstein bound, which narrows as rewards get rarer.
-
-    It holds at any sample size given `max_weight`, the largest weight that is possible.
-    """
-    sums = _summed(weight, reward, shift, reward_range)[2]
-    if max_weight is not None:
-        _check_max_weight(positive("max_weight", max_weight), sums)
-        sums = replace(sums, largest=max_weight)
-    limits = bernstein_limits(sums, check_delta(delta), largest_known=max_weight is not None)
-    return limits.in_units(reward_range)
-
-
-def cressie_read_interval(
-    weight: Array,
-    reward: Array,
-    *,
-    delta: float = 0.1,
-    max_weight: float = np.inf,
-    reward_range: tuple[float, float] = (0.0, 1.0),
-    shift: Array = None,
-) -> Interval:
-    """The empirical-likelihood estimate and interval, which use the fact that E[w] = 1."""
-    sums = _summed(weight, reward, shift, reward_range)[2]
-    _check_max_weight(max_weight, sums)
-    return cressie_read_limits(sums, check_delta(delta), max_weight).in_units(reward_range)
