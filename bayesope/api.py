@@ -17,10 +17,10 @@ from bayesope.data.options import ReadOptions
 from bayesope.posterior.independent.priors import Priors
 from bayesope.posterior.sampling.settings import SamplerSettings
 from bayesope.problems import Caveat, InputError
-from bayesope.review.provenance import describe_run
+from bayesope.review.decision.verdict import Criteria
+from bayesope.review.record.provenance import describe_run
+from bayesope.review.record.summary import Findings, summarise
 from bayesope.review.result import Result
-from bayesope.review.summary import Findings, summarise
-from bayesope.review.verdict import Criteria
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -295,7 +295,7 @@ def _tree(
     findings: Findings, draws: NamedDraws, baseline: str | None, priors: Priors, seed: int
 ) -> xr.DataTree:
     from bayesope.posterior.groups import arviz_groups
-    from bayesope.review.inference_data import build_tree
+    from bayesope.review.record.inference_data import build_tree
 
     others = arviz_groups(findings.reduction.cells, findings.fit.sampled, priors=priors, seed=seed)
     return build_tree(findings, draws, baseline, others)

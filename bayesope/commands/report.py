@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 import bayesope
-from bayesope.review.storage import REPORT, replace_files
+from bayesope.review.record.storage import REPORT, replace_files
 from bayesope.review.wording import printable
 
 

@@ -12,10 +12,12 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 import numpy as np
 
-from bayesope.review import confusions, forests, tables, verdict_text, wording
+from bayesope.review import wording
+from bayesope.review.charts import confusions, forests
+from bayesope.review.charts.forests import COLOURS, Forest
+from bayesope.review.decision.verdict import Criteria
 from bayesope.review.draws import NamedDraws
-from bayesope.review.forests import COLOURS, Forest
-from bayesope.review.verdict import Criteria
+from bayesope.review.text import sentences, tables
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -35,7 +37,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(
-        tables=tables, say=verdict_text, wording=wording, colours=COLOURS, most=MOST_INTENTS
+        tables=tables, say=sentences, wording=wording, colours=COLOURS, most=MOST_INTENTS
     )
     return environment
 

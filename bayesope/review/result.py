@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bayesope.problems import InputError
-from bayesope.review import confusions, forests, storage
+from bayesope.review.charts import confusions, forests
+from bayesope.review.decision.mix import review_mix
 from bayesope.review.draws import NamedDraws
-from bayesope.review.mix import review_mix
+from bayesope.review.record import storage
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -42,7 +43,7 @@ class Result:
 
     def summary(self) -> str:
         """The tables and verdicts that the command prints."""
-        from bayesope.review.terminal import as_text
+        from bayesope.review.text.terminal import as_text
 
         return as_text(self._summary)
 
@@ -136,13 +137,13 @@ class Result:
 
 
 def _plots() -> Any:
-    from bayesope.review import plots
+    from bayesope.review.charts import plots
 
     return plots
 
 
 def _from_tree(summary: dict[str, Any], tree: xr.DataTree) -> Result:
-    from bayesope.review.inference_data import draws_from_tree
+    from bayesope.review.record.inference_data import draws_from_tree
 
     return Result(summary, draws_from_tree(tree), lambda: tree)
 

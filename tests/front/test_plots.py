@@ -7,8 +7,8 @@ import pytest
 from matplotlib.figure import Figure
 
 import bayesope
-from bayesope.review import lettering, plots
-from bayesope.review.forests import Forest
+from bayesope.review.charts import lettering, plots
+from bayesope.review.charts.forests import Forest
 from tests.front import worlds
 
 

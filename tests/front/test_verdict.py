@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
+from bayesope.review.decision.mix import review_mix
+from bayesope.review.decision.verdict import Criteria, judge
 from bayesope.review.draws import NamedDraws
-from bayesope.review.mix import review_mix
-from bayesope.review.verdict import Criteria, judge
 
 SD = 0.01
 NORMAL = norm.ppf((np.arange(4_000) + 0.5) / 4_000).reshape(4, -1, 1)

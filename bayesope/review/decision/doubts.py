@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from bayesope.review.decision.verdict import Criteria, Doubt
 from bayesope.review.draws import NamedDraws
-from bayesope.review.verdict import Criteria, Doubt
 from bayesope.review.wording import listing, percent
 
 FEWEST_SUPPORTING_ROWS = 2  # with fewer logged rows, an intent's reward is the prior's guess

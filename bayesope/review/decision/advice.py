@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from bayesope.review.decision.verdict import Criteria
 from bayesope.review.draws import Interval, NamedDraws, interval, lift_over
-from bayesope.review.verdict import Criteria
 from bayesope.review.wording import roughly
 
 NARROWEST = 0.1  # of a lift's interval; if it takes a narrower one, no number of rows is promised

@@ -12,11 +12,11 @@ import numpy as np
 from bayesope.data.cells import NOT_AUDITED, WEIGHT, WEIGHTED_REWARD, RewardSums
 from bayesope.data.names import listing
 from bayesope.problems import Caveat
-from bayesope.review.doubts import unsupported
+from bayesope.review.decision.doubts import unsupported
+from bayesope.review.decision.mix import review_mix
+from bayesope.review.decision.verdict import Criteria
 from bayesope.review.draws import NamedDraws
-from bayesope.review.mix import review_mix
-from bayesope.review.storage import FORMAT_VERSION
-from bayesope.review.verdict import Criteria
+from bayesope.review.record.storage import FORMAT_VERSION
 
 if TYPE_CHECKING:
     from bayesope.data.reduction import Reduction

@@ -12,10 +12,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 from scipy.stats import rankdata
 
-from bayesope.review.confusions import SMALLEST_PRINTED, Confusions
+from bayesope.review.charts.confusions import SMALLEST_PRINTED, Confusions
+from bayesope.review.charts.forests import COLOURS, Forest
+from bayesope.review.charts.lettering import Lettering
 from bayesope.review.draws import NamedDraws
-from bayesope.review.forests import COLOURS, Forest
-from bayesope.review.lettering import Lettering
 from bayesope.review.wording import LOGGING_POLICY, level_text
 
 MARKERS = ("o", "s", "D", "^")

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from bayesope.review.advice import explain_change, next_step
-from bayesope.review.doubts import doubts_by_candidate, warnings_coded
+from bayesope.review.decision.advice import explain_change, next_step
+from bayesope.review.decision.doubts import doubts_by_candidate, warnings_coded
+from bayesope.review.decision.verdict import Criteria, Doubt, judge
 from bayesope.review.draws import NamedDraws, interval
-from bayesope.review.verdict import Criteria, Doubt, judge
 from bayesope.review.wording import VERDICT_WORDS
 
 

@@ -11,8 +11,8 @@ from rich.padding import Padding
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from bayesope.review import tables, verdict_text
-from bayesope.review.tables import Table
+from bayesope.review.text import sentences, tables
+from bayesope.review.text.tables import Table
 from bayesope.review.wording import VERDICT_WORDS, printable
 
 WIDTH = 100  # when the output is no terminal
@@ -34,14 +34,14 @@ def as_text(summary: Mapping[str, Any], extra: Iterable[Table] = (), colour: boo
         tables.checks(summary),
         tables.reward_drift(summary, MOST_INTENTS),
         tables.forecasts(summary),
-        tables.audit_next(summary, 5) if verdict_text.wants_audit(summary) else None,
+        tables.audit_next(summary, 5) if sentences.wants_audit(summary) else None,
         *extra,
     ]
-    parts: list[RenderableType] = [_text(verdict_text.scope(summary)), Text()]
+    parts: list[RenderableType] = [_text(sentences.scope(summary)), Text()]
     for table in filter(None, shown):
         parts += _table(table)
     parts += [
-        _text(verdict_text.sampling(summary), "dim"),
+        _text(sentences.sampling(summary), "dim"),
         *_warnings(summary),
         *_verdicts(summary),
     ]
@@ -87,8 +87,8 @@ def _warnings(summary: Mapping[str, Any]) -> list[RenderableType]:
 
 def _verdicts(summary: Mapping[str, Any]) -> list[RenderableType]:
     parts: list[RenderableType] = []
-    for name, review in verdict_text.candidates(summary).items():
+    for name, review in sentences.candidates(summary).items():
         verdict = Text(VERDICT_WORDS[review["verdict"]], COLOURS[review["verdict"]])
         parts += [Text(), Text.assemble(_text(f"{name}: ", "bold"), verdict)]
-        parts += map(_indented, verdict_text.sentences(summary, review))
+        parts += map(_indented, sentences.sentences(summary, review))
     return parts

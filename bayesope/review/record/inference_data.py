@@ -11,7 +11,7 @@ import xarray as xr
 from bayesope.review.draws import NamedDraws, lift_over
 
 if TYPE_CHECKING:
-    from bayesope.review.summary import Findings
+    from bayesope.review.record.summary import Findings
 
 SAMPLE = ("chain", "draw")
 

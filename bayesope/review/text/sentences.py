@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from bayesope.review.doubts import warnings_coded
-from bayesope.review.verdict import Criteria
+from bayesope.review.decision.doubts import warnings_coded
+from bayesope.review.decision.verdict import Criteria
 from bayesope.review.wording import VERDICT_WORDS, baseline_name, level_text, listing, number, span
 
 Summary = Mapping[str, Any]

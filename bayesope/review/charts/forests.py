@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from bayesope.review.decision.verdict import Criteria
 from bayesope.review.draws import Interval, interval
-from bayesope.review.verdict import Criteria
 from bayesope.review.wording import LOGGING_POLICY, baseline_name, level_text
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7")  # Okabe and Ito's: for any colour vision

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from bayesope.review.forests import by_change, spectral_psi
-from bayesope.review.verdict_text import candidates
+from bayesope.review.charts.forests import by_change, spectral_psi
+from bayesope.review.text.sentences import candidates
 from bayesope.review.wording import (
     LOGGING_POLICY,
     MISSING,

@@ -1,0 +1,1 @@
+"""What a result keeps: its summary, its provenance, its ArviZ groups and their files."""
