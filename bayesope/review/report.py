@@ -15,7 +15,7 @@ import numpy as np
 from bayesope.review import wording
 from bayesope.review.charts import confusions, forests
 from bayesope.review.charts.forests import COLOURS, Forest
-from bayesope.review.decision.verdict import Criteria
+from bayesope.review.decision.verdict import Criteria, candidates
 from bayesope.review.draws import NamedDraws
 from bayesope.review.text import sentences, tables
 
@@ -37,7 +37,12 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(
-        tables=tables, say=sentences, wording=wording, colours=COLOURS, most=MOST_INTENTS
+        candidates=candidates,
+        tables=tables,
+        say=sentences,
+        wording=wording,
+        colours=COLOURS,
+        most=MOST_INTENTS,
     )
     return environment
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesope.review.decision.verdict import Criteria
+from bayesope.review.decision.verdict import Criteria, candidates
 from bayesope.review.draws import Interval, interval
 from bayesope.review.wording import LOGGING_POLICY, baseline_name, level_text
 
@@ -109,8 +109,7 @@ def values(summary: Mapping[str, Any]) -> Forest:
 
 def lifts(summary: Mapping[str, Any]) -> Forest:
     criteria = Criteria.of(summary)
-    names = [name for name in summary["policies"] if name != criteria.baseline]
-    names = names or list(summary["policies"])
+    names = list(candidates(summary))
     policies = [summary["policies"][name] for name in names]
     series = {"Lift": [policy["lift"] for policy in policies]}
     if summary["shift"]:

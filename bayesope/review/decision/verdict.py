@@ -10,6 +10,8 @@ import numpy as np
 from bayesope.review import wording
 from bayesope.review.draws import Interval, NamedDraws, interval, lift_over
 
+Summary = Mapping[str, Any]  # the content of `Result.to_dict`
+
 
 @dataclass(frozen=True)
 class Criteria:
@@ -37,6 +39,13 @@ class Doubt:
     code: str
     clause: str  # completes "..., but "
     swing: float = math.inf  # in the reward's units
+
+
+def candidates(summary: Summary) -> dict[str, Any]:
+    """The policies that get a verdict: all but a baseline, unless it stands alone."""
+    baseline = summary["criteria"]["baseline"]
+    others = {name: review for name, review in summary["policies"].items() if name != baseline}
+    return others or dict(summary["policies"])
 
 
 def judge(

@@ -1,20 +1,8 @@
 """The sentences about a review that the terminal and the report share."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from bayesope.review.decision.doubts import warnings_coded
-from bayesope.review.decision.verdict import Criteria
+from bayesope.review.decision.verdict import Criteria, Summary, candidates
 from bayesope.review.wording import VERDICT_WORDS, baseline_name, level_text, listing, number, span
-
-Summary = Mapping[str, Any]
-
-
-def candidates(summary: Summary) -> dict[str, Any]:
-    """The policies that get a verdict: all but a baseline, unless it stands alone."""
-    baseline = summary["criteria"]["baseline"]
-    others = {name: review for name, review in summary["policies"].items() if name != baseline}
-    return others or dict(summary["policies"])
 
 
 def headline(summary: Summary) -> str:
@@ -52,7 +40,7 @@ def _rows(summary: Summary, table: str) -> str:
     return f"{summary['inputs'].get(table, {}).get('rows', summary['rows'][table]):,.0f}"
 
 
-def sentences(summary: Summary, review: Summary) -> list[str]:
+def explanation(summary: Summary, review: Summary) -> list[str]:
     """The reason for a verdict, then whatever a reader must know before acting on it."""
     said = [review["reason"], *_reversal(summary, review)]
     if warnings_coded(summary, "reward_drifted"):

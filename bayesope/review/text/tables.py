@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bayesope.review.charts.forests import by_change, spectral_psi
-from bayesope.review.text.sentences import candidates
+from bayesope.review.decision.verdict import Summary, candidates
 from bayesope.review.wording import (
     LOGGING_POLICY,
     MISSING,
@@ -23,7 +23,6 @@ from bayesope.review.wording import (
     span,
 )
 
-Summary = Mapping[str, Any]
 _CHECKS = {
     "dependence": "Mappers err independently",
     "drift": "Mappers behave alike in both tables",

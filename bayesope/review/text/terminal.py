@@ -11,6 +11,7 @@ from rich.padding import Padding
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from bayesope.review.decision.verdict import candidates
 from bayesope.review.text import sentences, tables
 from bayesope.review.text.tables import Table
 from bayesope.review.wording import VERDICT_WORDS, printable
@@ -87,8 +88,8 @@ def _warnings(summary: Mapping[str, Any]) -> list[RenderableType]:
 
 def _verdicts(summary: Mapping[str, Any]) -> list[RenderableType]:
     parts: list[RenderableType] = []
-    for name, review in sentences.candidates(summary).items():
+    for name, review in candidates(summary).items():
         verdict = Text(VERDICT_WORDS[review["verdict"]], COLOURS[review["verdict"]])
         parts += [Text(), Text.assemble(_text(f"{name}: ", "bold"), verdict)]
-        parts += map(_indented, sentences.sentences(summary, review))
+        parts += map(_indented, sentences.explanation(summary, review))
     return parts
