@@ -25,8 +25,6 @@ from bayesope.data.scan.reading import Reading, check_named_columns, read_table
 from bayesope.data.sums import TableSums
 from bayesope.problems import Caveat, InputError
 
-__all__ = ["Reduction", "reduce_tables"]
-
 _FEW_UNITS = 40
 
 

@@ -11,8 +11,6 @@ from bayesope.data.names import column_key, label_key, listing, quoted, tidy
 from bayesope.data.side_tables import SideTable, read_side_table, read_stated
 from bayesope.problems import InputError
 
-__all__ = ["read_target_shares"]
-
 ONLY_MIX = "forecast"  # the name of a mix that was given none
 _TOLERANCE = 0.0101  # three shares of 0.33 are thirds
 _INTENT = ("intent", "label")

@@ -14,8 +14,6 @@ from bayesope.data.scan.reading import Reading, check_named_columns, read_table
 from bayesope.data.scan.stored_format import is_stored, is_stored_column, to_columns
 from bayesope.problems import InputError
 
-__all__ = ["save_cell_statistics"]
-
 
 def save_cell_statistics(
     table: Any, path: str | os.PathLike[str], *, options: ReadOptions | None = None

@@ -1,6 +1,7 @@
 """Cell statistics with a known truth, drawn without making rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from string import ascii_lowercase
 
 import numpy as np
@@ -76,9 +77,7 @@ def independent_cells(
     target_share: np.ndarray,
     rows: int,
 ) -> CellStatistics:
-    shares = (source_share, target_share)
-    source, target = (unaudited(draw_independent(rng, confusion, s, rows)) for s in shares)
-    return cells_of(len(source_share), [source], [target])
+    return _both_tables(partial(draw_independent, rng, confusion), source_share, target_share, rows)
 
 
 def pool_cells(
@@ -88,6 +87,10 @@ def pool_cells(
     target_share: np.ndarray,
     rows: int,
 ) -> CellStatistics:
-    shares = (source_share, target_share)
-    source, target = (unaudited(draw_from_pool(rng, pool, share, rows)) for share in shares)
-    return cells_of(len(source_share), [source], [target])
+    return _both_tables(partial(draw_from_pool, rng, pool), source_share, target_share, rows)
+
+
+def _both_tables(
+    draw: Callable[[np.ndarray, int], Outputs], source: np.ndarray, target: np.ndarray, rows: int
+) -> CellStatistics:
+    return cells_of(len(source), [unaudited(draw(source, rows))], [unaudited(draw(target, rows))])

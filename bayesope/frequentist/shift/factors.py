@@ -3,6 +3,7 @@
 import numpy as np
 
 from bayesope.data.cells import NOT_AUDITED, NOT_RUN, CellStatistics
+from bayesope.data.sums import group_codes
 from bayesope.frequentist.shift.spectral import SpectralFit, choose_mappers
 from bayesope.problems import InputError
 
@@ -55,9 +56,7 @@ def cell_factor(cells: CellStatistics) -> np.ndarray:
 
     Target rows whose outputs the log never saw are left out.
     """
-    stratum = np.zeros(len(cells.audited), np.int64)
-    for label in cells.outputs.T:
-        stratum = np.unique(stratum * (len(cells.labels) + 1) + label + 1, return_inverse=True)[1]
+    _, stratum = group_codes(list(cells.outputs.T), len(cells.audited))
     return _stratified(cells, stratum)
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from bayesope.data.cells import ABSTAINED, NOT_AUDITED, CellStatistics
+from bayesope.data.sums import group_codes
 from bayesope.frequentist.arguments import Array, numbers
 from bayesope.problems import InputError
 
@@ -48,11 +49,7 @@ def tabulate(
     if source.shape[1] != target.shape[1]:
         raise InputError("source_outputs and target_outputs must have the same mappers.")
     rows = np.concatenate([source, target])
-    cell = np.zeros(len(rows), np.int64)
-    for column in rows.T:
-        _, first, cell = np.unique(
-            cell * (num_intents + 2) + column + 1, return_index=True, return_inverse=True
-        )
+    first, cell = group_codes(list(rows.T), len(rows))
     keys, intents = rows[first], tuple(map(str, range(num_intents)))
     cells = CellStatistics(
         intents=intents,
