@@ -174,21 +174,20 @@ class _Job:
     reading: ReadOptions = field(default_factory=ReadOptions)
 
     def __post_init__(self) -> None:
-        _check("--level", self.level, lambda x: 0 < x < 1, "a number between 0 and 1, such as 0.9")
-        whole = "a whole number from 0 to 2147483647"
-        _check(
-            "--seed", self.seed, lambda x: isinstance(x, Integral) and 0 <= int(x) < 2**31, whole
+        check_number(
+            "--level", self.level, lambda x: 0 < x < 1, "a number between 0 and 1, such as 0.9"
         )
-        _check("--min-lift", self.min_lift, math.isfinite, "a number in the reward's units")
+        check_seed(self.seed)
+        check_number("--min-lift", self.min_lift, math.isfinite, "a number in the reward's units")
         if isinstance(self.lambda_, str):
             from bayesope.frequentist.panel.row_pass import check_rule
 
             check_rule(self.lambda_)
         elif self.lambda_ is not None:
-            _check("--lambda", self.lambda_, lambda x: 0 <= x <= 1, "a number from 0 to 1")
+            check_number("--lambda", self.lambda_, lambda x: 0 <= x <= 1, "a number from 0 to 1")
         if self.shared_error is not None:
             rate = "a rate of at least 0 and below 1, such as 0.05"
-            _check("--shared-error", self.shared_error, lambda x: 0 <= x < 1, rate)
+            check_number("--shared-error", self.shared_error, lambda x: 0 <= x < 1, rate)
         for name, kind in (("priors", Priors), ("settings", SamplerSettings)):
             if not isinstance(getattr(self, name), kind):
                 raise InputError(
@@ -202,9 +201,14 @@ class _Job:
             )
 
 
-def _check(flag: str, value: Any, allowed: Callable[[Any], bool], wanted: str) -> None:
+def check_number(flag: str, value: Any, allowed: Callable[[Any], bool], wanted: str) -> None:
     if isinstance(value, bool) or not isinstance(value, Real) or not allowed(value):
         raise InputError(f"{flag} is {value!r}. Give {wanted}.")
+
+
+def check_seed(seed: Any) -> None:
+    whole = "a whole number from 0 to 2147483647"
+    check_number("--seed", seed, lambda x: isinstance(x, Integral) and 0 <= int(x) < 2**31, whole)
 
 
 def _read_options(given: Mapping[str, Any], by_intent: bool = False) -> ReadOptions:

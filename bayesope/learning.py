@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, fields
 from inspect import signature
-from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bayesope.api import evaluate
+from bayesope.api import check_number, check_seed, evaluate
 from bayesope.data.names import listing
 from bayesope.data.options import ReadOptions
 from bayesope.problems import InputError
@@ -74,7 +73,8 @@ def learn(
         The keywords of `evaluate`, apart from those that describe candidates.
     """
     options = _read_options(review)
-    _check_numbers(holdout, seed)
+    check_number("--holdout", holdout, lambda x: 0 < x < 1, "a share between 0 and 1, such as 0.3")
+    check_seed(seed)
 
     from bayesope.frequentist.learning.ascent import Recipe
     from bayesope.frequentist.learning.training import learn_policy, probability_of_logged
@@ -101,13 +101,6 @@ def _read_options(review: dict[str, Any]) -> ReadOptions:
     if unknown := sorted(review.keys() - known):
         raise InputError(f"learn has no option {listing(unknown)}. See docs/learning.md.")
     return ReadOptions(**{name: review[name] for name in review.keys() & reading})
-
-
-def _check_numbers(holdout: float, seed: int) -> None:
-    if not (isinstance(holdout, Real) and 0 < holdout < 1):
-        raise InputError(f"--holdout is {holdout!r}. Give a share between 0 and 1, such as 0.3.")
-    if not (isinstance(seed, Integral) and 0 <= seed < 2**31):
-        raise InputError(f"--seed is {seed!r}. Give a whole number from 0 to 2147483647.")
 
 
 def _names(given: Any) -> list[str] | None:
