@@ -123,6 +123,21 @@ def test_copies_and_constants_are_passed_over():
     np.testing.assert_allclose(fit.psi, TARGET / SOURCE, atol=1e-6)
 
 
+@pytest.mark.parametrize("stray", ["", "other"])
+def test_stray_outputs_do_not_make_a_coarse_mapper_fine(make_cells, draw_rows, stray):
+    rng = np.random.default_rng(5)
+    tables = [draw_rows(rng, mix, 100_000, [0.85] * 3)[1] for mix in (SOURCE, TARGET, SOURCE)]
+    for outputs in tables:
+        outputs[outputs[:, 2] < 2, 2] = 4
+        outputs[rng.random(outputs.shape) < 0.05] = 5
+    source, target, unmoved = tables
+    fit = estimate_spectral(make_cells(source, target, 4, extra=["either", stray]))
+    assert fit.route == "two_mappers" and "m02" not in fit.mappers_used
+    np.testing.assert_allclose(fit.psi, TARGET / SOURCE, rtol=0.06)
+    tied = estimate_spectral(make_cells(source, unmoved, 4, extra=["either", stray]))
+    assert tied.route == "likelihood" and "'m02'" in tied.reason
+
+
 def test_a_mapper_run_at_different_rates_is_no_shift(make_cells, draw_rows):
     rng = np.random.default_rng(1)
     source, target = (draw_rows(rng, mix, 100_000, [0.85] * 3)[1] for mix in (SOURCE, TARGET))

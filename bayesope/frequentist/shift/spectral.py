@@ -6,7 +6,10 @@ from itertools import combinations
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from bayesope.data.cells import NOT_AUDITED, NOT_RUN, CellStatistics
+from bayesope.data.cells import ABSTAINED, NOT_AUDITED, NOT_RUN, CellStatistics
+from bayesope.data.labels.vocabulary import OTHER
+from bayesope.data.names import listing
+from bayesope.data.sums import RARE
 from bayesope.frequentist.shift import latent, moments
 from bayesope.frequentist.shift.moments import Unidentified
 from bayesope.problems import InputError
@@ -56,7 +59,7 @@ def estimate_spectral(cells: CellStatistics, method: str = "steady") -> Spectral
     except Unidentified as failure:
         if method == "paper":
             return _no_answer(cells, str(failure))
-        return _by_likelihood(cells, "likelihood", str(failure))
+        return _by_likelihood(cells, "likelihood", str(failure) + _left_out(cells))
 
 
 def forecast(cells: CellStatistics, fit: SpectralFit, target_share: np.ndarray) -> SpectralFit:
@@ -74,16 +77,12 @@ def forecast(cells: CellStatistics, fit: SpectralFit, target_share: np.ndarray) 
 def choose_mappers(cells: CellStatistics) -> list[int]:
     """Up to three mappers, best last, by a rule that ignores the order of rows and columns.
 
-    Mappers with at least one label per intent are ranked by their median agreement with the
-    others in the log, then by name. A copy of a better one goes to the back.
+    Those of `_fine_mappers` are ranked by their median agreement with the others in the log, then
+    by name. A copy of a better one goes to the back.
     """
     logged = cells.source_count > 0
     outputs, count = np.asfortranarray(cells.outputs[logged]), cells.source_count[logged]
-    fine = [
-        m
-        for m, output in enumerate(outputs.T)
-        if np.count_nonzero(np.bincount(output[output != NOT_RUN])) >= len(cells.intents)
-    ]
+    fine = _fine_mappers(cells)
     if len(fine) < 2:
         return fine
     named = (outputs != NOT_RUN) & (outputs < len(cells.intents))
@@ -97,6 +96,33 @@ def choose_mappers(cells: CellStatistics) -> list[int]:
             copies.add(b)
     ranked = sorted(fine, key=lambda m: (m in copies, -np.median(agreed[m]), m))
     return ranked[:3][::-1]
+
+
+def _fine_mappers(cells: CellStatistics) -> list[int]:
+    """The mappers that use as many labels in the log as there are intents.
+
+    Abstention and pooled strays do not count: they seldom depend on the intent, and then cannot
+    part two intents to which a coarse mapper gives one label.
+    """
+    intents = len(cells.intents)
+    telling = [
+        place < intents or label not in (ABSTAINED, OTHER, RARE)
+        for place, label in enumerate(cells.labels)
+    ]
+    used = (
+        np.bincount(output[output != NOT_RUN], minlength=len(telling))
+        for output in cells.outputs[cells.source_count > 0].T
+    )
+    return [m for m, rows in enumerate(used) if np.count_nonzero(rows[telling]) >= intents]
+
+
+def _left_out(cells: CellStatistics) -> str:
+    """Why the moments had fewer than three mappers, if the tables have more."""
+    fine = _fine_mappers(cells)
+    coarse = [name for m, name in enumerate(cells.mappers) if m not in fine]
+    if len(fine) >= 3 or not coarse:
+        return ""
+    return f" (left out, for using fewer labels than there are intents: {listing(coarse)})"
 
 
 def _steady(cells: CellStatistics) -> SpectralFit:
