@@ -32,9 +32,10 @@ class Learned:
         """Write policy.json beside the review's files."""
         from bayesope.frequentist.learning.policy import FILE_NAME, check_replaceable
 
-        check_replaceable(Path(folder, FILE_NAME))
+        path = Path(folder, FILE_NAME).expanduser()
+        check_replaceable(path)
         self.review.save(folder)
-        self.policy.save(Path(folder, FILE_NAME))
+        self.policy.save(path)
 
 
 def learn(

@@ -29,7 +29,10 @@ TABLES = ("log.csv", "target.csv")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_output(parser)
     parser.add_argument(
-        "--tables", metavar="DIR", type=Path, help="only write log.csv and target.csv to a folder"
+        "--tables",
+        metavar="DIR",
+        type=flags.path,
+        help="only write log.csv and target.csv to a folder",
     )
 
 

@@ -1,6 +1,7 @@
 """Flags that several commands share. Each has the name of its keyword in Python."""
 
 import argparse
+import os
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,14 @@ def group(parser: argparse.ArgumentParser, title: str) -> Any:
     return parser.add_argument_group(title, argument_default=argparse.SUPPRESS).add_argument
 
 
+def path(text: str) -> Path:
+    """A shell leaves the `~` in `--out=~/review`."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (Path's own raises on an unknown user)
+
+
 def add_output(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("output").add_argument
-    add("--out", metavar="DIR", type=Path, help="save summary.json, posterior.nc and report.html")
+    add("--out", metavar="DIR", type=path, help="save summary.json, posterior.nc and report.html")
     add("--json", action="store_true", help="print the result as JSON, and nothing else")
     add("--quiet", action="store_true", help="show no progress on standard error")
 

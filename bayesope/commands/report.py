@@ -1,15 +1,17 @@
 """Rebuild report.html from a saved result."""
 
 import argparse
-from pathlib import Path
 
 import bayesope
+from bayesope.commands import flags
 from bayesope.review.record.storage import REPORT, replace_files
 from bayesope.review.wording import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", metavar="DIR", type=Path, help="the folder that --out wrote")
+    parser.add_argument(
+        "folder", metavar="DIR", type=flags.path, help="the folder that --out wrote"
+    )
 
 
 def run(options: argparse.Namespace) -> int:

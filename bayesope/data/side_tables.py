@@ -36,7 +36,7 @@ def read_stated(source: Any, name: str, encoding: str) -> tuple[str, Mapping[Any
         return str(source), None
     from bayesope.data.engines.files import open_text
 
-    with open_text(Path(source), encoding) as stream:
+    with open_text(Path(source).expanduser(), encoding) as stream:
         text = stream.read()
     try:
         content = json.loads(text)

@@ -63,3 +63,10 @@ def test_rounded_shares_are_scaled_to_one():
 def test_a_bad_forecast(source, message, tmp_path):
     with pytest.raises(InputError, match=message):
         read(source, tmp_path)
+
+
+def test_a_json_file_in_the_home_folder(tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    (tmp_path / "mix.json").write_text('{"billing": 0.75, "returns": 0.25}')
+    assert read_target_shares("~/mix.json", INTENTS)["forecast"].tolist() == ONE["forecast"]

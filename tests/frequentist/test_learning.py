@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from bayesope import frequentist as fq
+from bayesope.cli import main
 from bayesope.commands import learn as command
 from bayesope.data.options import ReadOptions
 from bayesope.frequentist.learning.ascent import Feedback, logit_gradient
@@ -183,6 +184,16 @@ def test_a_damaged_or_newer_policy_is_refused(tmp_path, change, words):
 def test_bad_input_is_named(change, options, words):
     with pytest.raises(InputError, match=words):
         learn(make_log(200).assign(**change), **options)
+
+
+def test_a_tilde_is_the_home_folder_for_the_policy_too(learned, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+    learned.save("~/learned")
+    assert fq.load_policy("~/learned").actions == learned.policy.actions
+    assert main(["report", "~/learned"]) == 0
+    assert [path.name for path in tmp_path.iterdir()] == ["home"]
 
 
 def test_the_command_saves_a_policy_and_its_review(tmp_path, capsys):

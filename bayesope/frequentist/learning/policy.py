@@ -52,7 +52,7 @@ class LearnedPolicy:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write JSON in one step. Only an earlier policy is ever replaced."""
-        path = Path(path)
+        path = Path(path).expanduser()
         check_replaceable(path)
         stored = {
             "format": FORMAT,
@@ -84,7 +84,8 @@ def check_replaceable(path: Path) -> None:
 
 def load_policy(path: str | PathLike[str]) -> LearnedPolicy:
     """Open a saved policy, or the one in a folder that `bayesope learn` wrote."""
-    path = Path(path, FILE_NAME) if Path(path).is_dir() else Path(path)
+    path = Path(path).expanduser()
+    path = path / FILE_NAME if path.is_dir() else path
     if not path.is_file():
         raise InputError(f"{path} is missing. Give the folder that `bayesope learn --out` wrote.")
     try:
