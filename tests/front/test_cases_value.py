@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import bayesope
-from experiments.open_bandit import policy_table
+from experiments.examples.open_bandit import policy_table
 from tests.front import worlds
 from tests.front.worlds import warned, width
 
