@@ -18,7 +18,7 @@ from bayesope.posterior.sampling import nuts
 from bayesope.posterior.sampling.convergence import diagnose
 from bayesope.posterior.sampling.settings import SamplerSettings
 from bayesope.problems import InputError
-from experiments import ranks
+from experiments.shift import ranks
 from experiments.shift.gibbs import gibbs
 from experiments.shift.tables import cells_of, draw_independent, even_confusion, unaudited
 from tests.sampler import worlds
