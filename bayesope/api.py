@@ -17,10 +17,10 @@ from bayesope.data.options import ReadOptions
 from bayesope.posterior.independent.priors import Priors
 from bayesope.posterior.sampling.settings import SamplerSettings
 from bayesope.problems import Caveat, InputError
-from bayesope.review.provenance import describe_run
+from bayesope.review.decision.verdict import Criteria
+from bayesope.review.record.provenance import describe_run
+from bayesope.review.record.summary import Findings, summarise
 from bayesope.review.result import Result
-from bayesope.review.summary import Findings, summarise
-from bayesope.review.verdict import Criteria
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -174,21 +174,20 @@ class _Job:
     reading: ReadOptions = field(default_factory=ReadOptions)
 
     def __post_init__(self) -> None:
-        _check("--level", self.level, lambda x: 0 < x < 1, "a number between 0 and 1, such as 0.9")
-        whole = "a whole number from 0 to 2147483647"
-        _check(
-            "--seed", self.seed, lambda x: isinstance(x, Integral) and 0 <= int(x) < 2**31, whole
+        check_number(
+            "--level", self.level, lambda x: 0 < x < 1, "a number between 0 and 1, such as 0.9"
         )
-        _check("--min-lift", self.min_lift, math.isfinite, "a number in the reward's units")
+        check_seed(self.seed)
+        check_number("--min-lift", self.min_lift, math.isfinite, "a number in the reward's units")
         if isinstance(self.lambda_, str):
-            from bayesope.frequentist.row_pass import check_rule
+            from bayesope.frequentist.panel.row_pass import check_rule
 
             check_rule(self.lambda_)
         elif self.lambda_ is not None:
-            _check("--lambda", self.lambda_, lambda x: 0 <= x <= 1, "a number from 0 to 1")
+            check_number("--lambda", self.lambda_, lambda x: 0 <= x <= 1, "a number from 0 to 1")
         if self.shared_error is not None:
             rate = "a rate of at least 0 and below 1, such as 0.05"
-            _check("--shared-error", self.shared_error, lambda x: 0 <= x < 1, rate)
+            check_number("--shared-error", self.shared_error, lambda x: 0 <= x < 1, rate)
         for name, kind in (("priors", Priors), ("settings", SamplerSettings)):
             if not isinstance(getattr(self, name), kind):
                 raise InputError(
@@ -202,9 +201,14 @@ class _Job:
             )
 
 
-def _check(flag: str, value: Any, allowed: Callable[[Any], bool], wanted: str) -> None:
+def check_number(flag: str, value: Any, allowed: Callable[[Any], bool], wanted: str) -> None:
     if isinstance(value, bool) or not isinstance(value, Real) or not allowed(value):
         raise InputError(f"{flag} is {value!r}. Give {wanted}.")
+
+
+def check_seed(seed: Any) -> None:
+    whole = "a whole number from 0 to 2147483647"
+    check_number("--seed", seed, lambda x: isinstance(x, Integral) and 0 <= int(x) < 2**31, whole)
 
 
 def _read_options(given: Mapping[str, Any], by_intent: bool = False) -> ReadOptions:
@@ -253,8 +257,8 @@ def _analyse(reduction: Reduction, job: _Job, baseline: str | None, progress: Pr
 
         model = load_model(Path(model))
 
-    from bayesope.frequentist.panel import frequentist_panel
-    from bayesope.frequentist.spectral import estimate_spectral, forecast
+    from bayesope.frequentist.panel.assembly import frequentist_panel
+    from bayesope.frequentist.shift.spectral import estimate_spectral, forecast
     from bayesope.posterior.fit import fit_posterior
 
     progress("Computing the spectral and frequentist estimates")
@@ -295,7 +299,7 @@ def _tree(
     findings: Findings, draws: NamedDraws, baseline: str | None, priors: Priors, seed: int
 ) -> xr.DataTree:
     from bayesope.posterior.groups import arviz_groups
-    from bayesope.review.inference_data import build_tree
+    from bayesope.review.record.inference_data import build_tree
 
     others = arviz_groups(findings.reduction.cells, findings.fit.sampled, priors=priors, seed=seed)
     return build_tree(findings, draws, baseline, others)

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass, fields
 from inspect import signature
-from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bayesope.api import evaluate
+from bayesope.api import check_number, check_seed, evaluate
 from bayesope.data.names import listing
 from bayesope.data.options import ReadOptions
 from bayesope.problems import InputError
 
 if TYPE_CHECKING:
-    from bayesope.frequentist.policy import LearnedPolicy
+    from bayesope.frequentist.learning.policy import LearnedPolicy
     from bayesope.review.result import Result
 
 _NOT_FOR_LEARNING = {"policies", "policy_table", "position", "baseline", "predicted_reward"}
@@ -31,11 +30,12 @@ class Learned:
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write policy.json beside the review's files."""
-        from bayesope.frequentist.policy import FILE_NAME, check_replaceable
+        from bayesope.frequentist.learning.policy import FILE_NAME, check_replaceable
 
-        check_replaceable(Path(folder, FILE_NAME))
+        path = Path(folder, FILE_NAME).expanduser()
+        check_replaceable(path)
         self.review.save(folder)
-        self.policy.save(Path(folder, FILE_NAME))
+        self.policy.save(path)
 
 
 def learn(
@@ -74,11 +74,12 @@ def learn(
         The keywords of `evaluate`, apart from those that describe candidates.
     """
     options = _read_options(review)
-    _check_numbers(holdout, seed)
+    check_number("--holdout", holdout, lambda x: 0 < x < 1, "a share between 0 and 1, such as 0.3")
+    check_seed(seed)
 
-    from bayesope.frequentist.learning import Recipe
-    from bayesope.frequentist.training import learn_policy, probability_of_logged
-    from bayesope.frequentist.training_log import read_training_log
+    from bayesope.frequentist.learning.ascent import Recipe
+    from bayesope.frequentist.learning.training import learn_policy, probability_of_logged
+    from bayesope.frequentist.learning.training_log import read_training_log
 
     recipe = Recipe(penalty, lambda_, steps, learning_rate, seed)
     shares, report = review.get("target_shares"), review.get("progress") or (lambda stage: None)
@@ -101,13 +102,6 @@ def _read_options(review: dict[str, Any]) -> ReadOptions:
     if unknown := sorted(review.keys() - known):
         raise InputError(f"learn has no option {listing(unknown)}. See docs/learning.md.")
     return ReadOptions(**{name: review[name] for name in review.keys() & reading})
-
-
-def _check_numbers(holdout: float, seed: int) -> None:
-    if not (isinstance(holdout, Real) and 0 < holdout < 1):
-        raise InputError(f"--holdout is {holdout!r}. Give a share between 0 and 1, such as 0.3.")
-    if not (isinstance(seed, Integral) and 0 <= seed < 2**31):
-        raise InputError(f"--seed is {seed!r}. Give a whole number from 0 to 2147483647.")
 
 
 def _names(given: Any) -> list[str] | None:

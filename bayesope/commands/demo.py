@@ -20,7 +20,7 @@ from bayesope.problems import InputError
 from bayesope.review.wording import number, span
 
 if TYPE_CHECKING:
-    from bayesope.review.tables import Table
+    from bayesope.review.text.tables import Table
 
 DATA = Path(__file__).with_name("demo_data")
 TABLES = ("log.csv", "target.csv")
@@ -29,7 +29,10 @@ TABLES = ("log.csv", "target.csv")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_output(parser)
     parser.add_argument(
-        "--tables", metavar="DIR", type=Path, help="only write log.csv and target.csv to a folder"
+        "--tables",
+        metavar="DIR",
+        type=flags.path,
+        help="only write log.csv and target.csv to a folder",
     )
 
 
@@ -58,7 +61,7 @@ def write_tables(folder: Path) -> list[Path]:
 
 
 def _beside_truth(summary: Mapping[str, Any], truth: Mapping[str, Any]) -> Table:
-    from bayesope.review.tables import Table
+    from bayesope.review.text.tables import Table
 
     def row(name: str, true: float, found: Mapping[str, float], *others: float | None) -> list[str]:
         inside = "yes" if found["lower"] <= true <= found["upper"] else "no"

@@ -6,7 +6,7 @@ from contextlib import redirect_stdout
 
 from bayesope.commands import flags, output
 from bayesope.problems import InputError
-from bayesope.review.storage import check_destination
+from bayesope.review.record.storage import check_destination
 from bayesope.review.wording import printable
 
 
@@ -46,9 +46,9 @@ def run(options: argparse.Namespace) -> int:
         raise InputError("There is nowhere to save the policy. Name a folder with --out.")
     check_destination(options.out)
 
-    from bayesope.frequentist.policy import FILE_NAME, check_replaceable
+    from bayesope.frequentist.learning.policy import FILE_NAME, check_replaceable
     from bayesope.learning import learn
-    from bayesope.review.tables import Table
+    from bayesope.review.text.tables import Table
 
     check_replaceable(options.out / FILE_NAME)
     with output.show_progress(options.quiet) as progress, redirect_stdout(sys.stderr):
