@@ -91,7 +91,7 @@ before = state()
 import bayesope
 result = bayesope.evaluate(*worlds.tables(), model="independent")
 result.summary()
-assert not {{"arviz", "bayesope.review.plots", "bayesope.posterior.groups"}} & set(sys.modules)
+assert not {{"arviz", "bayesope.review.charts.plots", "bayesope.posterior.groups"}} & set(sys.modules)
 result.save("review")
 result.plot_psi()
 assert "matplotlib.pyplot" not in sys.modules
