@@ -91,7 +91,8 @@ before = state()
 import bayesope
 result = bayesope.evaluate(*worlds.tables(), model="independent")
 result.summary()
-assert not {{"arviz", "bayesope.review.charts.plots", "bayesope.posterior.groups"}} & set(sys.modules)
+late = {{"arviz", "bayesope.review.charts.plots", "bayesope.posterior.groups"}}
+assert not late & set(sys.modules)
 result.save("review")
 result.plot_psi()
 assert "matplotlib.pyplot" not in sys.modules

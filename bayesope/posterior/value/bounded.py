@@ -7,14 +7,32 @@ and one intent, the result here is the Jeffreys posterior. Without rows it is Be
 import numpy as np
 from scipy import special
 
+from bayesope.posterior.arrays import TINY
+
 _JEFFREYS = 0.5
 _KNOTS = np.linspace(-4.5, 4.5, 37)  # normal scores at which quantiles are worked out
 
 
 def beta_shapes(
-    mean: np.ndarray, variance: np.ndarray, rows: np.ndarray
+    mean: np.ndarray, variance: np.ndarray, rows: np.ndarray, mixes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The two shapes, from each (intent, policy)'s mean, its variance and its effective rows."""
+    """The two shapes, from each (intent, policy)'s mean, its variance and its effective rows.
+
+    Priors that pull many intents the same way would add up to a bias. Such intents share one half
+    row, each by its part in that pull on the values of the `mixes` (mix, intent).
+    """
+    high, low = _shapes(mean, variance, rows, np.full(mean.shape, _JEFFREYS))
+    known = rows / (rows + 1)
+    pulls = mixes[..., None] * known * (high / (high + low) - mean)
+    parts = (np.abs(pulls) + TINY) / (np.abs(pulls.sum(1, keepdims=True)) + TINY)
+    kept = np.maximum(parts.max(0), parts.max(1).min(0)).clip(max=1)
+    return _shapes(mean, variance, rows, _JEFFREYS * (1 - known * (1 - kept)))
+
+
+def _shapes(
+    mean: np.ndarray, variance: np.ndarray, rows: np.ndarray, prior: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """`prior` is the rows added at each end of the range."""
     # Dispersion is the variance relative to that of 0/1 rewards. Sparse intents borrow it.
     seen, most = variance * rows**2, rows * mean * (1 - mean)
     overall = (seen.sum(0) + _JEFFREYS) / (most.sum(0) + _JEFFREYS)
@@ -23,15 +41,15 @@ def beta_shapes(
     trials = np.minimum(rows / dispersion, rows * (rows + 1))
     # Noise from parting mixed cells lowers `trials`, but must not add weight to the prior's mean.
     evidence = np.maximum(trials, rows)
-    high, low = mean * evidence + _JEFFREYS, (1 - mean) * evidence + _JEFFREYS
+    high, low = mean * evidence + prior, (1 - mean) * evidence + prior
 
     # Half a click for each intent would inflate a rare rate. So intents also get the misses that
     # go with it at the overall rate, but never enough to move them by half a standard deviation.
     rate = ((mean * evidence).sum(0) + _JEFFREYS) / (evidence.sum(0) + 1)
     rare = np.minimum(rate, 1 - rate)
-    pull = _JEFFREYS * evidence / np.sqrt(np.where(rate < 0.5, high, low))
-    others = 1 - evidence / (evidence.sum(0) + 1e-30)
-    misses = others * np.minimum(_JEFFREYS * (1 - 2 * rare) / rare, pull)
+    pull = prior * evidence / np.sqrt(np.where(rate < 0.5, high, low))
+    others = 1 - evidence / (evidence.sum(0) + TINY)
+    misses = others * np.minimum(prior * (1 - 2 * rare) / rare, pull)
     loosened = (trials + 1) / (evidence + 1)
     return loosened * (high + misses * (rate >= 0.5)), loosened * (low + misses * (rate < 0.5))
 

@@ -56,6 +56,12 @@ def products(sums: RewardSums, first: Score, second: Score) -> np.ndarray:
     return _products(sums, slice(None), (first, policies), (second, policies))
 
 
+def products_with_logging(sums: RewardSums, first: Score, second: Score) -> np.ndarray:
+    """(cell, policy): the same, with the second score always the logging policy's."""
+    policies = np.arange(sums.totals.shape[1])
+    return _products(sums, slice(None), (first, policies), (second, 0 * policies))
+
+
 def squares(sums: RewardSums, score: Score) -> np.ndarray:
     return np.maximum(products(sums, score, score), 0)
 

@@ -6,6 +6,7 @@ robust. The residuals' sampling noise is added on the Beta scale, and traffic th
 explored may earn any reward.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -80,20 +81,21 @@ def policy_values(
     weights = mean_weight(sums, members)
     crude = crude_means(attribution, log.weight, log.total(log.residual(0.0)))
     nothing = Score.of(sums, {})
-    _, fitted = _fit_reward_models(log, attribution, members.T @ crude, nothing)
+    first: list[RewardModel | None] = [None] * crude.shape[1]
+    rough, fitted = _fit_reward_models(log, attribution, members.T @ crude, nothing, first)
     control = best_control(sums, log.residual(fitted), fitted, weights)
-    models, refitted = _fit_reward_models(log, attribution, members.T @ crude, control)
+    models, refitted = _fit_reward_models(log, attribution, members.T @ crude, control, rough)
     residual = log.residual(refitted) + control
 
     # Similar policies get similar draws of all that is unknown, and equal ones equal draws.
     similarity = resampling.similarity(sums)
-    residuals = _Residuals(log.rows, log.total(log.residual(0.0) + control), log.weight)
+    residuals = _Residuals(log.total(log.residual(0.0) + control), log.weight)
     steady = _steady_values(cells, shift, attribution, models, residuals, similarity, rng)
     probability, psi = attribution.probability[:, None], mean_psi(shift)[:, None]
     rows = (cells.source_count + cells.target_count)[:, None]
     traffic = _traffic(cells, attribution, probability, psi, rows)[:, 0]
     loading = _loading(attribution, models, residuals, traffic)
-    noisy = _add_noise(log, members, shift.unsupported, residual, loading, steady, similarity, rng)
+    noisy = _add_noise(log, members, shift, residual, loading, steady, similarity, rng)
     nearly_equal = similarity**64
     unexplored = draw_unexplored(sums, weights, _normals(nearly_equal, steady.shape[-1:], rng))
     noisy += unexplored * (any_reward(_normals(nearly_equal, steady.shape[-1:], rng)) - noisy)
@@ -126,14 +128,22 @@ def _normals(
 
 
 def _fit_reward_models(
-    log: _Log, attribution: Attribution, centre: np.ndarray, control: Score
+    log: _Log,
+    attribution: Attribution,
+    centre: np.ndarray,
+    control: Score,
+    earlier: Sequence[RewardModel | None],
 ) -> tuple[list[RewardModel], np.ndarray]:
     """Each policy's model, and the fitted mean rewards (cell, policy)."""
     reward = log.total(log.residual(0.0) + control)
     spread = resampling.squares(log.sums, log.residual(centre) + control)
+    earned, one = log.residual(0.0), Score.of(log.sums, {WEIGHT: 1.0})
+    stake = np.stack(
+        [resampling.products_with_logging(log.sums, earned, x).T for x in (earned, one)], 1
+    )
     models = [
-        fit_reward_model(attribution, CellRewards(log.rows, *columns))
-        for columns in zip(log.weight.T, reward.T, spread.T, strict=True)
+        fit_reward_model(attribution, CellRewards(log.rows, *columns), model)
+        for model, *columns in zip(earlier, log.weight.T, reward.T, spread.T, stake, strict=True)
     ]
     by_entry = np.stack([attribution.probability * model.predict() for model in models], axis=1)
     return models, attribution.by_cell @ by_entry
@@ -143,7 +153,6 @@ def _fit_reward_models(
 class _Residuals:
     """A cell's residual is `offset - exposure x fitted value`."""
 
-    rows: np.ndarray  # (cell,)
     offset: np.ndarray  # (cell, policy)
     exposure: np.ndarray  # (cell, policy)
 
@@ -166,7 +175,6 @@ def _steady_values(
         return by_intent @ sparse.diags_array(per_cell[cell].astype(np.float32))
 
     counts = (cells.source_count + cells.target_count).astype(np.float32)[:, None]
-    rows = by_intent_of(residuals.rows)
     offsets = [by_intent_of(column) for column in residuals.offset.T]
     exposures = [by_intent_of(column) for column in residuals.exposure.T]
     step = max(_BLOCK // len(cell), 16)
@@ -176,15 +184,13 @@ def _steady_values(
         probability = attribution.normalised(np.ascontiguousarray(drawn.T, np.float32))
         resampled = rng.standard_gamma(counts, (len(counts), len(draws)), np.float32)
         traffic = _traffic(cells, attribution, probability, psi[draws].T, resampled)
-        part = attribution.normalised(probability**2)
-        scale = (rows @ part) / (rows @ probability + TINY)
         normal = _normals(similarity, (models[0].unknowns, len(draws)), rng)
         for policy, model in enumerate(models):
             rewards = model.predict(normal[policy])
             fitted = (by_cell @ (probability * rewards))[cell]
-            residual = offsets[policy] @ part - exposures[policy] @ (part * fitted)
+            residual = offsets[policy] @ probability - exposures[policy] @ (probability * fitted)
             values[:, policy, draws] = by_intent @ (traffic * rewards) + (
-                scale * residual / (exposures[policy] @ part + TINY)
+                residual / (exposures[policy] @ probability + TINY)
             )
     return np.clip(values, 0, 1, out=values)
 
@@ -212,12 +218,10 @@ def _loading(
 ) -> resampling.Loading:
     """How a cell's residual moves an intent's value: directly, and through the reward model."""
     members = attribution.matrix(attribution.probability)
-    parts = attribution.matrix(attribution.normalised(attribution.probability**2))
-    scale = (parts @ residuals.rows) / (members @ residuals.rows + TINY)
     by_traffic = attribution.by_intent.multiply(traffic)
     routes = []
     for model, exposure in zip(models, residuals.exposure.T, strict=True):
-        direct = sparse.diags_array(scale / (parts @ exposure + TINY)) @ parts
+        direct = sparse.diags_array(1 / (members @ exposure + TINY)) @ members
         slope = by_traffic @ model.features - direct.multiply(exposure) @ model.design
         routes.append((direct.tocsc(), slope @ model.covariance))
 
@@ -231,7 +235,7 @@ def _loading(
 def _add_noise(
     log: _Log,
     members: sparse.csr_array,
-    unsupported: tuple[int, ...],
+    shift: ShiftDraws,
     residual: Score,
     loading: resampling.Loading,
     steady: np.ndarray,
@@ -244,9 +248,10 @@ def _add_noise(
     clear = members.power(2)
     squared_weight = resampling.squares(log.sums, Score.of(log.sums, {WEIGHT: 1.0}))
     effective_rows = (clear @ log.weight) ** 2 / (clear @ squared_weight + TINY)
-    effective_rows[list(unsupported)] = 0
+    effective_rows[list(shift.unsupported)] = 0
     mean = steady.mean(-1)
-    high, low = bounded.beta_shapes(mean, variance, effective_rows)
+    mixes = np.mean([shift.source_share, shift.target_share], axis=(1, 2))
+    high, low = bounded.beta_shapes(mean, variance, effective_rows, mixes)
     # Where the prior adds to what the rows show, its part of the noise is drawn afresh.
     unseen = np.maximum(bounded.beta_variance(high, low) - variance, TINY)
     fresh = _normals(similarity, (len(mean), steady.shape[-1]), rng).swapaxes(0, 1)
