@@ -17,7 +17,7 @@ from bayesope.posterior.sampling.settings import SamplerSettings
 from experiments.calibration.design import POLICIES
 
 SETTINGS = SamplerSettings(
-    num_chains=1, num_warmup=50, num_samples=150, target_accept_prob=0.7, retries=0
+    num_chains=1, num_warmup=50, num_samples=150, thinning=1, target_accept_prob=0.7, retries=0
 )
 _DRAWS, _BURN_IN = 150, 10
 

@@ -23,7 +23,8 @@ def draw_split(patterns: Patterns, split: Split, rng: np.random.Generator) -> np
     A draw that ignores the target is tilted until its ratio of target to log rows agrees with the
     observed one as closely as their errors say (Matheron's rule, on the log scale).
     """
-    odds = rng.standard_gamma(split.shape) / split.rate + 1e-30
+    scale = split.variance / split.mean
+    odds = rng.standard_gamma(split.mean / scale) * scale + 1e-30
     if patterns.target_rows.any():
         drawn = (odds * split.psi).sum(-1) / odds.sum(-1)
         source, target = (
@@ -37,7 +38,7 @@ def draw_split(patterns: Patterns, split: Split, rng: np.random.Generator) -> np
         information /= 1 + information * LEAST_NOISE**2
         trust = noise * information / (1 + noise * information)
         wanted = drawn * (target / source / drawn) ** trust
-        odds = _tilt(odds, split.psi - wanted[..., None], 1 / split.rate)
+        odds = _tilt(odds, split.psi - wanted[..., None], scale)
     return np.asarray(odds / odds.sum(-1, keepdims=True))
 
 

@@ -25,13 +25,15 @@ from bayesope.posterior.sampling.settings import SamplerSettings
 _SCALARS = ("dependence", "shared", "roughness")
 _LEAST_CURVATURE = 0.5  # the priors' is about 1
 _SQUEEZE = 0.5  # of the tail towards a target share of 0
-_REACH = 3.0  # of a tree, in posterior standard deviations
+_BLUR, _EVENNESS_LIMITS = 0.6, (0.5, 2.0)
+_REACH = 5.0  # of a tree, in posterior standard deviations
 _CHUNK = 50  # draws in one compiled call
 
 
 class Problem(NamedTuple):
     patterns: Patterns
     rates: Rates
+    evenness: float
     guess: Array  # (intent,) of the target shares
     error: Array  # (intent,) and of their standard errors
     labelled: tuple[None, ...]  # empty without labels; part of the compiled function's type
@@ -52,7 +54,7 @@ class Problem(NamedTuple):
     def potential(self, position: Array) -> Array:
         target = position[-len(self.guess) :]
         log_mass, slope = jax.jvp(self._log_mass, (target,), (jnp.ones_like(target),))
-        arguments = (self.patterns, self.rates, bool(self.labelled))
+        arguments = (self.patterns, self.rates, self.evenness, bool(self.labelled))
         density = log_density(dependent_model, arguments, {}, self.sites(position))[0]
         return -density - (log_mass + jnp.log(slope)).sum()
 
@@ -75,7 +77,15 @@ def pose(patterns: Patterns, rates: Rates, target: np.ndarray, source: np.ndarra
     variance += (target + 1 / target_rows) / target_rows
     variance += target**2 * (1 / (source * source_rows + 1) + LEAST_NOISE**2)
     labelled = (None,) if patterns.labels.any() else ()
-    return Problem(patterns, rates, np.maximum(target - bias / 2, 0), np.sqrt(variance), labelled)
+    guess = np.maximum(target - bias / 2, 0)
+    return Problem(patterns, rates, _evenness(target), guess, np.sqrt(variance), labelled)
+
+
+def _evenness(share: np.ndarray) -> float:
+    """Near the Dirichlet concentration that makes these shares likeliest (Thom, 1958)."""
+    unevenness = -np.log(len(share) * share + 1e-12).mean() + 1e-12
+    likeliest = (1 + np.sqrt(1 + 4 * unevenness / 3)) / (4 * unevenness)
+    return float(np.clip(_BLUR * likeliest, *_EVENNESS_LIMITS))
 
 
 _gradient = jax.jit(jax.value_and_grad(Problem.potential, argnums=1))
@@ -153,7 +163,7 @@ def run_dependent(
 def _splits(problem: Problem, positions: Array) -> Split:
     def one(position: Array) -> Split:
         arguments = (problem.patterns, problem.rates, problem.sites(position))
-        return split_rows(*arguments, bool(problem.labelled))._replace(exposure=None)
+        return split_rows(*arguments, bool(problem.labelled))[0]
 
     return jax.vmap(one)(positions)
 
@@ -165,7 +175,7 @@ def splits(problem: Problem, positions: np.ndarray) -> Iterator[Split]:
         block = np.take(flat, np.arange(start, start + _CHUNK), axis=0, mode="wrap")
         with jax.enable_x64(True):
             split = jax.device_get(_splits(problem, block))
-        yield Split(*(part[: len(flat) - start] for part in split[:3]))
+        yield Split(*(part[: len(flat) - start] for part in split))
 
 
 def rate_draws(problem: Problem, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

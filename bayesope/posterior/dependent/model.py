@@ -23,7 +23,6 @@ _LEAVING, _ARRIVING, _PAIR = 0.7, 0.35, 0.55
 _ROUGHNESS = 0.8  # log standard deviation of the factor on disputed patterns' variances
 _LUMPINESS = 0.15  # of a pattern's hidden error, the part that may sit on any one intent
 LEAST_NOISE = 0.03  # relative error of a pattern's ratio, however many rows it has
-_TARGET_PRIOR = 0.5  # Jeffreys; a sparser prior lets one intent's leaks explain the whole target
 
 
 class Rates(NamedTuple):
@@ -43,15 +42,15 @@ class Rates(NamedTuple):
 
 
 class Split(NamedTuple):
-    """Gamma distributions (..., pattern, slot) in proportion to which a pattern's rows split."""
+    """Gamma variables (..., pattern, slot) in proportion to which a pattern's rows split."""
 
-    shape: Array
-    rate: Array
+    mean: Array
+    variance: Array
     psi: Array  # of each slot's intent
-    exposure: Array = None  # labels expected if all the pattern's rows had the slot's intent
 
 
-def dependent_model(patterns: Patterns, rates: Rates, labelled: bool) -> None:
+def dependent_model(patterns: Patterns, rates: Rates, evenness: float, labelled: bool) -> None:
+    """`evenness` is the concentration of the target shares' Dirichlet prior."""
     intents = len(patterns.table_rows)
     shapes = {
         "dependence": [],
@@ -62,32 +61,35 @@ def dependent_model(patterns: Patterns, rates: Rates, labelled: bool) -> None:
     }
     sites = {name: numpyro.sample(name, dist.Normal().expand(at)) for name, at in shapes.items()}
     sites["target_mass"] = numpyro.sample(
-        "target_mass", dist.Gamma(_TARGET_PRIOR, intents * _TARGET_PRIOR).expand([intents])
+        "target_mass", dist.Gamma(evenness, intents * evenness).expand([intents])
     )
-    split = split_rows(patterns, rates, sites, labelled)
-    if labelled:
-        numpyro.factor("labels", _label_evidence(patterns.labels, split))
+    split, label_evidence = split_rows(patterns, rates, sites, labelled)
+    numpyro.factor("labels", label_evidence)
     numpyro.factor("table", _table_evidence(patterns, split))
 
 
-def split_rows(patterns: Patterns, rates: Rates, sites: dict[str, Array], labelled: bool) -> Split:
-    """How patterns split over intents, at one draw of the model's sites."""
+def split_rows(
+    patterns: Patterns, rates: Rates, sites: dict[str, Array], labelled: bool
+) -> tuple[Split, Array]:
+    """How patterns split over intents at one draw of the sites, and the labels' log likelihood."""
     mean, variance = _prior_moments(patterns, rates, sites)
-    prior_rate = mean / variance
     part = ((patterns.source_rows + 0.01) / (patterns.source_rows + 0.01).sum())[:, None]
     source = add_up(part * mean, patterns.intent, len(patterns.table_rows)) + 1e-12
     psi = take(sites["target_mass"] / source, patterns.intent)
     if not labelled:
-        return Split(mean * prior_rate, prior_rate, psi)
+        return Split(mean, variance, psi), 0.0
 
-    shape = mean * prior_rate + patterns.labels
+    # A slot's exposure is the labels expected if all the pattern's rows had the slot's intent.
+    rate = mean / variance
+    shape = mean * rate
     in_table = part * take(patterns.table_rows / source, patterns.intent)
-    elsewhere = patterns.source_audits[:, None] + in_table
     for _ in range(2):  # audits of the target depend on the split that they update
         ratio = (mean * psi).sum(1, keepdims=True) / mean.sum(1, keepdims=True)
-        exposure = elsewhere + patterns.target_audits[:, None] * psi / ratio
-        mean = shape / (prior_rate + exposure)
-    return Split(shape, prior_rate + exposure, psi, exposure)
+        audits = patterns.source_audits[:, None] + patterns.target_audits[:, None] / ratio * psi
+        exposure = audits + in_table
+        mean = (shape + patterns.labels) / (rate + exposure)
+    evidence = _label_evidence(patterns, shape, exposure / rate)
+    return Split(mean, mean / (rate + exposure), psi), evidence
 
 
 def _prior_moments(
@@ -105,32 +107,29 @@ def _prior_moments(
         * take(effect(-sites["leak"], _ARRIVING), patterns.intent[:, :1])
         * take(jnp.append(effect(sites["pair"], _PAIR), 1), patterns.pair)
     )
-    lumps = _LUMPINESS * hidden.sum(1, keepdims=True)
+    total = hidden.sum(1, keepdims=True)
+    lumps = _LUMPINESS * total
     variance = patterns.believed_variance + hidden * (patterns.hidden_noise * hidden + lumps)
     # Erratic disputed patterns must not be read as a sign of more error, so they get their own say.
-    disputed = patterns.dependent.any(1, keepdims=True)
-    variance *= jnp.where(disputed, jnp.exp(_ROUGHNESS * sites["roughness"]), 1)
-    scale = 1 / (patterns.believed + hidden).sum(1, keepdims=True)
-    return (patterns.believed + hidden) * scale, variance * scale**2
+    rough = jnp.where(patterns.disputed[:, None], jnp.exp(_ROUGHNESS * sites["roughness"]), 1)
+    scale = 1 / (patterns.believed.sum(1, keepdims=True) + total)
+    return (patterns.believed + hidden) * scale, variance * (rough * scale**2)
 
 
 def ratio_moments(split: Split) -> tuple[Array, Array]:
     """(pattern,) the mean of target share over source share, and its squared relative error."""
-    mean = split.shape / split.rate
-    total = mean.sum(-1, keepdims=True)
-    ratio = (mean * split.psi).sum(-1, keepdims=True) / total
-    noise = (mean / split.rate * ((split.psi / ratio - 1) / total) ** 2).sum(-1)
-    return ratio[..., 0], noise
+    in_target = (split.mean * split.psi).sum(-1)
+    ratio = in_target / split.mean.sum(-1)
+    noise = (split.variance * (split.psi - ratio[..., None]) ** 2).sum(-1)
+    return ratio, noise / in_target**2
 
 
-def _label_evidence(labels: Array, split: Split) -> Array:
+def _label_evidence(patterns: Patterns, shape: Array, odds: Array) -> Array:
     """Negative binomial: Poisson counts of labels with the gamma variables integrated out."""
-    prior_shape = jnp.maximum(split.shape - labels, 1e-10)
-    return (
-        _log_rising(prior_shape, labels)
-        + prior_shape * jnp.log1p(-split.exposure / split.rate)
-        + labels * jnp.log((split.exposure + 1e-100) / split.rate)
-    ).sum()
+    counts = patterns.slot_labels
+    seen_shape, seen_odds = (take(each.ravel(), patterns.labelled_slot) for each in (shape, odds))
+    seen = _log_rising(seen_shape + 1e-10, counts) + counts * jnp.log(seen_odds + 1e-100)
+    return seen.sum() - ((shape + patterns.labels) * jnp.log1p(odds)).sum()
 
 
 def _table_evidence(patterns: Patterns, split: Split) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from bayesope.data.cells import NOT_AUDITED, CellStatistics
-from bayesope.posterior.arrays import distinct_rows, summing
+from bayesope.posterior.arrays import bucket, distinct_rows, pad, summing
 from bayesope.posterior.dependent.agreement import always_run
 from bayesope.posterior.dependent.hidden import HiddenError, log_likelihood
 from bayesope.posterior.sampling.draws import right_labels
@@ -37,11 +37,14 @@ class Patterns(NamedTuple):
     shared: np.ndarray  # odds added for each unit of shared error
     hidden_noise: np.ndarray
     pair: np.ndarray  # number of the slot's (leader, intent) pair, or the one past the last
+    disputed: np.ndarray  # (pattern,)
     source_rows: np.ndarray  # (pattern,) audited or not
     target_rows: np.ndarray
     source_audits: np.ndarray  # (pattern,)
     target_audits: np.ndarray
     labels: np.ndarray  # rows known to have the slot's intent, in all three tables
+    labelled_slot: np.ndarray  # where `labels`, laid flat, is not 0; padded
+    slot_labels: np.ndarray  # and its values there
     table_rows: np.ndarray  # (intent,) in the labelled table
 
 
@@ -91,6 +94,9 @@ def pool_cells(
         intent, rows[:, None] * (0.4 * dependent + 0.03 * slots(shared)), len(cells.intents)
     )
     noise = _UNNAMED_NOISE + (_NAMED_NOISE - _UNNAMED_NOISE) * slots(named)
+    labels = slots(labels)
+    labelled_slot = np.flatnonzero(labels)
+    room = bucket(len(labelled_slot), least=min(4 * size, labels.size))
     patterns = Patterns(
         intent=intent.astype(np.int32),
         believed=believed + 1e-9,
@@ -99,11 +105,14 @@ def pool_cells(
         shared=slots(shared, keep_total=True),
         hidden_noise=noise + _PAIR_NOISE * (pair == pair.max()),
         pair=pair.astype(np.int32),
+        disputed=dependent.any(1),
         source_rows=rows,
         target_rows=total @ cells.target_count,
         source_audits=total @ (cells.source_count * audited),
         target_audits=total @ (cells.target_count * audited),
-        labels=slots(labels),
+        labels=labels,
+        labelled_slot=pad(labelled_slot, room).astype(np.int32),
+        slot_labels=pad(labels.flat[labelled_slot], room),
         table_rows=np.bincount(
             cells.audited[audited], cells.labelled_count[audited], len(cells.intents)
         ).astype(float),

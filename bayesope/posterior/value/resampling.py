@@ -59,7 +59,7 @@ def products(sums: RewardSums, first: Score, second: Score) -> np.ndarray:
 def products_with_logging(sums: RewardSums, first: Score, second: Score) -> np.ndarray:
     """(cell, policy): the same, with the second score always the logging policy's."""
     policies = np.arange(sums.totals.shape[1])
-    return _products(sums, slice(None), (first, policies), (second, 0 * policies))
+    return _products(sums, slice(None), (second, 0 * policies), (first, policies))
 
 
 def squares(sums: RewardSums, score: Score) -> np.ndarray:
@@ -137,7 +137,7 @@ def _products(
     first: tuple[Score, np.ndarray],
     second: tuple[Score, np.ndarray],
 ) -> np.ndarray:
-    """(cell, pair): the sum over rows of a score under one policy times a score under another."""
+    """(cell, pair): the sum over rows of a score under one policy times a score under a later one."""
     place = np.zeros((sums.totals.shape[1],) * 2, int)
     place[tuple(sums.pairs.T)] = np.arange(len(sums.pairs))
     table = sums.products[cell]

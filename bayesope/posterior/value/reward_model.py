@@ -131,7 +131,7 @@ def fit_reward_model(
 def _stakes(members: sparse.csr_array, sums: CellRewards) -> np.ndarray:
     """(intent,) from each intent's clearer cells, with a fifth of a typical reward added."""
     squared, plain = np.maximum(sums.stake, 0)
-    overall, clear = (squared.sum() + TINY) / (plain.sum() + TINY), members.power(2)
+    overall, clear = (squared.sum() + TINY) / (plain.sum() + TINY), members.power(4)
     return np.asarray((clear @ squared + 0.2 * overall**2) / (clear @ plain + 0.2 * overall))
 
 
