@@ -72,7 +72,7 @@ def fit_posterior(
         shown = sampled = sample_custom(model, cells, mode, settings, seed, report)
     if _in_doubt(cells):
         agreement = measure_agreement(cells, independent, rng)
-        caveats += audit_needed(cells, agreement.disagreement)
+        caveats += audit_needed(cells, agreement)
         if model == "auto" and len(always_run(cells)):
             from bayesope.posterior.dependent.sampler import sample_dependent
 

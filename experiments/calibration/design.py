@@ -26,6 +26,7 @@ DATA_SETS = {
     "cards_zero_shot": ("weak", True),
     "top_ups_zero_shot": ("weak", False),
 }
+MANY_INTENTS, MANY_INTENTS_ROWS = "banking77", 50_000
 SIZES = (2_000, 20_000, 200_000)
 ALPHAS = (0.1, 1.0, 10.0)
 SKEW = 10  # between the commonest and rarest intents of a skewed source
@@ -39,7 +40,7 @@ class Case:
     number: int  # alphas and sources take turns
     audited: int = 0  # logged rows with a label
     labelled: int = 0  # rows of a labelled table, with the intents evenly mixed
-    seed: int = 0  # the priors were chosen on other seeds
+    seed: int = 1  # the priors were chosen on other seeds
 
     @property
     def alpha(self) -> float:
@@ -71,19 +72,17 @@ class Case:
         return simulation, table
 
 
-def cases(logs: int, logs_with_labels: int) -> Iterator[Case]:
+def cases(logs: int) -> Iterator[Case]:
     """By log number, so that a study cut short is still balanced."""
     for number in range(logs):
         for name, (kind, _) in DATA_SETS.items():
             yield from (Case(name, rows, number) for rows in SIZES)
-            if number >= logs_with_labels or kind == "independent":
-                continue
             if kind == "weak":
                 yield Case(name, SIZES[1], number, audited=5_000)
-            else:
+            elif kind != "independent":
                 yield Case(name, SIZES[-1], number, audited=1_000)
-                if number < logs_with_labels // 2:
-                    yield Case(name, SIZES[-1], number, labelled=1_000)
+                yield Case(name, SIZES[-1], number, labelled=1_000)
+        yield Case(MANY_INTENTS, MANY_INTENTS_ROWS, number)
 
 
 def matched_cases(count: int) -> list[Case]:

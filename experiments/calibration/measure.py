@@ -17,9 +17,10 @@ from bayesope.posterior.dependent.agreement import measure_agreement
 from bayesope.posterior.dependent.sampler import sample_dependent
 from bayesope.posterior.fit import fit_posterior
 from bayesope.posterior.sampling.draws import ValueDraws
+from bayesope.posterior.sampling.settings import SamplerSettings
 from bayesope.posterior.value.valuation import policy_values
 from experiments.calibration import stand_in
-from experiments.calibration.design import POLICIES, Case
+from experiments.calibration.design import MANY_INTENTS, POLICIES, Case
 from experiments.mappers.pool import Pool
 
 CHECKED = ("independent", "mnist_whole")  # data sets whose dependence warnings are counted
@@ -34,18 +35,20 @@ def measure(case: Case, pool: Pool, shipped: bool) -> dict[str, Any]:
         "lift": [simulation.lift(policy) for policy in POLICIES],
         "share": simulation.target_share[np.argsort(pool.intents.astype(str))].tolist(),
     }
-    if shipped:
+    if shipped or case.data_set == MANY_INTENTS:  # where Gibbs mixes badly, NUTS runs short
         options = ReadOptions(intents=intents, reward_range=(0, len(intents)), labelled=table)
-        fitted = _shipped(reduce_tables(simulation.log, simulation.target, options=options))
+        reduction = reduce_tables(simulation.log, simulation.target, options=options)
+        fitted = _package(reduction, None if shipped else stand_in.SETTINGS)
     else:
         tables = [simulation.log, simulation.target, *([] if table is None else [table])]
         fitted = _stand_in(case, *stand_in.reduce(tables, intents))
-    return {**asdict(case), "truth": truth, "baselines": {}, **fitted}
+    return {"truth": truth, "baselines": {}, **fitted}
 
 
-def _shipped(reduction: Reduction) -> dict[str, Any]:
-    fit = fit_posterior(reduction, estimate_spectral(reduction.cells))
+def _package(reduction: Reduction, settings: SamplerSettings | None) -> dict[str, Any]:
+    fit = fit_posterior(reduction, estimate_spectral(reduction.cells), settings=settings)
     return {
+        "independent": _intervals(fit.independent or fit.draws),
         "default": _intervals(fit.draws),
         "warnings": [caveat.code for caveat in fit.caveats],
         "sampler": asdict(fit.convergence),
@@ -59,7 +62,7 @@ def _stand_in(case: Case, cells: CellStatistics, sums: RewardSums) -> dict[str, 
     default = sample_dependent(
         cells, independent, agreement, None, stand_in.SETTINGS, rng, lambda message: None
     )
-    caveats = audit_needed(cells, agreement.disagreement)
+    caveats = audit_needed(cells, agreement)
     found: dict[str, Any] = {
         "default": _intervals(policy_values(cells, sums, default.shift, rng).draws)
     }

@@ -5,21 +5,24 @@ ones on the model for dependent mappers. Rows are summed in NumPy, without
 validation. Everything else is the package's own code.
 """
 
+from itertools import islice
+
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from bayesope.data.cells import NOT_AUDITED, CellStatistics, RewardSums
+from bayesope.posterior.independent.explanations import possible_intents
 from bayesope.posterior.independent.priors import Priors
 from bayesope.posterior.independent.start import refine
 from bayesope.posterior.sampling.draws import ShiftDraws
 from bayesope.posterior.sampling.settings import SamplerSettings
 from experiments.calibration.design import POLICIES
+from experiments.shift.gibbs import gibbs_sweeps
 
 SETTINGS = SamplerSettings(
-    num_chains=1, num_warmup=50, num_samples=150, thinning=1, target_accept_prob=0.7, retries=0
+    num_chains=1, num_warmup=60, num_samples=200, thinning=1, target_accept_prob=0.7, retries=0
 )
-_DRAWS, _BURN_IN = 150, 10
+_DRAWS, _BURN_IN = 200, 10
 
 
 def reduce(tables: list[pd.DataFrame], intents: list[str]) -> tuple[CellStatistics, RewardSums]:
@@ -80,37 +83,18 @@ def reduce(tables: list[pd.DataFrame], intents: list[str]) -> tuple[CellStatisti
 def gibbs(cells: CellStatistics, rng: np.random.Generator) -> ShiftDraws:
     """The independent model, for mappers that ran on every row."""
     priors = Priors()
-    mode, concentration = refine(cells, None, priors), priors.confusion(cells)
-    mappers, intents, labels = concentration.shape
-    size = len(cells.outputs)
-    places = (np.arange(mappers) * labels + cells.outputs).ravel()
-    given = sparse.csr_array(
-        (np.ones(len(places)), (places, np.repeat(np.arange(size), mappers))),
-        shape=(mappers * labels, size),
+    mode = refine(cells, None, priors)
+    start = np.stack([mode.source_share, mode.target_share])
+    sweeps = gibbs_sweeps(
+        cells, priors.target_share, priors.confusion(cells), mode.confusion, rng, start
     )
-    possible = (cells.audited == NOT_AUDITED)[:, None] | (
-        cells.audited[:, None] == np.arange(intents)
+    shares, confusion = map(
+        np.stack, zip(*islice(sweeps, _BURN_IN, _BURN_IN + _DRAWS), strict=True)
     )
-    counts = np.stack([cells.source_count, cells.target_count]).round().astype(int)
-    known = cells.labelled_count[:, None] * possible
-    share_prior = np.array([[priors.source_share], [priors.target_share]])
-
-    def dirichlet(mass: np.ndarray) -> np.ndarray:
-        drawn = rng.standard_gamma(mass) + 1e-100 * (mass > 0)
-        return np.asarray(drawn / drawn.sum(-1, keepdims=True))
-
-    shares, confusion = np.stack([mode.source_share, mode.target_share]), mode.confusion
-    kept = []
-    for _ in range(_BURN_IN + _DRAWS):
-        likelihood = confusion[np.arange(mappers), :, cells.outputs].prod(1) * possible
-        probability = shares[:, None] * likelihood
-        probability /= probability.sum(-1, keepdims=True)
-        kept.append((shares, confusion, probability[0].astype(np.float32)))
-        rows = rng.multinomial(counts, probability)
-        shares = dirichlet(rows.sum(1) + share_prior)
-        outputs = (given @ (rows.sum(0) + known)).reshape(mappers, labels, intents)
-        confusion = dirichlet(outputs.swapaxes(1, 2) + concentration)
-    shares, confusion, probability = (np.stack(part) for part in zip(*kept[_BURN_IN:], strict=True))
+    probability = shares[:, :1] * possible_intents(cells)  # (draw, cell, intent)
+    for mapper, given in enumerate(cells.outputs.T):
+        probability *= confusion[:, mapper].swapaxes(1, 2)[:, given] + 1e-100
+    probability /= probability.sum(-1, keepdims=True)
     return ShiftDraws(
         model="independent",
         source_share=shares[None, :, 0],

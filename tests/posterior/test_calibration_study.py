@@ -30,7 +30,7 @@ def test_interval_score_by_hand():
 def test_matched_logs_are_distinct_logs_of_the_study():
     matched = set(matched_cases(60))
     assert len(matched) == 60
-    assert matched <= set(cases(40, 0))
+    assert matched <= set(cases(40))
 
 
 @pytest.mark.parametrize("policy", ["own", "follower"])

@@ -105,14 +105,27 @@ def test_dependence_shows_only_where_there_is_some():
     assert found[0].disagreement == pytest.approx(5 / 6 * 0.25 / 1.25, abs=0.01)
 
 
+def audit_caveats(pool):
+    cells, rng = cells_of(pool), np.random.default_rng(0)
+    return audit_needed(cells, measure_agreement(cells, stand_in.gibbs(cells, rng), rng))
+
+
 def test_a_mapper_that_shuns_a_label_calls_for_an_audit():
     pool = synthetic_pool()
-    assert audit_needed(cells_of(pool), 0.25) == []
+    assert audit_caveats(pool) == []
     outputs = pool.outputs.copy()
     outputs[(outputs[:, 1] == 2) & (np.arange(len(outputs)) % 6 > 0), 1] = 0
-    (caveat,) = audit_needed(cells_of(replace(pool, outputs=outputs)), 0.25)
+    (caveat,) = audit_caveats(replace(pool, outputs=outputs))
     assert "'intent_2'" in caveat.message
     assert "'b'" in caveat.message
+
+
+def test_mappers_that_each_lean_their_own_way_call_for_an_audit():
+    pool = synthetic_pool(accuracy=0.95)
+    leaning = np.arange(len(pool.truth))[:, None] % 5 == 0
+    # A fifth of each mapper's rows get its own label: 2/3 of that fifth exceeds the mean use.
+    (caveat,) = audit_caveats(replace(pool, outputs=np.where(leaning, [0, 1, 2], pool.outputs)))
+    assert "mean mix by 13%" in caveat.message
 
 
 def test_shared_errors_do_not_pass_for_an_intent_that_the_log_lacks():

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from bayesope.data.cells import NOT_AUDITED, NOT_RUN, CellStatistics
-from bayesope.posterior.dependent.agreement import label_use
+from bayesope.posterior.dependent.agreement import Agreement, label_use
 from bayesope.posterior.sampling.draws import ShiftDraws, mean_psi
 from bayesope.problems import Caveat
 
@@ -13,12 +13,15 @@ _LABEL_RATIO = 3.0  # between two mappers' uses of one label
 _RATIO_MARGIN = 1.0  # standard errors, so that chance alone does not reach it
 _LOPSIDED_SHARE = 0.3  # of an even share: rarer labels may be lopsided without harm
 _DISAGREEMENT = 0.5
+_BIAS = (
+    0.075  # share of the rows that a mapper would have to relabel to match the mappers' mean use
+)
 _ENOUGH_LABELS_PER_INTENT = 50
 _CELLS_LISTED = 12
 
 
-def audit_needed(cells: CellStatistics, disagreement: float) -> list[Caveat]:
-    """Weak mappers betray themselves: they disagree, or one uses a label far more than another."""
+def audit_needed(cells: CellStatistics, agreement: Agreement) -> list[Caveat]:
+    """Weak mappers betray themselves: they disagree, or use the labels at different rates."""
     audited = cells.audited != NOT_AUDITED
     rows = cells.source_count + cells.target_count + cells.labelled_count
     labels = np.bincount(cells.audited[audited], rows[audited])
@@ -26,7 +29,9 @@ def audit_needed(cells: CellStatistics, disagreement: float) -> list[Caveat]:
     # Labels of one intent cannot stand in for those of the others.
     if np.minimum(labels, 1.5 * _ENOUGH_LABELS_PER_INTENT).sum() >= wanted:
         return []
-    reason = _lopsided_label(cells)
+    reason, disagreement = _lopsided_label(cells), agreement.disagreement
+    if reason is None and agreement.bias > _BIAS:
+        reason = f"Their mixes of labels differ from their mean mix by {agreement.bias:.0%}."
     if reason is None and disagreement > _DISAGREEMENT:
         reason = f"Two mappers disagree on {disagreement:.0%} of the logged rows."
     if reason is None:

@@ -25,7 +25,9 @@ from bayesope.posterior.sampling.settings import SamplerSettings
 _SCALARS = ("dependence", "shared", "roughness")
 _LEAST_CURVATURE = 0.5  # the priors' is about 1
 _SQUEEZE = 0.5  # of the tail towards a target share of 0
-_BLUR, _EVENNESS_LIMITS = 0.6, (0.5, 2.0)
+# The target's prior is never sparser than Jeffreys': one intent's leaks would explain all the rest.
+_EVENNESS_LIMITS = (0.5, 2.0)
+_BLUR = 0.6  # the independent model's shares are more even than the true ones
 _REACH = 5.0  # of a tree, in posterior standard deviations
 _CHUNK = 50  # draws in one compiled call
 

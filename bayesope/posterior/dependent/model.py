@@ -19,7 +19,7 @@ from bayesope.posterior.sampling.indexing import add_up, take
 
 # Log standard deviations of hidden error: between the intents that rows leave, between those that
 # they reach (an intent that leaks also attracts less), and between pairs of intents.
-_LEAVING, _ARRIVING, _PAIR = 0.7, 0.35, 0.55
+_LEAVING, _ARRIVING, _PAIR = 0.7, 0.45, 0.55
 _ROUGHNESS = 0.8  # log standard deviation of the factor on disputed patterns' variances
 _LUMPINESS = 0.15  # of a pattern's hidden error, the part that may sit on any one intent
 LEAST_NOISE = 0.03  # relative error of a pattern's ratio, however many rows it has
