@@ -137,7 +137,7 @@ def _products(
     first: tuple[Score, np.ndarray],
     second: tuple[Score, np.ndarray],
 ) -> np.ndarray:
-    """(cell, pair): the sum over rows of a score under one policy times a score under a later one."""
+    """(cell, pair): the sum over rows of one policy's score times a later policy's."""
     place = np.zeros((sums.totals.shape[1],) * 2, int)
     place[tuple(sums.pairs.T)] = np.arange(len(sums.pairs))
     table = sums.products[cell]
