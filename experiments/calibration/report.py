@@ -7,12 +7,22 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from experiments.calibration.design import DATA_SETS, SIZES
+from experiments.calibration.design import DATA_SETS, MANY_INTENTS, SIZES
 from experiments.calibration.measure import CHECKED
+from experiments.markdown import markdown
 
 _MISSES = 0.1  # the share of misses that a 90% interval allows
 _NOTABLE_SHARE = 0.02
 _KEYS = ["data_set", "rows", "number", "audited", "labelled"]
+_RIVALS = {
+    "Independent model": ["independent_value_squared"],
+    "The paper's": ["paper"],
+    "Vote, each": ["vote"],
+    "Vote, together": ["vote_together"],
+    "Cell, each": ["cell"],
+    "Cell, together": ["cell_together"],
+    "Cell, the better": ["cell", "cell_together"],
+}
 
 
 def interval_scores(limits: np.ndarray, truth: np.ndarray) -> dict[str, float]:
@@ -28,7 +38,7 @@ def interval_scores(limits: np.ndarray, truth: np.ndarray) -> dict[str, float]:
 
 
 def _row(result: dict[str, Any]) -> dict[str, Any]:
-    kind, tuned = DATA_SETS[result["data_set"]]
+    kind, tuned = DATA_SETS.get(result["data_set"], ("many intents", True))
     row: dict[str, Any] = {key: result[key] for key in _KEYS} | {"kind": kind, "tuned": tuned}
     for quantity, values in result["truth"].items():
         truth = np.array(values)
@@ -57,10 +67,8 @@ def _error(squared: pd.Series) -> str:
     return f"{root:.3f} ± {squared.sem() / (2 * root):.3f}"
 
 
-def _markdown(rows: dict[str, dict[str, str]], first: str) -> str:
-    header = [first, *next(iter(rows.values()), {})]
-    lines = [header, ["---"] * len(header), *([name, *row.values()] for name, row in rows.items())]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+def _table(rows: dict[str, dict[str, str]], first: str) -> str:
+    return markdown(pd.DataFrame.from_dict(rows, orient="index").rename_axis(first))
 
 
 def _groups(logs: pd.DataFrame) -> dict[str, pd.DataFrame]:
@@ -71,6 +79,7 @@ def _groups(logs: pd.DataFrame) -> dict[str, pd.DataFrame]:
     }
     groups |= {"**Easy and hard**": real, "Of those, unseen": real[~real["tuned"]]}
     groups |= {f"Of those, {size:,} rows": real[real["rows"] == size] for size in SIZES}
+    groups[f"{MANY_INTENTS}, all its intents"] = logs[logs["data_set"] == MANY_INTENTS]
     return {name: group for name, group in groups.items() if len(group)}
 
 
@@ -92,20 +101,13 @@ def _coverage(logs: pd.DataFrame) -> dict[str, str]:
 
 
 def _errors(logs: pd.DataFrame) -> dict[str, str]:
-    """Geometric means over data sets and sizes. A baseline gets its better normalisation."""
-    error = np.sqrt(logs.groupby(["data_set", "rows"]).mean(numeric_only=True))
-    rivals = {
-        "Independent model": error["independent_value_squared"],
-        "The paper's": error["paper"],
-        "By vote": error[["vote", "vote_together"]].min(axis=1),
-        "By cell": error[["cell", "cell_together"]].min(axis=1),
-    }
-    ratios = {
-        name: np.log(error["default_value_squared"] / rival) for name, rival in rivals.items()
-    }
-    return {"Error": _error(logs["default_value_squared"])} | {
-        name: f"{np.exp(ratio.mean()):.2f}" for name, ratio in ratios.items()
-    }
+    """The default's error over each rival's: geometric means over data sets and sizes."""
+    squared = logs.groupby(["data_set", "rows"]).mean(numeric_only=True)
+    row = {"Error": _error(logs["default_value_squared"])}
+    for name, columns in _RIVALS.items():
+        ratio = squared["default_value_squared"] / squared[columns].min(axis=1)
+        row[name] = f"{np.exp(np.log(ratio).mean() / 2):.2f}" if ratio.notna().all() else ""
+    return row
 
 
 def _quantities(real: pd.DataFrame) -> dict[str, dict[str, str]]:
@@ -190,19 +192,21 @@ def _plot(plain: pd.DataFrame, path: Path) -> None:
     figure.savefig(path, dpi=100)
 
 
-def report(stand_in: list[dict[str, Any]], shipped: list[dict[str, Any]], plot: Path) -> str:
-    if not stand_in:
-        return "No logs have been fitted yet."
+def report(results: pd.DataFrame, plot: Path) -> str:
+    stand_in, shipped = (
+        [result.dropna().to_dict() for _, result in results[chosen].iterrows()]
+        for chosen in (~results["shipped"], results["shipped"])
+    )
     logs = pd.DataFrame(map(_row, stand_in))
     plain = logs[logs["audited"] + logs["labelled"] == 0]
     groups = _groups(plain)
     _plot(plain, plot)
     return "\n\n".join(
         [
-            _markdown({name: _coverage(group) for name, group in groups.items()}, "Mappers"),
-            _markdown(_quantities(groups["**Easy and hard**"]), "Easy and hard"),
-            _markdown({name: _errors(group) for name, group in groups.items()}, "Mappers"),
-            _markdown(_with_labels(logs, plain), "Labels"),
+            _table({name: _coverage(group) for name, group in groups.items()}, "Mappers"),
+            _table(_quantities(groups["**Easy and hard**"]), "Easy and hard"),
+            _table({name: _errors(group) for name, group in groups.items()}, "Mappers"),
+            _table(_with_labels(logs, plain), "Labels"),
             *_facts(plain),
             _match(stand_in, shipped),
         ]

@@ -5,12 +5,13 @@ from dataclasses import replace
 import jax
 import numpy as np
 import pytest
-from scipy import special
+from scipy import optimize, special, stats
 
 from bayesope.data.options import ReadOptions
 from bayesope.data.reduction import reduce_tables
 from bayesope.posterior.checks.audits import audit_needed
 from bayesope.posterior.dependent.agreement import measure_agreement
+from bayesope.posterior.dependent.chains import _BLUR, _evenness
 from bayesope.posterior.dependent.model import _log_rising
 from bayesope.posterior.dependent.sampler import FLOOR
 from bayesope.posterior.fit import fit_posterior
@@ -54,6 +55,15 @@ def test_log_rising_against_scipy():
         ours = np.asarray(_log_rising(start, steps))
     exact = special.gammaln(start + steps) - special.gammaln(start)
     np.testing.assert_allclose(ours, exact, atol=1e-4)
+
+
+@pytest.mark.parametrize("concentration", [1.2, 2.5])
+def test_evenness_follows_the_likeliest_dirichlet(concentration):
+    share = np.random.default_rng(0).dirichlet(np.full(300, concentration))
+    likeliest = optimize.minimize_scalar(
+        lambda alpha: -stats.dirichlet(np.full(300, alpha)).logpdf(share), bounds=(0.1, 10)
+    ).x
+    assert _evenness(share) == pytest.approx(_BLUR * likeliest, rel=0.02)  # Thom's is approximate
 
 
 def test_the_default_holds_the_truth_that_the_independent_model_misses(unlabelled):

@@ -13,7 +13,9 @@ from bayesope.data.reduction import reduce_tables
 from bayesope.posterior.checks.sensitivity import reversing_error
 from bayesope.posterior.fit import fit_posterior
 from bayesope.posterior.value import resampling
+from bayesope.posterior.value.bounded import beta_shapes
 from bayesope.posterior.value.resampling import Score
+from bayesope.posterior.value.reward_model import CellRewards, _stakes
 from bayesope.posterior.value.valuation import policy_values
 from bayesope.problems import InputError
 from experiments.calibration import stand_in
@@ -59,6 +61,31 @@ def test_noise_has_the_covariance_of_the_rows_scores():
     noise = resampling.draw_noise(sums, score, loading, 40_000, np.random.default_rng(1))[0]
     largest = (rows**2).sum(0).max()
     np.testing.assert_allclose(np.cov(noise), rows.T @ rows, atol=4 * largest * (2 / 40_000) ** 0.5)
+
+
+@pytest.mark.parametrize("policies", [2, 10])
+def test_products_with_the_logging_policy_are_the_rows_sums(policies):
+    log = two_actions(np.random.default_rng(0), 200, policies)
+    log["reward"] *= np.arange(len(log))
+    sums, reward = reduced(log).rewards, log[["reward"]].to_numpy()
+    weights = np.column_stack([np.ones(len(log)), 2 * log.filter(like="policy_")])
+    first = Score.of(sums, {WEIGHTED_REWARD: 1.0})
+    second = Score.of(sums, {WEIGHT: -3.0, WEIGHTED_REWARD: 1.0})
+    expected = (weights * reward * (reward - 3)).sum(0)
+    np.testing.assert_allclose(resampling.products_with_logging(sums, first, second)[0], expected)
+
+
+def test_a_stake_is_the_size_of_a_reward_however_rarely_it_is_earned():
+    size, earned = np.array([0.2, 0.2, 0.9]), np.array([1_000, 9_000, 1_000])
+    sums = CellRewards(*np.zeros((4, 3)), np.stack([earned * size**2, earned * size]))
+    np.testing.assert_allclose(_stakes(sparse.csr_array(np.eye(3)), sums), size, rtol=1e-3)
+
+
+def test_intents_without_rewards_share_one_half_row():
+    nothing, rows = np.zeros((10, 1)), np.full((10, 1), 200.0)
+    high, low = beta_shapes(nothing, nothing, rows, np.full((2, 10), 0.1))
+    pooled = stats.beta(0.5, rows.sum() + 0.5).mean()  # half a row each would give ten times this
+    assert 0.8 * pooled < (high / (high + low)).mean() < pooled  # the added misses lower it
 
 
 def test_lifts_stay_paired_when_not_every_pair_is_summed():

@@ -13,9 +13,7 @@ _LABEL_RATIO = 3.0  # between two mappers' uses of one label
 _RATIO_MARGIN = 1.0  # standard errors, so that chance alone does not reach it
 _LOPSIDED_SHARE = 0.3  # of an even share: rarer labels may be lopsided without harm
 _DISAGREEMENT = 0.5
-_BIAS = (
-    0.075  # share of the rows that a mapper would have to relabel to match the mappers' mean use
-)
+_BIAS = 0.075  # of the rows: what a mapper would relabel to match the mappers' mean use
 _ENOUGH_LABELS_PER_INTENT = 50
 _CELLS_LISTED = 12
 

@@ -98,12 +98,11 @@ def model_input(cells: CellStatistics, model: FreeModel) -> ModelInput:
     free = model.free
     size = bucket(free.size, least=64, steps=2)
     simplexes = bucket(free.simplex[-1] + 2, least=32)
-    build = _all_intents if model.exact else _plausible_intents
     return ModelInput(
         pad(free.concentration, size),
         pad(free.simplex, size, simplexes - 1).astype(np.int32),
         pad(np.bincount(free.simplex, model.mass - free.concentration), simplexes),
-        build(cells, model, size),
+        _all_intents(cells, model, size) if model.exact else _plausible_intents(model, size),
     )
 
 
@@ -134,7 +133,7 @@ def _all_intents(cells: CellStatistics, model: FreeModel, zero: int) -> AllInten
     )
 
 
-def _plausible_intents(cells: CellStatistics, model: FreeModel, zero: int) -> PlausibleIntents:
+def _plausible_intents(model: FreeModel, zero: int) -> PlausibleIntents:
     doubtful = model.doubtful
     size = bucket(len(doubtful.group), least=1024, steps=2)
     groups = bucket(len(doubtful.rows) + 1, least=512, steps=2)
