@@ -12,6 +12,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from bayesope.data.limits import check_valuation_size
 from bayesope.data.names import listing
 from bayesope.data.options import ReadOptions
 from bayesope.posterior.independent.priors import Priors
@@ -186,8 +187,8 @@ class _Job:
         elif self.lambda_ is not None:
             check_number("--lambda", self.lambda_, lambda x: 0 <= x <= 1, "a number from 0 to 1")
         if self.shared_error is not None:
-            rate = "a rate of at least 0 and below 1, such as 0.05"
-            check_number("--shared-error", self.shared_error, lambda x: 0 <= x < 1, rate)
+            rate = "a share of rows from 0 to 0.5, such as 0.05"
+            check_number("--shared-error", self.shared_error, lambda x: 0 <= x <= 0.5, rate)
         for name, kind in (("priors", Priors), ("settings", SamplerSettings)):
             if not isinstance(getattr(self, name), kind):
                 raise InputError(
@@ -250,6 +251,7 @@ def _baseline(given: str | None, reduction: Reduction) -> str | None:
 
 def _analyse(reduction: Reduction, job: _Job, baseline: str | None, progress: Progress) -> Findings:
     cells, rewards = reduction.cells, reduction.rewards
+    check_valuation_size(len(cells.intents), len(rewards.policies) if rewards else 0)
     mixes = _stated_mixes(job, reduction)
     model = job.model
     if not callable(model) and model not in BUILT_IN_MODELS:

@@ -7,11 +7,18 @@ MAX_MAPPERS = 32
 MAX_POLICIES = 128
 MAX_CELLS = 200_000
 MAX_SUMS = 25_000_000  # numbers that one table is reduced to: 200 MB
+MAX_VALUATION = 8_000_000  # policies times intents squared, which a review's memory follows
 
 
 def check_limit(found: int, limit: int, what: str, remedy: str) -> None:
     if found > limit:
         raise InputError(f"There are {found:,} {what}; the limit is {limit:,}. {remedy}")
+
+
+def check_valuation_size(intents: int, policies: int) -> None:
+    most = MAX_VALUATION // max(intents, 1) ** 2
+    remedy = "Review fewer at a time with --policies."
+    check_limit(policies, most, f"policies with {intents} intents", remedy)
 
 
 def too_many_labels(column: str, place: str) -> InputError:

@@ -171,7 +171,7 @@ _NO_COMMON_MAPPER = Caveat(
 
 def _not_converged(convergence: Convergence) -> Caveat:
     message = (
-        f"The sampler did not converge, even after sampling longer: R-hat {convergence.r_hat:.3f} "
+        f"The sampler did not converge: R-hat {convergence.r_hat:.3f} "
         f"(at most {MAX_R_HAT}), effective draws "
         f"{min(convergence.ess_bulk, convergence.ess_tail):.0f} (at least {MIN_ESS}), "
         f"{convergence.divergences} divergences (none allowed). Do not trust the intervals. "

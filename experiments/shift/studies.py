@@ -106,7 +106,7 @@ class Studies:
         return {
             "covered": covered.sum(),
             "intervals": len(covered),
-            "dependent": checks.dependent,
+            "dependent": checks.findings["dependence"]["fired"],
             "drifted": checks.findings["drift"]["fired"],
             "warnings": [caveat.code for caveat in checks.caveats],
             "error": np.abs(draws.target_share.mean((0, 1)) - target).max(),

@@ -4,6 +4,7 @@ import duckdb
 import numpy as np
 import pytest
 
+import bayesope
 from bayesope.data import limits
 from bayesope.data.scan import aggregate
 from bayesope.data.stored import save_cell_statistics
@@ -38,6 +39,13 @@ def test_a_mapper_column_of_ids(count):
 def test_too_many_cells_are_refused_without_reading_every_row():
     with pytest.raises(InputError, match=f"over {limits.MAX_CELLS:,} distinct"):
         reduce(rows(10**9, "row % 401", "row % 409", "row % 419"), by_intent=True)
+
+
+def test_many_policies_on_many_intents_are_refused_before_the_fit():
+    limits.check_valuation_size(300, 64)
+    log = rows(800, "row % 400", "row % 400").df()
+    with pytest.raises(InputError, match="61 policies with 400 intents; the limit is 50"):
+        bayesope.evaluate(log.assign(**{f"policy_{n}": 0.5 for n in range(60)}), log)
 
 
 def test_too_many_intents_mappers_or_policies():

@@ -245,7 +245,7 @@ def test_more_shared_error_widens_the_shares(result):
         ({"seed": 0.5}, "--seed"),
         ({"min_lift": float("inf")}, "--min-lift"),
         ({"lambda_": 2}, "--lambda"),
-        ({"shared_error": 1.5}, "--shared-error"),
+        ({"shared_error": 0.9}, "--shared-error"),
         ({"model": "indep"}, "auto, independent"),
         ({"priors": {"right_label": 2}}, "Priors"),
         ({"baseline": "best"}, "'fickle', 'good'"),

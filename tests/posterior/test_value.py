@@ -144,6 +144,33 @@ def test_errors_are_as_large_as_the_posterior_says():
     np.testing.assert_allclose(np.std(scores, 0), 1, atol=3.5 / np.sqrt(2 * logs))
 
 
+def test_a_mapper_whose_errors_cost_in_one_intent_alone():
+    pool, scores, logs = synthetic_pool(6, accuracy=0.8), [], 8
+    source, target = np.r_[0.05, np.full(5, 0.19)], np.r_[0.6, np.full(5, 0.08)]
+    cost = np.r_[10.0, np.ones(5)]
+    wrong = [np.mean(pool.outputs[pool.truth == intent, 0] != intent) for intent in range(6)]
+    for seed in range(logs):
+        rng = np.random.default_rng(seed)
+        world = simulate(pool, rng, 20_000, target, source)
+        misrouted = world.log["mapper_a"] != world.log["truth"]
+        reward = -world.log["truth"].map(dict(zip(pool.intents, cost, strict=True))) * misrouted
+        log = world.log.filter(like="mapper_").assign(reward=reward, propensity=1, policy_same=1)
+        reduction = reduced(log, world.target)
+        shift = stand_in.gibbs(reduction.cells, rng)
+        drawn = policy_values(reduction.cells, reduction.rewards, shift, rng).draws.value[..., 1]
+        scores.append((drawn.mean() + target @ (cost * wrong)) / drawn.std())
+    assert np.mean(scores) == pytest.approx(0, abs=3.5 / np.sqrt(logs))
+
+
+def test_each_intents_interval_holds_a_rare_rate_and_their_sum_is_unbiased():
+    intents, rows, rate = 2_000, 100, 0.01
+    mean = np.random.default_rng(0).binomial(rows, rate, (intents, 1)) / rows
+    mixes = np.full((2, intents), 1 / intents)
+    drawn = stats.beta(*beta_shapes(mean, mean * (1 - mean) / rows, 0 * mean + rows, mixes))
+    assert np.mean((drawn.ppf(0.05) < rate) & (rate < drawn.ppf(0.95))) > 0.9
+    assert drawn.mean().mean() == pytest.approx(mean.mean(), abs=np.sqrt(rate / rows / intents) / 4)
+
+
 def test_with_every_row_labelled_the_result_is_stratified_evaluation():
     world = simulate(synthetic_pool(), np.random.default_rng(0), 20_000, np.array([0.7, 0.2, 0.1]))
     log, target = (table.rename(columns={"truth": "intent"}) for table in (world.log, world.target))

@@ -44,7 +44,7 @@ def test_a_dependent_pair_is_named_with_its_intent():
     easy[[1, 3], 2], hard[[1, 3], 2] = [0.01, 0.01, 0.98], [0.3, 0.3, 0.4]
     checks, caveats = checked(tables(unchanged, unchanged, (easy, hard)))
     worst = checks.findings["dependence"]["pairs"][0]
-    assert checks.dependent
+    assert checks.findings["dependence"]["fired"]
     assert (worst["mappers"], worst["intents"][0]) == (["b", "d"], "intent_2")
     assert min(worst["observed"]) > max(worst["replicated"])
     assert "'b' and 'd'" in caveats["mappers_dependent"].message

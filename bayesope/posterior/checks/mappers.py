@@ -38,7 +38,6 @@ Finding = dict[str, Any]
 class Checks:
     findings: dict[str, Finding] = field(default_factory=dict)  # plain JSON values, by check
     caveats: tuple[Caveat, ...] = ()
-    dependent: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,6 @@ def run_checks(
     rng = np.random.default_rng(seed)
     case = _Case(cells, impact.MeanFit.of(shift), complete(cells, shift, rng), intent_value)
     results = {"dependence": _dependence(case, rng)}
-    dependent = results["dependence"][0]["fired"]
     if cells.target_count.any():
         results["drift"] = _drift(case, rng)
     results["names"] = _names(case)
@@ -69,7 +67,6 @@ def run_checks(
     return Checks(
         {name: finding for name, (finding, _) in results.items()},
         tuple(caveat for _, caveats in results.values() for caveat in caveats),
-        dependent,
     )
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesope.data.cells import NOT_AUDITED, CellStatistics
-from bayesope.posterior.arrays import summing
+from bayesope.posterior.arrays import TINY, summing
 from bayesope.posterior.dependent.model import LEAST_NOISE, Split, ratio_moments
 from bayesope.posterior.dependent.patterns import Patterns, Pooling
 
@@ -24,7 +24,7 @@ def draw_split(patterns: Patterns, split: Split, rng: np.random.Generator) -> np
     observed one as closely as their errors say (Matheron's rule, on the log scale).
     """
     scale = split.variance / split.mean
-    odds = rng.standard_gamma(split.mean / scale) * scale + 1e-30
+    odds = rng.standard_gamma(split.mean / scale) * scale + TINY
     if patterns.target_rows.any():
         drawn = (odds * split.psi).sum(-1) / odds.sum(-1)
         source, target = (
@@ -49,7 +49,7 @@ def _tilt(odds: np.ndarray, excess: np.ndarray, looseness: np.ndarray) -> np.nda
     odds, direction = odds.astype(np.float32), direction.astype(np.float32)
     sides = np.stack([np.maximum(excess, 0), np.maximum(-excess, 0)]).astype(np.float32)
     for _ in range(_NEWTON_STEPS):
-        total = np.einsum("sdpj,dpj->sdp", sides, odds) + 1e-30
+        total = np.einsum("sdpj,dpj->sdp", sides, odds) + TINY
         slope = np.einsum("sdpj,dpj->sdp", sides, odds * direction) / total
         step = np.diff(np.log(total), axis=0)[0] / (slope[0] - slope[1] + 1e-6)
         odds = odds * np.exp(np.clip(step, -3, 3)[..., None] * direction)
@@ -76,7 +76,7 @@ def draw_shares(
     ):
         known = np.bincount(cells.audited[audited], count[audited], intents)
         dealt = by_intent @ (split * unaudited.clip(0)[:, None]).reshape(len(split), -1).T
-        mass = rng.standard_gamma(known + dealt.T + _PRIOR_ROWS) + 1e-30
+        mass = rng.standard_gamma(known + dealt.T + _PRIOR_ROWS) + TINY
         shares.append(mass / mass.sum(1, keepdims=True))
     return shares
 

@@ -14,6 +14,7 @@ import numpy as np
 from scipy import special
 
 from bayesope.data.cells import NOT_RUN, CellStatistics
+from bayesope.posterior.arrays import TINY
 from bayesope.posterior.sampling.draws import ShiftDraws, right_labels
 
 _EVENLY = 0.2  # the part of hidden error that ignores the confusions seen
@@ -49,7 +50,7 @@ def hidden_error(cells: CellStatistics, shift: ShiftDraws) -> HiddenError:
     dependent = np.maximum(odds * believed.max(1, keepdims=True) - believed, 0)
     wrong = (cells.outputs != right.T[best[:, 0]]) & (cells.outputs != NOT_RUN)
     rows = (cells.source_count + 1e-9) * (wrong & answered).any(1)
-    dependent *= wrong.any(1, keepdims=True) * rows.sum() / (rows @ dependent.sum(1) + 1e-30)
+    dependent *= wrong.any(1, keepdims=True) * rows.sum() / (rows @ dependent.sum(1) + TINY)
     return HiddenError(believed, dependent, (believed / share) @ _mistaken_for(confusion, share).T)
 
 
@@ -79,4 +80,4 @@ def _mistaken_for(confusion: np.ndarray, share: np.ndarray) -> np.ndarray:
     seen = confusion[:, :, :intents].mean(0) * other
     seen = share[:, None] * (0.7 * seen + 0.3 * seen.T)
     even = share[:, None] * other
-    return np.asarray((1 - _EVENLY) * seen / (seen.sum() + 1e-30) + _EVENLY * even / even.sum())
+    return np.asarray((1 - _EVENLY) * seen / (seen.sum() + TINY) + _EVENLY * even / even.sum())

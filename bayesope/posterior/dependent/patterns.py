@@ -11,12 +11,13 @@ import numpy as np
 from scipy import sparse
 
 from bayesope.data.cells import NOT_AUDITED, CellStatistics
-from bayesope.posterior.arrays import bucket, distinct_rows, pad, summing
+from bayesope.posterior.arrays import TINY, bucket, distinct_rows, pad, summing
 from bayesope.posterior.dependent.agreement import always_run
 from bayesope.posterior.dependent.hidden import HiddenError, log_likelihood
 from bayesope.posterior.sampling.draws import right_labels
 
 _SLOTS = 16
+_TYPICAL_DEPENDENCE, _TYPICAL_SHARED = 0.4, 0.03  # odds that rank a pattern's intents and pairs
 _UNANIMOUS, _MIXED = 0, 1  # other kinds of dissent are 2 + the label
 _PATTERNS_PER_INTENT, _PATTERNS_AT_LEAST = 4, 64  # the rarest dissents beyond that count as mixed
 
@@ -76,13 +77,13 @@ def pool_cells(
     shared = mean @ hidden.shared
     named = mean @ _named(cells, confusion)
 
-    order = believed + 0.4 * dependent + 0.03 * shared + (labels > 0)
+    order = believed + _TYPICAL_DEPENDENCE * dependent + _TYPICAL_SHARED * shared + (labels > 0)
     order[np.arange(len(first)), leader[first]] = np.inf
     intent = np.argsort(-order, axis=1, kind="stable")[:, :_SLOTS]
 
     def slots(values: np.ndarray, keep_total: bool = False) -> np.ndarray:
         kept = np.take_along_axis(values, intent, 1)
-        scale = values.sum(1, keepdims=True) / (kept.sum(1, keepdims=True) + 1e-30)
+        scale = values.sum(1, keepdims=True) / (kept.sum(1, keepdims=True) + TINY)
         return kept * scale if keep_total else kept
 
     rows = total @ cells.source_count
@@ -90,9 +91,8 @@ def pool_cells(
     believed = slots(believed)
     chance = believed / (1 + (rows + total @ cells.target_count))[:, None]
     dependent = slots(dependent, keep_total=True)
-    pair = _number_pairs(
-        intent, rows[:, None] * (0.4 * dependent + 0.03 * slots(shared)), len(cells.intents)
-    )
+    typical = _TYPICAL_DEPENDENCE * dependent + _TYPICAL_SHARED * slots(shared)
+    pair = _number_pairs(intent, rows[:, None] * typical, len(cells.intents))
     noise = _UNNAMED_NOISE + (_NAMED_NOISE - _UNNAMED_NOISE) * slots(named)
     labels = slots(labels)
     labelled_slot = np.flatnonzero(labels)

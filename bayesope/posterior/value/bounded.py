@@ -10,6 +10,7 @@ from scipy import special
 from bayesope.posterior.arrays import TINY
 
 _JEFFREYS = 0.5
+_MOST_SHIFT = 0.25  # standard errors by which an intent may move to offset others' priors
 _KNOTS = np.linspace(-4.5, 4.5, 37)  # normal scores at which quantiles are worked out
 
 
@@ -18,15 +19,26 @@ def beta_shapes(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The two shapes, from each (intent, policy)'s mean, its variance and its effective rows.
 
-    Priors that pull many intents the same way would add up to a bias. Such intents share one half
-    row, each by its part in that pull on the values of the `mixes` (mix, intent).
+    Priors that pull many intents the same way would add up to a bias in the values of the `mixes`
+    (mix, intent), of which the last is the target. Intents with noisy rewards move back a little
+    to offset it. Where that is not enough, the intents share one half row, by their parts in it.
     """
-    high, low = _shapes(mean, variance, rows, np.full(mean.shape, _JEFFREYS))
     known = rows / (rows + 1)
-    pulls = mixes[..., None] * known * (high / (high + low) - mean)
-    parts = (np.abs(pulls) + TINY) / (np.abs(pulls.sum(1, keepdims=True)) + TINY)
-    kept = np.maximum(parts.max(0), parts.max(1).min(0)).clip(max=1)
-    return _shapes(mean, variance, rows, _JEFFREYS * (1 - known * (1 - kept)))
+
+    def pulled(prior: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        high, low = _shapes(mean, variance, rows, prior)
+        return high, low, mixes[..., None] * known * (high / (high + low) - mean)
+
+    pulls = pulled(np.full(mean.shape, _JEFFREYS))[2]
+    sizes, net = np.abs(pulls) + TINY, np.abs(pulls.sum(1)) + TINY
+    slack = _MOST_SHIFT * known * np.minimum(np.sqrt(variance), np.minimum(mean, 1 - mean))
+    parts = sizes / net[:, None]
+    kept = np.maximum(parts.max(0), parts.max(1).min(0)) + (mixes @ slack / net).min(0)
+    high, low, pulls = pulled(_JEFFREYS * (1 - known * (1 - kept.clip(max=1))))
+    left, allowed = pulls[-1].sum(0), sizes[-1].max(0)
+    excess = (left - left.clip(-allowed, allowed)) / (mixes[-1] @ slack + TINY)
+    moved = np.clip(excess.clip(-1, 1) * slack * (high + low), -low / 2, high / 2)
+    return high - moved, low + moved
 
 
 def _shapes(

@@ -12,10 +12,11 @@ but leave its stake alone. With 0/1 rewards every stake is 1.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 
 from bayesope.posterior.arrays import TINY
 from bayesope.posterior.value.attribution import Attribution
+from bayesope.posterior.value.shrinkage import VAGUE, own_variances, standing_out
 
 # Prior standard deviations, as shares of an intent's mean reward.
 _ONE_MAPPER = 0.9  # effect of a mapper being wrong, over the square root of their number
@@ -25,12 +26,10 @@ _OUTVOTED = 0.1  # an intent's own effect of most mappers being wrong
 _ANY_INTENT = 0.3  # of all the above, for effects that do not scale with the intent's reward
 _IN_DOUBT = 0.35  # an intent's own effect on misplaced rows whose very number is in doubt
 _ONE_CELL = 0.05  # what the model misses in a cell, however many rows it has
+_STANDOUT = 2.0  # an intent's own effect of one mapper being wrong, once the data call for it
 
+_ROUNDS = 3  # in which such effects may join the model
 _UNSURE = 5.0  # cells vary this many times more in their mix of intents than their patterns do
-
-# Intents' own effects, as shares of their typical reward: Student's t with a log-normal scale.
-_VAGUE, _TYPICAL_SCALE, _SCALE_SPREAD, _FREEDOM = 3.0, 0.06, 1.1, 4
-_SCALE_SCORES = np.linspace(-3, 3.5, 27)
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ class RewardModel:
         """Mean rewards (entry,), or (entry, draw) from standard normals (unknown, draw)."""
         if normal is None:
             return np.asarray(np.clip(self.features @ self.mean, 0, 1))
-        seen, unseen = np.split(normal, [len(self.mean)])
+        unseen, seen = np.split(normal[: self.unknowns], [self.unseen.shape[1]])
         rewards = self.features @ (self.mean[:, None] + self.root @ seen).astype(np.float32)
         return np.asarray(np.clip(rewards, 0, 1) + self.unseen @ unseen.astype(np.float32))
 
@@ -76,9 +75,9 @@ def crude_means(attribution: Attribution, weight: np.ndarray, reward: np.ndarray
 
 
 def fit_reward_model(
-    attribution: Attribution, sums: CellRewards, earlier: RewardModel | None = None
+    attribution: Attribution, sums: CellRewards, earlier: np.ndarray | None = None
 ) -> RewardModel:
-    """Effects of wrong mappers scale with an intent's reward: as `earlier` fitted it, if given."""
+    """Effects of wrong mappers scale with an intent's reward: the `earlier` level, if given."""
     members = attribution.matrix(attribution.probability)
     crude = crude_means(attribution, sums.weight, sums.reward)
     total_weight = sums.weight.sum() + TINY
@@ -92,10 +91,11 @@ def fit_reward_model(
     typical = at_overall(_stakes(members, sums))
     # Rewards that hardly vary leave little room for effects, however far they are from 0.
     room = min(1.0, 3 * np.sqrt(row_variance + crude.var()) / overall)
-    level = room * (typical if earlier is None else at_overall(earlier.level))
-    of_intents = _VAGUE * np.column_stack([np.diag(typical), typical, np.full(len(rows), overall)])
+    level = room * (typical if earlier is None else at_overall(earlier))
+    of_intents = VAGUE * np.column_stack([np.diag(typical), typical, np.full(len(rows), overall)])
     features = _features(attribution, of_intents, level, room * overall)
-    design = attribution.by_cell @ (sparse.diags_array(attribution.probability) @ features)
+    candidates = _candidates(attribution, _STANDOUT * room * typical)
+    averaging = attribution.by_cell @ sparse.diags_array(attribution.probability)
 
     noise = members.T @ ((members @ sums.spread + 20 * row_variance) / (members @ sums.weight + 20))
     # Rows count in proportion to their weights, as self-normalising needs.
@@ -108,11 +108,21 @@ def fit_reward_model(
             (design.T @ (sparse.diags_array(weight * sums.weight) @ design)).toarray()
         )
 
-    information, evidence = gram(trust), design.T @ (trust * sums.reward)
-    prior = np.ones(len(evidence))
-    prior[: len(rows)] = 1 / _own_variances(information, evidence, len(rows))
-    covariance = np.linalg.inv(information + np.diag(prior))
-    mean = covariance @ evidence
+    for rounds_left in range(_ROUNDS, -1, -1):
+        design = averaging @ features
+        information, evidence = gram(trust), design.T @ (trust * sums.reward)
+        prior = np.ones(len(evidence))
+        prior[: len(rows)] = 1 / own_variances(information, evidence, len(rows))
+        covariance = np.linalg.inv(information + np.diag(prior))
+        mean = covariance @ evidence
+        residual = trust * (sums.reward - sums.weight * (design @ mean))
+        joining = standing_out(
+            averaging @ candidates, design, covariance, trust * sums.weight, residual
+        )
+        if not (rounds_left and joining.any()):
+            break
+        features = sparse.hstack([features, candidates[:, joining]], format="csr")
+        candidates = candidates[:, ~joining]
     root = covariance @ np.linalg.cholesky(gram(trust**2 * missed) + np.diag(prior))
     wrong = attribution.wrong.sum(1) / max(attribution.wrong.shape[1], 1)
     reach = _IN_DOUBT * level[attribution.intent] * attribution.doubt * wrong
@@ -135,26 +145,14 @@ def _stakes(members: sparse.csr_array, sums: CellRewards) -> np.ndarray:
     return np.asarray((clear @ squared + 0.2 * overall**2) / (clear @ plain + 0.2 * overall))
 
 
-def _own_variances(information: np.ndarray, evidence: np.ndarray, intents: int) -> np.ndarray:
-    """Prior variances of the first coefficients, the intents' own effects, by empirical Bayes."""
-    own, rest = slice(intents), slice(intents, None)
-    others = information[rest, rest] + np.eye(len(evidence) - intents)
-    explained = np.linalg.solve(others, information[rest, own]).T
-    precision = information[own, own] - explained @ information[rest, own]
-    pull = evidence[own] - explained @ evidence[rest]
-
-    values, vectors = np.linalg.eigh(precision)
-    variances = (_TYPICAL_SCALE / _VAGUE * np.exp(_SCALE_SPREAD * _SCALE_SCORES)) ** 2
-    spread = 1 + np.outer(variances, values.clip(0))
-    fit = variances[:, None] * (pull @ vectors) ** 2 / spread - np.log(spread)
-    common = special.softmax((fit.sum(1) - _SCALE_SCORES**2) / 2) @ variances
-    each = np.full(intents, common)
-    for _ in range(3):  # EM for the t's scales, so that an intent that stands out is let go
-        covariance = np.linalg.inv(precision + np.diag(1 / each))
-        each = (_FREEDOM * common + (covariance @ pull) ** 2 + covariance.diagonal()) / (
-            _FREEDOM + 1
-        )
-    return each
+def _candidates(attribution: Attribution, scale: np.ndarray) -> sparse.csr_array:
+    """(entry, candidate): each intent's own effect of each mapper being wrong."""
+    entry, mapper = np.nonzero(attribution.wrong)
+    intent, (entries, mappers) = attribution.intent[entry], attribution.wrong.shape
+    values = attribution.wrong[entry, mapper] * scale[intent]
+    return sparse.csr_array(
+        (values, (entry, intent * mappers + mapper)), shape=(entries, len(scale) * mappers)
+    )
 
 
 def _features(

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse, special
 
 from bayesope.data.cells import WEIGHT, RewardSums
+from bayesope.posterior.arrays import TINY
 from bayesope.posterior.value import resampling
 from bayesope.posterior.value.resampling import Score
 
@@ -44,7 +45,7 @@ def mean_weight(sums: RewardSums, members: sparse.csr_array) -> MeanWeight:
     """`members` (intent, cell) is P(intent | cell)."""
     loading = sparse.vstack([np.ones((1, members.shape[1])), members], format="csr")
     score = Score.of(sums, {WEIGHT: -1.0}, 1.0)
-    rows = loading @ sums.totals[:, :1, WEIGHT] + 1e-30
+    rows = loading @ sums.totals[:, :1, WEIGHT] + TINY
     shortfall = loading @ score.total(sums.totals) / rows
     variance = resampling.variance(sums, score, resampling.shared_loading(loading)) / rows**2
     # An intent's few rows may all miss the heavy weights, so it borrows the overall variance.

@@ -6,7 +6,6 @@ robust. The residuals' sampling noise is added on the Beta scale, and traffic th
 explored may earn any reward.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -80,11 +79,19 @@ def policy_values(
     members = attribution.matrix(attribution.probability)
     weights = mean_weight(sums, members)
     crude = crude_means(attribution, log.weight, log.total(log.residual(0.0)))
-    nothing = Score.of(sums, {})
-    first: list[RewardModel | None] = [None] * crude.shape[1]
-    rough, fitted = _fit_reward_models(log, attribution, members.T @ crude, nothing, first)
+    centre, nothing = members.T @ crude, Score.of(sums, {})
+    # The first models are dropped as they come: each holds two square matrices.
+    rough = (fit_reward_model(attribution, each) for each in _cell_rewards(log, centre, nothing))
+    levels, means = zip(
+        *((model.level, _fitted(attribution, model)) for model in rough), strict=True
+    )
+    fitted = np.column_stack(means)
     control = best_control(sums, log.residual(fitted), fitted, weights)
-    models, refitted = _fit_reward_models(log, attribution, members.T @ crude, control, rough)
+    models = [
+        fit_reward_model(attribution, each, level)
+        for each, level in zip(_cell_rewards(log, centre, control), levels, strict=True)
+    ]
+    refitted = np.column_stack([_fitted(attribution, model) for model in models])
     residual = log.residual(refitted) + control
 
     # Similar policies get similar draws of all that is unknown, and equal ones equal draws.
@@ -127,26 +134,21 @@ def _normals(
     return np.tensordot(resampling.matrix_root(similarity), normal, 1)
 
 
-def _fit_reward_models(
-    log: _Log,
-    attribution: Attribution,
-    centre: np.ndarray,
-    control: Score,
-    earlier: Sequence[RewardModel | None],
-) -> tuple[list[RewardModel], np.ndarray]:
-    """Each policy's model, and the fitted mean rewards (cell, policy)."""
+def _cell_rewards(log: _Log, centre: np.ndarray, control: Score) -> list[CellRewards]:
+    """Each policy's sums, with the spread taken around `centre` (cell, policy)."""
     reward = log.total(log.residual(0.0) + control)
     spread = resampling.squares(log.sums, log.residual(centre) + control)
     earned, one = log.residual(0.0), Score.of(log.sums, {WEIGHT: 1.0})
     stake = np.stack(
         [resampling.products_with_logging(log.sums, earned, x).T for x in (earned, one)], 1
     )
-    models = [
-        fit_reward_model(attribution, CellRewards(log.rows, *columns), model)
-        for model, *columns in zip(earlier, log.weight.T, reward.T, spread.T, stake, strict=True)
-    ]
-    by_entry = np.stack([attribution.probability * model.predict() for model in models], axis=1)
-    return models, attribution.by_cell @ by_entry
+    columns = zip(log.weight.T, reward.T, spread.T, stake, strict=True)
+    return [CellRewards(log.rows, *each) for each in columns]
+
+
+def _fitted(attribution: Attribution, model: RewardModel) -> np.ndarray:
+    """(cell,) mean rewards."""
+    return np.asarray(attribution.by_cell @ (attribution.probability * model.predict()))
 
 
 @dataclass(frozen=True)
@@ -177,14 +179,14 @@ def _steady_values(
     counts = (cells.source_count + cells.target_count).astype(np.float32)[:, None]
     offsets = [by_intent_of(column) for column in residuals.offset.T]
     exposures = [by_intent_of(column) for column in residuals.exposure.T]
-    step = max(_BLOCK // len(cell), 16)
+    step, unknowns = max(_BLOCK // len(cell), 16), max(model.unknowns for model in models)
     for start in range(0, len(psi), step):
         draws = np.arange(start, min(start + step, len(psi)))
         drawn = shift.intent_given_cell(draws, cell, attribution.intent)
         probability = attribution.normalised(np.ascontiguousarray(drawn.T, np.float32))
         resampled = rng.standard_gamma(counts, (len(counts), len(draws)), np.float32)
         traffic = _traffic(cells, attribution, probability, psi[draws].T, resampled)
-        normal = _normals(similarity, (models[0].unknowns, len(draws)), rng)
+        normal = _normals(similarity, (unknowns, len(draws)), rng)
         for policy, model in enumerate(models):
             rewards = model.predict(normal[policy])
             fitted = (by_cell @ (probability * rewards))[cell]
