@@ -145,11 +145,11 @@ def test_errors_are_as_large_as_the_posterior_says():
 
 
 def test_a_mapper_whose_errors_cost_in_one_intent_alone():
-    pool, scores, logs = synthetic_pool(6, accuracy=0.8), [], 8
+    pool, estimates = synthetic_pool(6, accuracy=0.8), []
     source, target = np.r_[0.05, np.full(5, 0.19)], np.r_[0.6, np.full(5, 0.08)]
     cost = np.r_[10.0, np.ones(5)]
     wrong = [np.mean(pool.outputs[pool.truth == intent, 0] != intent) for intent in range(6)]
-    for seed in range(logs):
+    for seed in range(8):
         rng = np.random.default_rng(seed)
         world = simulate(pool, rng, 20_000, target, source)
         misrouted = world.log["mapper_a"] != world.log["truth"]
@@ -158,8 +158,9 @@ def test_a_mapper_whose_errors_cost_in_one_intent_alone():
         reduction = reduced(log, world.target)
         shift = stand_in.gibbs(reduction.cells, rng)
         drawn = policy_values(reduction.cells, reduction.rewards, shift, rng).draws.value[..., 1]
-        scores.append((drawn.mean() + target @ (cost * wrong)) / drawn.std())
-    assert np.mean(scores) == pytest.approx(0, abs=3.5 / np.sqrt(logs))
+        estimates.append(drawn.mean())
+    # The standard error is 1%. Shrinkage costs 6%, and would cost 15% with only pooled effects.
+    assert np.mean(estimates) == pytest.approx(-target @ (cost * wrong), rel=0.1)
 
 
 def test_each_intents_interval_holds_a_rare_rate_and_their_sum_is_unbiased():

@@ -105,7 +105,7 @@ def pool_cells(
         shared=slots(shared, keep_total=True),
         hidden_noise=noise + _PAIR_NOISE * (pair == pair.max()),
         pair=pair.astype(np.int32),
-        disputed=dependent.any(1),
+        disputed=dependent.sum(1) > 0,
         source_rows=rows,
         target_rows=total @ cells.target_count,
         source_audits=total @ (cells.source_count * audited),
