@@ -44,17 +44,18 @@ def nutpie(cells: CellStatistics, draws: int) -> Measurement:
     import nutpie
     import pymc as pm
 
-    start = _start(cells)
+    start, intents = _start(cells), len(cells.intents)
     with pm.Model() as model:
         source, target, confusion = (
             pm.Dirichlet(name, prior) for name, prior in zip(start, _priors(cells), strict=True)
         )
-        given_intent = 1
-        for mapper, given in enumerate(cells.outputs.T):
-            given_intent = given_intent * confusion[mapper].T[given]
+        # PyTensor is nearly four times faster on the whole table than when it indexes the cells.
+        pair = (confusion[1][:, :, None] * confusion[2][:, None, :]).reshape((intents, -1))
         for name, share in (("source", source), ("target", target)):
-            count = getattr(cells, f"{name}_count")
-            pm.Potential(name, count @ pm.math.log(given_intent @ share))
+            count = np.zeros((intents,) * 3)
+            np.add.at(count, tuple(cells.outputs.T), getattr(cells, f"{name}_count"))
+            table = (share[:, None] * confusion[0]).T @ pair
+            pm.Potential(name, (count.reshape(intents, -1) * pm.math.log(table)).sum())
         pm.Deterministic("psi", target / source)
     compiled = nutpie.compile_pymc_model(model, initial_points=start, jitter_rvs=set())
     began = time.perf_counter()
