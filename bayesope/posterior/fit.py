@@ -26,6 +26,9 @@ from bayesope.posterior.value.valuation import policy_values
 from bayesope.problems import Caveat
 
 Model = str | Callable[..., Any]
+_MOST_VALUED_AT_ONCE = (
+    3_000  # intents times policies; past it the two models take turns, for memory
+)
 
 
 @dataclass(frozen=True)
@@ -112,7 +115,8 @@ def _valued(
         return _fit_of(empty)
     # One stream for each, so that the independent model's answer is the same whichever is shown.
     streams = [np.random.default_rng([seed, 2]) for _ in shifts]
-    with ThreadPoolExecutor(len(shifts)) as pool:
+    large = len(cells.intents) * len(sums.policies) > _MOST_VALUED_AT_ONCE
+    with ThreadPoolExecutor(1 if large else len(shifts)) as pool:
         valued = list(pool.map(partial(policy_values, cells, sums), shifts, streams))
     fit = replace(
         _fit_of([valuation.draws for valuation in valued]),

@@ -80,7 +80,7 @@ def variance(sums: RewardSums, score: Score, loading: Loading) -> np.ndarray:
     return np.sum(
         [
             [loading(policy, cell) ** 2 @ row[cell] for policy, row in enumerate(squared)]
-            for cell in _blocks(sums, 1_000)
+            for cell in _blocks(sums)
         ],
         axis=0,
     ).T
@@ -96,14 +96,15 @@ def draw_noise(
         freedom = max(buckets - 1, 1)  # few buckets make Student's t
         tails = np.sqrt(freedom / rng.chisquare(freedom, draws))
         return np.asarray(deviations @ (rng.standard_normal((buckets, draws)) * tails))
-    policies = range(sums.totals.shape[1])
-
-    def of_block(cell: np.ndarray) -> np.ndarray:
-        normal = rng.standard_normal((len(cell), len(policies), draws), np.float32)
+    policies, intents = sums.totals.shape[1], len(loading(0, np.arange(1)))
+    noise = np.zeros((intents, policies, draws))
+    # Each block passes over all of `noise`, so it should not be much smaller.
+    for cell in _blocks(sums, max(_BLOCK // (policies * draws), intents // 2, 1)):
+        normal = rng.standard_normal((len(cell), policies, draws), np.float32)
         deviations = matrix_root(_covariance(sums, score, cell)).astype(np.float32) @ normal
-        return np.stack([loading(policy, cell) @ deviations[:, policy] for policy in policies], 1)
-
-    return np.asarray(sum(map(of_block, _blocks(sums, len(policies) * draws))))
+        for policy in range(policies):
+            noise[:, policy] += loading(policy, cell) @ deviations[:, policy]
+    return noise
 
 
 def similarity(sums: RewardSums) -> np.ndarray:
@@ -126,8 +127,8 @@ def matrix_root(covariance: np.ndarray) -> np.ndarray:
     return np.asarray((vectors * np.sqrt(values)[..., None, :]) @ np.swapaxes(vectors, -1, -2))
 
 
-def _blocks(sums: RewardSums, numbers_per_cell: int) -> Iterator[np.ndarray]:
-    cells, step = np.flatnonzero(sums.rows), max(_BLOCK // numbers_per_cell, 1)
+def _blocks(sums: RewardSums, step: int = 4_000) -> Iterator[np.ndarray]:
+    cells = np.flatnonzero(sums.rows)
     return (cells[at : at + step] for at in range(0, len(cells), step))
 
 
@@ -188,7 +189,7 @@ def _bucket_deviations(
     parts = []
     for policy, totals in enumerate(score.total(units.totals, units.cell).T):
         table = sparse.csr_array((totals, (units.cell, units.bucket)), (len(sums.rows), buckets))
-        parts.append(sum(loading(policy, cell) @ table[cell] for cell in _blocks(sums, 1_000)))
+        parts.append(sum(loading(policy, cell) @ table[cell] for cell in _blocks(sums)))
     stacked = np.stack(parts, axis=1)
     deviations = stacked - stacked.mean(-1, keepdims=True)
     return np.asarray(deviations * np.sqrt(buckets / max(buckets - 1, 1)))
