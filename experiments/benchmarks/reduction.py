@@ -1,13 +1,9 @@
 """Time the reduction of a Parquet log against a bare DuckDB group-by for the same sums.
 
-    python -m experiments.benchmarks.reduction --rows 100000000
-
 Each measurement runs in a fresh process, so that its peak memory is its own. Files are kept
-under .cache/benchmarks; 100 million rows take about 3.5 GB.
+under .cache/benchmarks; 100 million rows take about 3 GB.
 """
 
-import argparse
-import json
 import multiprocessing
 import re
 import resource
@@ -156,16 +152,3 @@ def _peak() -> float:
     if sys.platform != "linux":
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     return int(re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1e3
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rows", type=int, default=10_000_000)
-    parser.add_argument("--folder", type=Path, default=CACHE, help="where the files are kept")
-    parser.add_argument("--repeats", type=int, default=3)
-    options = parser.parse_args()
-    print(json.dumps(run(options.rows, options.folder, options.repeats), indent=2))
-
-
-if __name__ == "__main__":
-    main()
