@@ -26,9 +26,8 @@ from bayesope.posterior.value.valuation import policy_values
 from bayesope.problems import Caveat
 
 Model = str | Callable[..., Any]
-_MOST_VALUED_AT_ONCE = (
-    3_000  # intents times policies; past it the two models take turns, for memory
-)
+# Intents times policies. Past it the two models are valued in turn, to save memory.
+_MOST_VALUED_AT_ONCE = 3_000
 
 
 @dataclass(frozen=True)

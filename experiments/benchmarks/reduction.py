@@ -1,7 +1,7 @@
 """Time the reduction of a Parquet log against a bare DuckDB group-by for the same sums.
 
 Each measurement runs in a fresh process, so that its peak memory is its own. Files are kept
-under .cache/benchmarks; 100 million rows take about 3 GB.
+under .cache/benchmarks; 100 million rows take about 3.5 GB.
 """
 
 import multiprocessing

@@ -73,10 +73,10 @@ def _table(rows: dict[str, dict[str, str]], first: str) -> str:
 
 def _groups(logs: pd.DataFrame) -> dict[str, pd.DataFrame]:
     real = logs[logs["kind"].isin(["easy", "hard"])]
-    groups = {
-        f"{name} ({kind}{'' if tuned else ', unseen'})": logs[logs["data_set"] == name]
-        for name, (kind, tuned) in DATA_SETS.items()
-    }
+    groups = {}
+    for name, (kind, tuned) in DATA_SETS.items():
+        title = name if name == kind else f"{name} ({kind}{'' if tuned else ', unseen'})"
+        groups[title] = logs[logs["data_set"] == name]
     groups |= {"**Easy and hard**": real, "Of those, unseen": real[~real["tuned"]]}
     groups |= {f"Of those, {size:,} rows": real[real["rows"] == size] for size in SIZES}
     groups[f"{MANY_INTENTS}, all its intents"] = logs[logs["data_set"] == MANY_INTENTS]
