@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from bayesope.api import estimate_shift, evaluate, reduce
     from bayesope.frequentist.learning.policy import load_policy
     from bayesope.learning import learn
-    from bayesope.posterior.independent.priors import Priors
+    from bayesope.posterior.priors import Priors
     from bayesope.posterior.sampling.settings import SamplerSettings
     from bayesope.problems import InputError
     from bayesope.review.result import Result, load
@@ -32,7 +32,7 @@ __all__ = [
 
 _HOMES = {
     "InputError": "problems",
-    "Priors": "posterior.independent.priors",
+    "Priors": "posterior.priors",
     "Result": "review.result",
     "SamplerSettings": "posterior.sampling.settings",
     "estimate_shift": "api",

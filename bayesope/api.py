@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from bayesope.data.limits import check_valuation_size
 from bayesope.data.names import listing
 from bayesope.data.options import ReadOptions
-from bayesope.posterior.independent.priors import Priors
+from bayesope.posterior.priors import Priors
 from bayesope.posterior.sampling.settings import SamplerSettings
 from bayesope.problems import Caveat, InputError
 from bayesope.review.decision.verdict import Criteria

@@ -116,7 +116,7 @@ def keywords(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def _priors(assignments: list[str]) -> Any:
-    from bayesope.posterior.independent.priors import Priors
+    from bayesope.posterior.priors import Priors
 
     names, chosen = [prior.name for prior in fields(Priors)], {}
     for assignment in assignments:

@@ -11,14 +11,16 @@ import numpy as np
 from bayesope.data.cells import NOT_AUDITED, CellStatistics
 from bayesope.data.reduction import Reduction
 from bayesope.posterior.checks.audits import audit_needed, audit_next
+from bayesope.posterior.checks.drift import describe_drift, interval, outgrown_intents
 from bayesope.posterior.checks.mappers import run_checks
-from bayesope.posterior.checks.reward_drift import reward_drift
+from bayesope.posterior.checks.reward_drift import corrected_by, reward_drift
 from bayesope.posterior.checks.sensitivity import sensitivity
 from bayesope.posterior.checks.support import policy_caveats, unsupported_intents
-from bayesope.posterior.dependent.agreement import always_run, measure_agreement
-from bayesope.posterior.independent.priors import Priors
+from bayesope.posterior.dependent.agreement import always_run
+from bayesope.posterior.dependent.reading import read_cells
 from bayesope.posterior.independent.sampler import sample_shift
 from bayesope.posterior.independent.start import Start, refine
+from bayesope.posterior.priors import Priors
 from bayesope.posterior.sampling.convergence import MAX_R_HAT, MIN_ESS, Convergence, diagnose
 from bayesope.posterior.sampling.draws import ShiftDraws, ValueDraws
 from bayesope.posterior.sampling.settings import SamplerSettings
@@ -35,7 +37,9 @@ class PosteriorFit:
     draws: ValueDraws  # of the model asked for; no policies without rewards
     independent: ValueDraws | None  # when it is not the one above
     sampled: ShiftDraws  # the model whose likelihood ArviZ gets
-    convergence: Convergence
+    convergence: Convergence  # of the model asked for
+    independent_convergence: Convergence | None = None
+    drift: dict[str, Any] | None = None
     checks: dict[str, Any] = field(default_factory=dict)
     shared_error: dict[str, Any] | None = None
     sensitivity: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -62,37 +66,39 @@ def fit_posterior(
     """`baseline` is the policy that lifts are measured against; 0 is the logging policy."""
     cells, report = reduction.cells, progress or (lambda message: None)
     settings, priors = settings or SamplerSettings(), priors or Priors()
-    shown = independent = sampled = sample_shift(
-        cells, spectral, priors=priors, settings=settings, seed=seed, progress=report
-    )
     rng = np.random.default_rng([seed, 1])
-    caveats, hidden = [], None
+    reading = read_cells(cells, spectral, priors, rng) if _in_doubt(cells) else None
+    caveats = audit_needed(cells, reading.agreement) if reading else []
+    default = reading if model == "auto" and len(always_run(cells)) else None
+    # Beside the default the independent model is only for comparison, and not worth waiting for.
+    once = replace(settings, retries=0) if default else settings
+    shown = independent = sampled = sample_shift(
+        cells, spectral, priors=priors, settings=once, seed=seed, progress=report
+    )
+    hidden = None
     if callable(model):
         from bayesope.posterior.custom.sampler import sample_custom
 
         mode = refine(cells, spectral, priors)
         shown = sampled = sample_custom(model, cells, mode, settings, seed, report)
-    if _in_doubt(cells):
-        agreement = measure_agreement(cells, independent, rng)
-        caveats += audit_needed(cells, agreement)
-        if model == "auto" and len(always_run(cells)):
-            from bayesope.posterior.dependent.sampler import sample_dependent
+    elif default:
+        from bayesope.posterior.dependent.sampler import sample_dependent
 
-            dependent = sample_dependent(
-                cells, independent, agreement, shared_error, settings, rng, report
-            )
-            shown, hidden = dependent.shift, dependent.summary(level)
-        elif model == "auto":
-            caveats.append(_NO_COMMON_MAPPER)
+        shown = sample_dependent(cells, default, priors, shared_error, settings, rng, report)
+        hidden = _shared_error(shown, default.shared_odds(priors, shared_error), level)
+        caveats += outgrown_intents(cells, shown) if reduction.rewards else []
+    elif reading and model == "auto":
+        caveats.append(_NO_COMMON_MAPPER)
 
     report("Valuing the policies")
-    fit = _valued(reduction, shown, independent, baseline, seed)
+    fit = _valued(reduction, shown, independent, priors, model == "auto", baseline, seed)
     report("Checking the fit")
     fit = _checked(cells, fit, independent, seed)
     caveats += [*unsupported_intents(cells, shown), *fit.caveats]
     if not fit.convergence.ok:
         caveats.insert(0, _not_converged(fit.convergence))
-    return replace(fit, sampled=sampled, shared_error=hidden, caveats=tuple(caveats))
+    drift = describe_drift(cells, shown, fit.draws.reward_scale, level)
+    return replace(fit, sampled=sampled, shared_error=hidden, drift=drift, caveats=tuple(caveats))
 
 
 def _in_doubt(cells: CellStatistics) -> bool:
@@ -101,8 +107,24 @@ def _in_doubt(cells: CellStatistics) -> bool:
     return bool(unaudited > 0 and len(cells.mappers) and len(cells.intents) > 1)
 
 
+def _shared_error(shift: ShiftDraws, prior_odds: float, level: float) -> dict[str, Any]:
+    """As shares of rows, not odds."""
+    rate, dependence = (shift.parameters[name] for name in ("shared_error", "dependence"))
+    return {
+        "rate": interval(rate / (1 + rate), level),
+        "dependence": interval(dependence / (1 + dependence), level),
+        "prior_median": prior_odds / (1 + prior_odds),
+    }
+
+
 def _valued(
-    reduction: Reduction, shown: ShiftDraws, independent: ShiftDraws, baseline: int, seed: int
+    reduction: Reduction,
+    shown: ShiftDraws,
+    independent: ShiftDraws,
+    priors: Priors,
+    correcting: bool,
+    baseline: int,
+    seed: int,
 ) -> PosteriorFit:
     cells, sums = reduction.cells, reduction.rewards
     shifts = [shown] if shown is independent else [shown, independent]
@@ -116,37 +138,38 @@ def _valued(
     streams = [np.random.default_rng([seed, 2]) for _ in shifts]
     large = len(cells.intents) * len(sums.policies) > _MOST_VALUED_AT_ONCE
     with ThreadPoolExecutor(1 if large else len(shifts)) as pool:
-        valued = list(pool.map(partial(policy_values, cells, sums), shifts, streams))
-    fit = replace(
+        valued = list(pool.map(partial(policy_values, cells, sums, priors=priors), shifts, streams))
+    drift = None
+    if reduction.target_rewards is not None:
+        rng = np.random.default_rng([seed, 3])
+        drift = reward_drift(
+            cells, reduction.target_rewards, valued[0].draws, sums.reward_range, rng
+        )
+        if correcting:
+            valued[0] = corrected_by(drift, valued[0], priors, rng)
+    return replace(
         _fit_of([valuation.draws for valuation in valued]),
         sensitivity=sensitivity(cells, sums.policies, valued[0], valued[-1], baseline),
         unexplored=valued[0].unexplored,
-        caveats=tuple(policy_caveats(cells, sums, valued[0])),
+        drifted=drift.drifted if drift else None,
+        reward_drift=drift.findings if drift else None,
+        caveats=(*policy_caveats(cells, sums, valued[0]), *(drift.caveats if drift else ())),
     )
-    if reduction.target_rewards is None:
-        return fit
-    rng = np.random.default_rng([seed, 3])
-    drift = reward_drift(cells, reduction.target_rewards, fit.draws, sums.reward_range, rng)
-    caveats = (*fit.caveats, *drift.caveats)
-    return replace(fit, drifted=drift.drifted, reward_drift=drift.findings, caveats=caveats)
 
 
 def _fit_of(models: list[ValueDraws]) -> PosteriorFit:
-    """The shown model's draws come first. Diagnostics are the worst over all."""
-    each = [
-        diagnose(
-            [draws.shift.source_share, draws.shift.target_share, draws.value],
-            draws.shift.sample_stats,
-        )
-        for draws in models
-    ]
-    worst = Convergence(
-        r_hat=max(one.r_hat for one in each),
-        ess_bulk=min(one.ess_bulk for one in each),
-        ess_tail=min(one.ess_tail for one in each),
-        divergences=sum(one.divergences for one in each),
-    )
-    return PosteriorFit(models[0], models[1] if len(models) > 1 else None, models[0].shift, worst)
+    """The shown model's draws come first, and then perhaps the independent one's."""
+    shown, *other = models
+    if not other:
+        return PosteriorFit(shown, None, shown.shift, convergence_of(shown))
+    compared = convergence_of(other[0])
+    return PosteriorFit(shown, other[0], shown.shift, convergence_of(shown), compared)
+
+
+def convergence_of(draws: ValueDraws) -> Convergence:
+    shift = draws.shift
+    watched = [shift.source_share, shift.target_share, draws.value, *shift.parameters.values()]
+    return diagnose(watched, shift.sample_stats)
 
 
 def _checked(
@@ -154,12 +177,14 @@ def _checked(
 ) -> PosteriorFit:
     if not len(cells.mappers):
         return fit
-    values = fit.draws.intent_value.mean((0, 1))
-    checks = run_checks(cells, independent, seed=seed, intent_value=values if values.size else None)
+    shown, values = fit.draws.shift, fit.draws.intent_value.mean((0, 1))
+    checks = run_checks(
+        cells, independent, seed=seed, intent_value=values if values.size else None, shown=shown
+    )
     return replace(
         fit,
         checks=checks.findings,
-        audit_next=audit_next(cells, fit.draws.shift),
+        audit_next=audit_next(cells, shown),
         caveats=(*checks.caveats, *fit.caveats),
     )
 

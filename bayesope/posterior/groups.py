@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from bayesope.data.cells import ABSTAINED, NOT_AUDITED, NOT_RUN, CellStatistics
-from bayesope.posterior.independent.priors import Priors
+from bayesope.posterior.priors import Priors
 from bayesope.posterior.sampling.draws import CONFUSION_DRAWS_UP_TO, ShiftDraws
 
 PREDICTED_CELLS = 100  # the commonest

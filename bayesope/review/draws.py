@@ -18,6 +18,7 @@ class NamedDraws:
     intent_value: np.ndarray  # (chain, draw, policy, intent)
     unexplored: np.ndarray  # (policy, intent) share of traffic on actions the log never took
     drifted_value: np.ndarray | None = None  # `intent_value` with the rewards' drift allowed for
+    log_value: np.ndarray | None = None  # `intent_value` on the log's traffic, where that differs
 
     @property
     def psi(self) -> np.ndarray:

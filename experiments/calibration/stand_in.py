@@ -12,7 +12,7 @@ import pandas as pd
 
 from bayesope.data.cells import NOT_AUDITED, CellStatistics, RewardSums
 from bayesope.posterior.independent.explanations import possible_intents
-from bayesope.posterior.independent.priors import Priors
+from bayesope.posterior.priors import Priors
 from bayesope.posterior.independent.start import refine
 from bayesope.posterior.sampling.draws import ShiftDraws
 from bayesope.posterior.sampling.settings import SamplerSettings

@@ -10,6 +10,8 @@ from experiments.datasets import CACHE, DEFAULT_DATA, add_data_option
 from experiments.mappers import training
 from experiments.mappers.pool import Pool
 
+_LETTERS = [1, 3, 4, 6, 7, 10, 14, 16, 17, 18]  # B, D, E, G, H, K, O, Q, R and S look alike
+
 
 def _independent(data: Path) -> Pool:
     return replace(load_pool("mnist_bands", data), independent=True)
@@ -24,8 +26,12 @@ RECIPES: dict[str, Callable[[Path], Pool]] = {
     "satimage": partial(training.uci, name="satimage"),
     "pendigits": partial(training.uci, name="pendigits"),
     "optdigits": partial(training.uci, name="optdigits"),
-    # Letters that look alike: B, D, E, G, H, K, O, Q, R and S.
-    "letter": partial(training.uci, name="letter", classes=[1, 3, 4, 6, 7, 10, 14, 16, 17, 18]),
+    "letter": partial(training.uci, name="letter", classes=_LETTERS),
+    "exams": partial(training.tfidf, name="exams", examples=60),
+    # The same items, labelled by mappers that had a third of the training rows.
+    "clinc_tfidf_earlier": partial(training.tfidf, name="clinc_domains", examples=120, thinning=3),
+    "pendigits_earlier": partial(training.uci, name="pendigits", thinning=3),
+    "letter_earlier": partial(training.uci, name="letter", classes=_LETTERS, thinning=3),
     **{
         f"{short}_{shots}": partial(training.encoders, name=name, zero_shot=shots == "zero_shot")
         for short, name in [

@@ -1,6 +1,6 @@
 """A pool of labelled items with three mappers' outputs: the population that logs come from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,8 @@ class Pool:
     outputs: np.ndarray  # (item, mapper) index of the label given
     policy: np.ndarray  # (item, action) a further classifier's probabilities; action = intent
     independent: bool = False  # each mapper judges an item of its own, of the row's intent
+    # (item,) each item's row in the data set's table, for the pools of texts
+    rows: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
 
     def save(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)

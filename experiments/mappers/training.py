@@ -88,8 +88,11 @@ def cifar10n(data: Path) -> Pool:
     return Pool(np.arange(10), truth, outputs, 0.9 * np.eye(10)[guess] + 0.01)
 
 
-def uci(data: Path, name: str, classes: Sequence[int] | None = None) -> Pool:
-    """Three kinds of classifier and a policy, each trained on its own tenth of the rows."""
+def uci(data: Path, name: str, classes: Sequence[int] | None = None, thinning: int = 1) -> Pool:
+    """Three kinds of classifier and a policy, each trained on its own tenth of the rows.
+
+    With `thinning`, the mappers see only one in so many of their rows: an earlier version of each.
+    """
     features, truth = read_uci(data, name)
     if classes is not None:
         kept = np.isin(truth, classes)
@@ -97,6 +100,7 @@ def uci(data: Path, name: str, classes: Sequence[int] | None = None) -> Pool:
     features = StandardScaler().fit_transform(features)
     share = np.bincount(truth) // 10
     parts, held_out = _split(truth, np.maximum(share, 2), parts=4)
+    parts[:3] = [rows[::thinning] for rows in parts[:3]]
     models = [
         LogisticRegression(max_iter=300),
         ExtraTreesClassifier(50, random_state=0),
@@ -112,8 +116,13 @@ def uci(data: Path, name: str, classes: Sequence[int] | None = None) -> Pool:
 
 
 def read_texts(data: Path, name: str) -> pd.DataFrame:
-    """Columns `text` and `label` for clinc_domains, clinc150, banking77 or a Banking77 group."""
-    if name.startswith("clinc"):
+    """Columns `text` and `label`: of exams, clinc_domains, clinc150, banking77 or a group of it."""
+    if name == "exams":
+        table, label = (
+            read_table(data, "drift/exams").rename(columns={"question": "text"}),
+            "category",
+        )
+    elif name.startswith("clinc"):
         table = read_table(data, "intents/clinc150").query("intent != 'oos'")
         label = "domain" if name == "clinc_domains" else "intent"
     else:
@@ -123,8 +132,11 @@ def read_texts(data: Path, name: str) -> pd.DataFrame:
     return table.assign(label=table[label]).reset_index(drop=True)
 
 
-def tfidf(data: Path, name: str, examples: int) -> Pool:
-    """Three TF-IDF classifiers and a policy, each with its own `examples` texts an intent."""
+def tfidf(data: Path, name: str, examples: int, thinning: int = 1) -> Pool:
+    """Three TF-IDF classifiers and a policy, each with its own `examples` texts an intent.
+
+    `thinning` is as for `uci`.
+    """
     table = read_texts(data, name)
     intents, truth = np.unique(table["label"].to_numpy(str), return_inverse=True)
     texts = table["text"].to_numpy(object)
@@ -136,11 +148,11 @@ def tfidf(data: Path, name: str, examples: int) -> Pool:
         make_pipeline(TfidfVectorizer(ngram_range=(1, 2)), MultinomialNB(alpha=0.1)),
     ]
     outputs = [
-        _fit(model, texts[rows], truth[rows]).predict(texts[held_out])
+        _fit(model, texts[rows[::thinning]], truth[rows[::thinning]]).predict(texts[held_out])
         for model, rows in zip(models, parts[:3], strict=True)
     ]
     policy = _text_policy(texts, truth, parts[3], held_out)
-    return Pool(intents, truth[held_out], np.stack(outputs, 1), policy)
+    return Pool(intents, truth[held_out], np.stack(outputs, 1), policy, rows=held_out)
 
 
 def encoders(data: Path, name: str, zero_shot: bool) -> Pool:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import chisquare
 
-from bayesope.posterior.independent.priors import Priors
+from bayesope.posterior.priors import Priors
 from bayesope.posterior.independent.sampler import sample_shift
 from bayesope.posterior.sampling.settings import SamplerSettings
 from experiments.datasets import CACHE

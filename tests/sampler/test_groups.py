@@ -3,7 +3,7 @@ import pytest
 
 from bayesope.data.cells import NOT_AUDITED, NOT_RUN
 from bayesope.posterior.groups import LIKELIHOOD_ROWS, arviz_groups
-from bayesope.posterior.independent.priors import Priors
+from bayesope.posterior.priors import Priors
 from tests.sampler.worlds import plain_cells, short_fit
 
 

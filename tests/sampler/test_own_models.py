@@ -11,7 +11,7 @@ from numpyro.infer.util import log_density
 from bayesope.posterior.custom.loading import load_model
 from bayesope.posterior.custom.sampler import sample_custom
 from bayesope.posterior.groups import arviz_groups
-from bayesope.posterior.independent.priors import Priors
+from bayesope.posterior.priors import Priors
 from bayesope.posterior.independent.start import refine
 from bayesope.posterior.likelihood import observe_cells, output_log_probability
 from bayesope.problems import InputError

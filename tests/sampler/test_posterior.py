@@ -10,7 +10,7 @@ from scipy import stats
 
 from bayesope.data.cells import NOT_AUDITED, NOT_RUN, CellStatistics
 from bayesope.posterior.independent.explanations import intent_probabilities
-from bayesope.posterior.independent.priors import Priors
+from bayesope.posterior.priors import Priors
 from bayesope.posterior.independent.sampler import sample_shift
 from bayesope.posterior.independent.start import Estimate, refine
 from bayesope.posterior.sampling import chains, nuts

@@ -5,7 +5,7 @@ import pytest
 
 from bayesope.posterior.independent.explanations import Entries
 from bayesope.posterior.independent.lumping import free_model, is_exact
-from bayesope.posterior.independent.priors import Priors
+from bayesope.posterior.priors import Priors
 from bayesope.posterior.independent.sampler import sample_shift
 from bayesope.posterior.independent.start import refine
 from bayesope.posterior.sampling.convergence import diagnose

@@ -10,6 +10,7 @@ from scipy.special import xlogy
 
 from bayesope.data.cells import ABSTAINED, NOT_RUN, CellStatistics
 from bayesope.posterior.checks import impact
+from bayesope.posterior.checks.drift import evident_drift
 from bayesope.posterior.checks.predictive import (
     Completed,
     DriftTest,
@@ -18,8 +19,8 @@ from bayesope.posterior.checks.predictive import (
     drift_tests,
     pair_tests,
 )
-from bayesope.posterior.independent.priors import audit_counts, label_counts
 from bayesope.posterior.independent.start import unnamed_classes
+from bayesope.posterior.priors import audit_counts, label_counts
 from bayesope.posterior.sampling.draws import ShiftDraws
 from bayesope.problems import Caveat
 
@@ -52,16 +53,25 @@ class _Case:
 
 
 def run_checks(
-    cells: CellStatistics, shift: ShiftDraws, *, seed: int, intent_value: np.ndarray | None = None
+    cells: CellStatistics,
+    shift: ShiftDraws,
+    *,
+    seed: int,
+    intent_value: np.ndarray | None = None,
+    shown: ShiftDraws | None = None,
 ) -> Checks:
-    """Check a fit. `intent_value` (policy, intent) lets a check say what it means for the value."""
+    """Check the independent fit. `intent_value` (policy, intent) gives the effects on the value.
+
+    If the `shown` model has drift, it has a say in whether the mappers drifted.
+    """
     if not cells.mappers or len(cells.intents) < 2:
         return Checks()
     rng = np.random.default_rng(seed)
     case = _Case(cells, impact.MeanFit.of(shift), complete(cells, shift, rng), intent_value)
     results = {"dependence": _dependence(case, rng)}
     if cells.target_count.any():
-        results["drift"] = _drift(case, rng)
+        modelled = shown if shown and shown.drift else None
+        results["drift"] = _drift(case, modelled, results["dependence"][0]["fired"], rng)
     results["names"] = _names(case)
     results["mappers"] = _poor_mappers(case)
     return Checks(
@@ -148,16 +158,30 @@ def _copies(cells: CellStatistics) -> list[list[str]]:
     return found
 
 
-def _drift(case: _Case, rng: np.random.Generator) -> tuple[Finding, list[Caveat]]:
+def _drift(
+    case: _Case, modelled: ShiftDraws | None, dependent: bool, rng: np.random.Generator
+) -> tuple[Finding, list[Caveat]]:
+    """The test of each mapper assumes that they are independent, and the default model does not."""
     cells = case.cells
     tests = drift_tests(case.completed, impact.stranger_changes(case.fit), rng)
     limit = np.quantile(np.max([test.replicated for test in tests], axis=0), 1 - _DRIFT_LEVEL)
     failed = sorted((t for t in tests if t.score > max(limit, 2)), key=lambda test: -test.score)
+    evident = modelled and evident_drift(modelled)
+    if modelled and dependent and not evident:
+        failed = []
     finding: Finding = {
-        "fired": bool(failed),
+        "fired": bool(failed or evident),
         "limit": float(max(limit, 2)),
         "mappers": [_drift_finding(cells, test, any(test is t for t in failed)) for test in tests],
     }
+    if modelled and evident and not failed:
+        reach = case.reach(modelled.target_share.mean((0, 1)) - case.fit.target_share)
+        message = (
+            f"{evident} The intervals allow for that; a model that does not moves {_moves(reach)}. "
+            "Check that the same versions labelled both tables."
+        )
+        details = {"mappers": [], "changes": [], **reach}
+        return finding | reach, [Caveat("mappers_drifted", message, details=details)]
     if not failed:
         return finding, []
 

@@ -1,4 +1,4 @@
-"""Test the assumption that rewards within an intent are unchanged, when the target has rewards."""
+"""What the running policy's rewards in the target show: a test of the log, and a correction."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,8 +8,10 @@ from scipy import special
 
 from bayesope.data.cells import CellStatistics, RewardSums
 from bayesope.posterior.arrays import TINY, summing
-from bayesope.posterior.sampling.draws import ShiftDraws, ValueDraws, mean_psi
-from bayesope.posterior.value.valuation import policy_values
+from bayesope.posterior.priors import Priors
+from bayesope.posterior.sampling.draws import ShiftDraws, ValueDraws, mean_in_target
+from bayesope.posterior.value.drift import carried_over, corrected
+from bayesope.posterior.value.valuation import Valuation, policy_values
 from bayesope.problems import Caveat
 
 _FALSE_ALARMS = 0.02  # for the overall test, and again for all the intents' tests together
@@ -18,6 +20,8 @@ _FALSE_ALARMS = 0.02  # for the overall test, and again for all the intents' tes
 @dataclass(frozen=True)
 class RewardDrift:
     drifted: ValueDraws  # values with the drift carried over to the candidates
+    seen: np.ndarray  # (chain, draw, intent) the running policy's value, by the target alone
+    limits: tuple[float, float]  # of the rewards in both tables
     findings: dict[str, Any]
     caveats: list[Caveat]
 
@@ -43,9 +47,21 @@ def reward_drift(
     caveats = [_caveat(overall, moved)] if overall["drifted"] or moved else []
     low = min(reward_range[0], target_rewards.reward_range[0])
     high = max(reward_range[1], target_rewards.reward_range[1])
-    drifted = np.clip(_carried_over(values.intent_value, seen, rng), low, high)
+    drifted = np.clip(carried_over(values.intent_value, seen, rng), low, high)
     findings = {**overall, "drifted": bool(caveats), "intents": intents}
-    return RewardDrift(ValueDraws(values.shift, drifted), findings, caveats)
+    return RewardDrift(replace(values, intent_value=drifted), seen, (low, high), findings, caveats)
+
+
+def corrected_by(
+    drift: RewardDrift, valuation: Valuation, priors: Priors, rng: np.random.Generator
+) -> Valuation:
+    """The valuation given the target's rewards. What they leave in doubt counts as drift."""
+    before = valuation.draws
+    values, scale = corrected(before.intent_value, drift.seen, valuation.spread[0], priors, rng)
+    log_values = before.intent_value if before.log_intent_value is None else before.log_intent_value
+    after = ValueDraws(before.shift, np.clip(values, *drift.limits), log_values, scale)
+    added = after.covariance - before.covariance
+    return replace(valuation, draws=after, drift=valuation.drift + added)
 
 
 def _from_target(shift: ShiftDraws) -> ShiftDraws:
@@ -55,17 +71,20 @@ def _from_target(shift: ShiftDraws) -> ShiftDraws:
     )
 
     def intent_given_cell(draws: np.ndarray, cell: np.ndarray, intent: np.ndarray) -> np.ndarray:
+        if shift.drift:
+            return shift.drift.intent_given_cell(draws, cell, intent)
         odds = (shift.intent_given_cell(draws, cell, intent) * psi[draws][:, intent]).T
         return np.asarray((odds / (summing(cell, len(mean)) @ odds + TINY)[cell]).T)
 
-    mean = shift.mean_intent_given_cell * mean_psi(shift) + TINY
+    mean = mean_in_target(shift)
     return replace(
         shift,
         unsupported=(),
         source_share=shift.target_share,
         target_share=shift.source_share,
         intent_given_cell=intent_given_cell,
-        mean_intent_given_cell=mean / mean.sum(1, keepdims=True),
+        mean_intent_given_cell=mean,
+        drift=None,
     )
 
 
@@ -80,22 +99,11 @@ def _compare(predicted: np.ndarray, observed: np.ndarray, false_alarms: float) -
     }
 
 
-def _carried_over(values: np.ndarray, seen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Only the running policy's drift is seen. A candidate may gain the same amount, the same
-    factor or anything between, so each draw picks a blend, most often one of those two."""
-    running, seen = values[:, :, :1], seen[:, :, None]
-    by_amount = values + seen - running
-    positive = (running > 0) & (seen >= 0)
-    by_factor = np.where(positive, values * seen / np.where(positive, running, 1), by_amount)
-    blend = np.clip(4 * rng.random((*values.shape[:2], 1, 1)) - 1.5, 0, 1)
-    return np.asarray(blend * by_amount + (1 - blend) * by_factor)
-
-
 def _caveat(overall: dict[str, Any], moved: list[str]) -> Caveat:
     where = f" It moved within {', '.join(map(repr, moved))}." if moved else ""
     message = (
         f"The running policy earns {overall['observed']:.4g} in the target, where the log predicts "
-        f"{overall['predicted']:.4g} for this mix of intents.{where} The model assumes no such "
-        "change: read the verdict that allows for the drift, or use a more recent log."
+        f"{overall['predicted']:.4g} for this mix of intents.{where} Only that policy's change "
+        "is seen: read the verdict that allows for the drift, or use a more recent log."
     )
     return Caveat("reward_drifted", message, details={"intents": moved})

@@ -34,20 +34,29 @@ def _variances(
     cells: CellStatistics, shown: Valuation, independent: Valuation, contrast: np.ndarray
 ) -> dict[str, float]:
     """Parts that add up to the posterior variance of a contrast between policies."""
-    total = (shown.draws.value @ contrast).var()
-    steady = min((shown.steady.value @ contrast).var(), total)
-    # Without hidden error, only the shares' sampling noise and the confusions would be left.
-    shift = min((independent.steady.value @ contrast).var(), steady)
+
+    def variance(covariance: np.ndarray) -> float:
+        return max(float(contrast @ covariance @ contrast), 0.0)
+
+    total = float((shown.draws.value @ contrast).var())
     by_intent = contrast @ independent.draws.intent_value.mean((0, 1))
-    target = min((independent.draws.shift.target_share @ by_intent).var(), shift)
-    if not cells.target_count.any():
-        target = 0.0
-    return {
-        "rewards": float(total - steady),
-        "source_shift": float(shift - target),
-        "target_shift": float(target),
-        "shared_error": float(steady - shift),
+    # Each takes its own variance from what the earlier ones leave. Without hidden error, only the
+    # shares' sampling noise and the confusions would be left after the first two.
+    target = float((independent.draws.shift.target_share @ by_intent).var())
+    target = min(target, variance(independent.steady)) * bool(cells.target_count.any())
+    claims = {
+        "rewards": variance(shown.noise),
+        "drift": variance(shown.drift),
+        "target_shift": target,
+        "source_shift": variance(independent.steady) - target,
     }
+    parts = {}
+    for source, claim in claims.items():
+        parts[source] = min(claim, total)
+        total -= parts[source]
+    parts["shared_error"] = 0.0
+    parts["rewards" if shown.draws.shift is independent.draws.shift else "shared_error"] += total
+    return parts
 
 
 def reversing_error(share: np.ndarray, lift: np.ndarray) -> float | None:

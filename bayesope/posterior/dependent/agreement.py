@@ -5,17 +5,14 @@ from itertools import combinations
 
 import numpy as np
 
-from bayesope.data.cells import ABSTAINED, NOT_RUN, CellStatistics
+from bayesope.data.cells import NOT_RUN, CellStatistics
 from bayesope.posterior.arrays import distinct_rows
-from bayesope.posterior.sampling.draws import ShiftDraws
+from bayesope.posterior.independent.start import Estimate
 
 _UNKNOWN_DISAGREEMENT = 0.25  # assumed when no two mappers name intents on the same rows
 _OWN_LABELS = 0.05  # of the rows; fewer are strays
 _ROWS_FOR_MISFIT = 20_000  # a table; more would not change the answer
 _REPLICATES = 3
-# Divergence from the independent model over the disagreement rate, for each intent past two (up
-# to ten). The least dependent real mappers that we tuned on have about this much.
-_TYPICAL_MISFIT = 0.014
 
 
 @dataclass(frozen=True)
@@ -26,11 +23,13 @@ class Agreement:
 
 
 def measure_agreement(
-    cells: CellStatistics, shift: ShiftDraws, rng: np.random.Generator
+    cells: CellStatistics, mode: Estimate, typical_misfit: float, rng: np.random.Generator
 ) -> Agreement:
     disagreement = _disagreement(cells)
+    # Two intents leave the independent model nothing to misfit, and past ten it grows no further.
+    typical = typical_misfit * (min(len(cells.intents), 10) - 2) * disagreement
     return Agreement(
-        disagreement, _bias(cells, disagreement), _dependence(cells, shift, disagreement, rng)
+        disagreement, _bias(cells, disagreement), _dependence(cells, mode, typical, rng)
     )
 
 
@@ -43,14 +42,15 @@ def always_run(cells: CellStatistics) -> np.ndarray:
 def label_use(cells: CellStatistics) -> np.ndarray:
     """(mapper, intent): the share of its logged answers that name each intent.
 
-    NaN for a mapper that names none, or is coarser: it has its own labels in place of some intents.
+    NaN for a mapper with a label set of its own: in place of some intents, it gives other labels
+    or abstains.
     """
     intents = len(cells.intents)
-    rows, labels = np.zeros((len(cells.mappers), intents)), np.array(cells.labels)
+    rows = np.zeros((len(cells.mappers), intents))
     for mapper, given in enumerate(cells.outputs.T):
         named = (given >= 0) & (given < intents)
         counts = np.bincount(given[named], cells.source_count[named], intents)
-        own = cells.source_count @ ((given >= intents) & (labels[given] != ABSTAINED))
+        own = cells.source_count @ (given >= intents)
         if counts.all() or own < _OWN_LABELS * cells.source_count.sum():
             rows[mapper] = counts
     total = rows.sum(1, keepdims=True)
@@ -81,23 +81,22 @@ def _bias(cells: CellStatistics, disagreement: float) -> float:
 
 
 def _dependence(
-    cells: CellStatistics, shift: ShiftDraws, disagreement: float, rng: np.random.Generator
+    cells: CellStatistics, mode: Estimate, typical: float, rng: np.random.Generator
 ) -> float:
-    """An upper limit on the independent model's misfit, as a share of real mappers' misfit."""
+    """An upper limit on the independent model's misfit, as a share of the `typical` one."""
     mappers = always_run(cells)
-    typical = _TYPICAL_MISFIT * (min(len(cells.intents), 10) - 2) * disagreement
     if len(mappers) < 3 or typical <= 0:  # the model would fit any table
         return 1.0
-    confusion = shift.mean_confusion[mappers]
+    confusion = mode.confusion[mappers]
     excess = variance = kept = total = 0.0
     expected = np.zeros(confusion.shape)
-    for count, shares in (
-        (cells.source_count, shift.source_share),
-        (cells.target_count, shift.target_share),
+    for count, share in (
+        (cells.source_count, mode.source_share),
+        (cells.target_count, mode.target_share),
     ):
         if count.sum() < 1:
             continue
-        share, rows = shares.mean((0, 1)), int(min(count.sum(), _ROWS_FOR_MISFIT))
+        rows = int(min(count.sum(), _ROWS_FOR_MISFIT))
         observed = _deviance(cells.outputs[:, mappers], _thin(count, rows, rng), share, confusion)
         replicated = [
             _deviance(_simulate(share, confusion, rows, rng), np.ones(rows), share, confusion)

@@ -1,7 +1,7 @@
-"""From draws of the dependent model's rates to draws of the shares and of P(intent | cell).
+"""From draws of the default model's sites to draws of the shares and of P(intent | cell).
 
-NUTS integrates out how each pattern splits over intents. Here that split is drawn again, given the
-pattern's rows in both tables, and the rows are dealt out accordingly.
+NUTS integrates out how each pattern splits over intents. Here those splits are drawn again, for the
+log and for the target, and the rows are dealt out accordingly.
 """
 
 from dataclasses import dataclass
@@ -10,36 +10,59 @@ import numpy as np
 
 from bayesope.data.cells import NOT_AUDITED, CellStatistics
 from bayesope.posterior.arrays import TINY, summing
-from bayesope.posterior.dependent.model import LEAST_NOISE, Split, ratio_moments
+from bayesope.posterior.dependent.chains import Sites
+from bayesope.posterior.dependent.model import PRIOR_ROWS, Shifted, steadiness
 from bayesope.posterior.dependent.patterns import Patterns, Pooling
 
 _NEWTON_STEPS = 4
-_PRIOR_ROWS = 0.5
+# Beta shapes for the part of a fallback's rows that are of any intent: most often none, or all.
+_STRANGERS = (0.25, 0.5)
 
 
-def draw_split(patterns: Patterns, split: Split, rng: np.random.Generator) -> np.ndarray:
-    """P(slot | pattern) in the log, as (draw, pattern, slot).
+def draw_splits(
+    patterns: Patterns, sites: Sites, fallback: int | None, rng: np.random.Generator
+) -> dict[str, np.ndarray]:
+    """P(slot | pattern) in each table, as (draw, pattern, slot), and the share that fell back.
 
-    A draw that ignores the target is tilted until its ratio of target to log rows agrees with the
-    observed one as closely as their errors say (Matheron's rule, on the log scale).
+    `fallback` is the pattern of a default label. Its rows beyond those expected may be of its own
+    intent, or of any.
     """
-    scale = split.variance / split.mean
-    odds = rng.standard_gamma(split.mean / scale) * scale + TINY
-    if patterns.target_rows.any():
-        drawn = (odds * split.psi).sum(-1) / odds.sum(-1)
-        source, target = (
-            rng.standard_gamma(rows + _PRIOR_ROWS, drawn.shape) / rows.sum()
-            for rows in (patterns.source_rows, patterns.target_rows)
-        )
-        target *= np.exp(LEAST_NOISE * rng.standard_normal(drawn.shape))
-        mean, noise = ratio_moments(split)
-        expected = mean * patterns.target_rows.sum() / patterns.source_rows.sum()
-        information = (patterns.source_rows + patterns.target_rows) * expected / (1 + expected) ** 2
-        information /= 1 + information * LEAST_NOISE**2
-        trust = noise * information / (1 + noise * information)
-        wanted = drawn * (target / source / drawn) ** trust
-        odds = _tilt(odds, split.psi - wanted[..., None], scale)
-    return np.asarray(odds / odds.sum(-1, keepdims=True))
+    shifted = sites["shifted"]
+    in_log = _split_in_log(patterns, shifted, rng)
+    pure = _shares(in_log * shifted.psi)
+    fallen_back = np.zeros(len(pure))
+    if fallback is not None:
+        seen = patterns.target_rows[fallback] / patterns.target_rows.sum()
+        fallen_back = np.maximum(seen - shifted.expected[:, fallback], 0)
+        strangers = fallen_back / seen * rng.beta(*_STRANGERS, len(pure))
+        anything = _shares(sites["target_mass"][:, patterns.intent[fallback]])
+        pure[:, fallback] += strangers[:, None] * (anything - pure[:, fallback])
+    firm = steadiness(patterns, sites["hidden_scale"][:, None])[..., None]
+    concentration = firm * pure
+    if labels := patterns.labels.get("target"):
+        audits = labels.rows.sum(1, keepdims=True)
+        concentration += labels.rows * audits / (audits + firm)  # the rest of them shaped `pure`
+    in_target = _shares(_gamma(concentration, rng)).astype(np.float32)
+    return {"in_log": in_log, "in_target": in_target, "fallen_back": fallen_back}
+
+
+def _split_in_log(patterns: Patterns, shifted: Shifted, rng: np.random.Generator) -> np.ndarray:
+    """A draw that ignores the target's counts is tilted towards them, as far as their errors say.
+
+    That is Matheron's rule, on the log scale.
+    """
+    split, psi, doubt = shifted.split, shifted.psi, shifted.doubt
+    drawn = _shares(_gamma(split.shape, rng) / split.rate)
+    if not patterns.target_rows.any():
+        return drawn
+    expected = shifted.expected * patterns.target_rows.sum()
+    other_noise = shifted.noise - doubt + 1 / expected
+    # What the pattern's count says of its ratio, with that count's own error drawn afresh.
+    seen = _gamma(patterns.target_rows / (expected * other_noise) + PRIOR_ROWS, rng) * other_noise
+    trust = (patterns.real & ~patterns.apart) * doubt / (doubt + other_noise)
+    ratio = (drawn * psi).sum(-1)
+    wanted = ratio * (seen * shifted.ratio / ratio) ** trust
+    return _shares(_tilt(drawn, psi - wanted[..., None], 1 / split.rate))
 
 
 def _tilt(odds: np.ndarray, excess: np.ndarray, looseness: np.ndarray) -> np.ndarray:
@@ -56,29 +79,28 @@ def _tilt(odds: np.ndarray, excess: np.ndarray, looseness: np.ndarray) -> np.nda
     return odds
 
 
+def _gamma(shape: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return np.asarray(rng.standard_gamma(shape) + 1e-15 * shape)
+
+
+def _shares(mass: np.ndarray) -> np.ndarray:
+    return np.asarray(mass / mass.sum(-1, keepdims=True))
+
+
 def draw_shares(
     cells: CellStatistics,
-    patterns: Patterns,
-    probability: np.ndarray,
-    psi: np.ndarray,
+    pooling: Pooling,
+    count: np.ndarray,
+    split: np.ndarray,
     rng: np.random.Generator,
-) -> list[np.ndarray]:
-    """Source and target shares (draw, intent): audited rows as labelled, the rest as split."""
-    intents = len(cells.intents)
-    by_intent = summing(patterns.intent.ravel(), intents)
-    audited = cells.audited != NOT_AUDITED
-    in_target = probability * psi
-    in_target /= in_target.sum(-1, keepdims=True)
-    shares = []
-    for count, unaudited, split in (
-        (cells.source_count, patterns.source_rows - patterns.source_audits, probability),
-        (cells.target_count, patterns.target_rows - patterns.target_audits, in_target),
-    ):
-        known = np.bincount(cells.audited[audited], count[audited], intents)
-        dealt = by_intent @ (split * unaudited.clip(0)[:, None]).reshape(len(split), -1).T
-        mass = rng.standard_gamma(known + dealt.T + _PRIOR_ROWS) + TINY
-        shares.append(mass / mass.sum(1, keepdims=True))
-    return shares
+) -> np.ndarray:
+    """One table's shares (draw, intent): audited rows as labelled, the rest as split."""
+    intents, audited = len(cells.intents), cells.audited != NOT_AUDITED
+    known = np.bincount(cells.audited[audited], count[audited], intents)
+    unaudited = np.bincount(pooling.pattern, count * ~audited, split.shape[1])
+    by_intent = summing(pooling.patterns.intent.ravel(), intents)
+    dealt = by_intent @ (split * unaudited[:, None]).reshape(len(split), -1).T
+    return _shares(rng.standard_gamma(known + dealt.T + PRIOR_ROWS) + TINY)
 
 
 @dataclass(frozen=True)

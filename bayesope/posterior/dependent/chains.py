@@ -1,7 +1,8 @@
 """Run NUTS on the model for dependent mappers, in coordinates where it is nearly round."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,104 +11,108 @@ from numpyro.infer.util import log_density
 from scipy import optimize
 
 from bayesope.posterior.arrays import Array
-from bayesope.posterior.dependent.model import (
-    LEAST_NOISE,
-    Rates,
-    Split,
-    dependent_model,
-    split_rows,
-)
-from bayesope.posterior.dependent.patterns import Patterns, num_pairs
+from bayesope.posterior.dependent.model import PRIOR_ROWS, Prior, default_model
+from bayesope.posterior.dependent.patterns import Patterns
 from bayesope.posterior.sampling.chains import Chains, Run, sample_until_converged
 from bayesope.posterior.sampling.nuts import Plan
 from bayesope.posterior.sampling.settings import SamplerSettings
 
-_SCALARS = ("dependence", "shared", "roughness")
 _LEAST_CURVATURE = 0.5  # the priors' is about 1
 _SQUEEZE = 0.5  # of the tail towards a target share of 0
-# The target's prior is never sparser than Jeffreys': one intent's leaks would explain all the rest.
-_EVENNESS_LIMITS = (0.5, 2.0)
-_BLUR = 0.6  # the independent model's shares are more even than the true ones
 _REACH = 5.0  # of a tree, in posterior standard deviations
-_CHUNK = 50  # draws in one compiled call
+_CHUNK = 100  # draws in one compiled call
+
+Sites = dict[str, Any]
 
 
 class Problem(NamedTuple):
+    """A position holds scores for the log-normal sites, the hardness, the leaks and the target."""
+
     patterns: Patterns
-    rates: Rates
-    evenness: float
+    prior: Prior
     guess: Array  # (intent,) of the target shares
     error: Array  # (intent,) and of their standard errors
-    labelled: tuple[None, ...]  # empty without labels; part of the compiled function's type
 
-    def sites(self, position: Array) -> dict[str, Array]:
-        intents = len(self.guess)
-        leak, pair = jnp.split(position[len(_SCALARS) : -intents], [intents])
-        scalars = dict(zip(_SCALARS, position, strict=False))
-        mass = jnp.exp(self._log_mass(position[-intents:]))
-        return {**scalars, "leak": leak, "pair": pair, "target_mass": mass}
+    @property
+    def size(self) -> int:
+        return len(self.prior.log_normal) + 1 + 2 * len(self.guess)
 
-    def _log_mass(self, position: Array) -> Array:
-        """Linear in the share where rows pin it down, and a squeezed logarithm near 0."""
-        distance = self.guess / self.error + position
-        squeeze = _SQUEEZE * jax.nn.softplus(-distance) ** 2
-        return jnp.log(self.error * jax.nn.softplus(distance)) - squeeze
+    def sites(self, position: Array) -> Sites:
+        """Each value is an increasing function of one coordinate."""
+        prior = self.prior
+        scores, (leak, target) = position, jnp.split(position[len(prior.log_normal) + 1 :], 2)
+        sites = {
+            name: median * jnp.exp(spread * scores[at])
+            for at, (name, (median, spread)) in enumerate(sorted(prior.log_normal.items()), 1)
+        }
+        # Linear in the share where rows pin it down, and a squeezed logarithm near 0.
+        distance = self.guess / self.error + target
+        squeeze = jnp.exp(-_SQUEEZE * jax.nn.softplus(-distance) ** 2)
+        return sites | {
+            "hardness": prior.hardness * jnp.sinh(scores[0]),
+            "leak": prior.leak_spread * leak,
+            "target_mass": self.error * jax.nn.softplus(distance) * squeeze,
+        }
+
+    def run(self, sites: Sites) -> tuple[Array, Sites]:
+        """The log density, and the model's trace."""
+        return log_density(default_model, (self.patterns, self.prior, len(self.guess)), {}, sites)
 
     def potential(self, position: Array) -> Array:
-        target = position[-len(self.guess) :]
-        log_mass, slope = jax.jvp(self._log_mass, (target,), (jnp.ones_like(target),))
-        arguments = (self.patterns, self.rates, self.evenness, bool(self.labelled))
-        density = log_density(dependent_model, arguments, {}, self.sites(position))[0]
-        return -density - (log_mass + jnp.log(slope)).sum()
+        sites, slopes = jax.jvp(self.sites, (position,), (jnp.ones_like(position),))
+        return -self.run(sites)[0] - jnp.log(jnp.hstack(list(slopes.values()))).sum()
 
 
-def pose(patterns: Patterns, rates: Rates, target: np.ndarray, source: np.ndarray) -> Problem:
-    """`target` and `source` are the independent model's shares."""
-    dependence, shared = rates.at(np, 1, 1)
-    hidden = dependence * patterns.dependent + shared * patterns.shared
-    hidden = hidden / (1 + hidden.sum(1, keepdims=True))
-    psi = (target / source)[patterns.intent]
-    source_rows, target_rows = patterns.source_rows.sum(), patterns.target_rows.sum() + 1
-    excess = psi - (patterns.believed * psi).sum(1, keepdims=True)
-    moved = patterns.source_rows[:, None] / source_rows * hidden * excess
-    bias, variance = (
-        np.bincount(patterns.intent[:, 0], values.sum(1), len(target))
-        for values in (moved, moved**2)
-    )
-    # Rows that others leak into an intent can explain no more than its own apparent share.
-    variance = np.minimum(variance + (bias / 2) ** 2, (target / 2) ** 2)
-    variance += (target + 1 / target_rows) / target_rows
-    variance += target**2 * (1 / (source * source_rows + 1) + LEAST_NOISE**2)
-    labelled = (None,) if patterns.labels.any() else ()
-    guess = np.maximum(target - bias / 2, 0)
-    return Problem(patterns, rates, _evenness(target), guess, np.sqrt(variance), labelled)
-
-
-def _evenness(share: np.ndarray) -> float:
-    """Near the Dirichlet concentration that makes these shares likeliest (Thom, 1958)."""
-    unevenness = -np.log(len(share) * share + 1e-12).mean() + 1e-12
-    likeliest = (1 + np.sqrt(1 + 4 * unevenness / 3)) / (4 * unevenness)
-    return float(np.clip(_BLUR * likeliest, *_EVENNESS_LIMITS))
+def pose(patterns: Patterns, prior: Prior, typical: np.ndarray) -> Problem:
+    """Coordinates from a rough fit of the target, at `typical` splits (pattern, intent)."""
+    logged = patterns.real * (patterns.source_rows + PRIOR_ROWS)
+    joint = logged[:, None] / logged.sum() * typical
+    source, used = joint.sum(0), patterns.real & ~patterns.apart
+    given, seen, rows = joint[used] / source, patterns.target_rows[used], patterns.target_rows.sum()
+    target = source
+    for _ in range(30):  # EM
+        dealt = target * ((seen / (given @ target)) @ given)
+        target = (dealt + PRIOR_ROWS) / (rows * given.sum(0) + PRIOR_ROWS * len(source))
+    expected, psi = given @ target, target / source
+    misfit = np.median((seen / (rows + 1) - expected) ** 2 / expected) if rows else 1.0
+    # Half of the rows that are not the leader's may be in doubt.
+    strays = expected - joint[used].sum(1) * psi[patterns.intent[used, 0]]
+    variance = expected * (1 / (rows + 1) + 2 * misfit) + expected**2 / logged[used] + strays**2 / 4
+    precision = (1 / variance) @ given**2 + 1 / target**2
+    return Problem(patterns, prior, target, precision**-0.5)
 
 
 _gradient = jax.jit(jax.value_and_grad(Problem.potential, argnums=1))
 
 
-def _laplace(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
-    """The mode, and a root of the inverse curvature around it."""
+def _evaluate(position: np.ndarray, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    value, slope = jax.device_get(_gradient(problem, position))
+    return (value, slope) if np.isfinite(slope).all() else (np.array(np.inf), 0 * position)
 
-    def evaluate(position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        value, slope = jax.device_get(_gradient(problem, position))
-        return (value, slope) if np.isfinite(slope).all() else (np.array(np.inf), 0 * position)
 
-    start = np.zeros(len(_SCALARS) + 2 * len(problem.guess) + num_pairs(len(problem.guess)))
+class Peak(NamedTuple):
+    problem: Problem
+    position: np.ndarray
+    root: np.ndarray  # of the inverse curvature
+    log_evidence: float
+
+
+def find_peak(problem: Problem) -> Peak:
+    intents, start = len(problem.guess), np.zeros(problem.size)
     options = {"maxiter": 200, "ftol": 0.0, "gtol": 0.1}
-    bounds = [(-8, 8)] * (len(start) - len(problem.guess)) + [(None, None)] * len(problem.guess)
-    mode = optimize.minimize(evaluate, start, jac=True, bounds=bounds, options=options).x
-    slope = evaluate(mode)[1]
-    curvature = np.array([evaluate(mode + step)[1] - slope for step in 1e-3 * np.eye(len(mode))])
+    bounds = [(-8, 8)] * (len(start) - intents) + [(None, None)] * intents
+    with jax.enable_x64(True):
+        placed = jax.device_put(problem)
+        mode = optimize.minimize(
+            _evaluate, start, (placed,), jac=True, bounds=bounds, options=options
+        ).x
+        depth, slope = _evaluate(mode, placed)
+        curvature = np.array(
+            [_evaluate(mode + step, placed)[1] - slope for step in 1e-3 * np.eye(len(mode))]
+        )
     values, vectors = np.linalg.eigh((curvature + curvature.T) / 2e-3)
-    return mode, vectors / np.sqrt(np.maximum(values, _LEAST_CURVATURE))
+    values = np.maximum(values, _LEAST_CURVATURE)
+    return Peak(problem, mode, vectors / np.sqrt(values), float(-depth - np.log(values).sum() / 2))
 
 
 class _Posterior(NamedTuple):
@@ -132,15 +137,13 @@ class _Posterior(NamedTuple):
 
 
 def run_dependent(
-    problem: Problem,
+    peak: Peak,
     settings: SamplerSettings,
     rng: np.random.Generator,
     progress: Callable[[str], None],
 ) -> Run:
     """Its parameters are the problem's positions."""
-    progress("Compiling the model for dependent mappers")
-    with jax.enable_x64(True):
-        posterior = _Posterior(problem, *_laplace(jax.device_put(problem)))
+    posterior = _Posterior(peak.problem, peak.position, peak.root)
     moving = np.ones(len(posterior.centre), bool)
     chains = Chains(posterior, moving, 1.0, rng.spawn(settings.num_chains))
     plan = Plan(0, False, float(settings.target_accept_prob), int(settings.max_tree_depth), _REACH)
@@ -155,32 +158,23 @@ def run_dependent(
     plan = plan._replace(target_accept_prob=(1 + plan.target_accept_prob) / 2)
     chains.warm_up(plan, settings.num_warmup // 2)
 
-    def watched(positions: np.ndarray) -> list[np.ndarray]:
-        return [positions[..., : len(_SCALARS)], positions[..., -len(problem.guess) :]]
-
-    return sample_until_converged(chains, plan, settings, watched, progress)
+    return sample_until_converged(chains, plan, settings, lambda drawn: [drawn], progress)
 
 
 @jax.jit
-def _splits(problem: Problem, positions: Array) -> Split:
-    def one(position: Array) -> Split:
-        arguments = (problem.patterns, problem.rates, problem.sites(position))
-        return split_rows(*arguments, bool(problem.labelled))[0]
+def _traced(problem: Problem, positions: Array) -> Sites:
+    def one(position: Array) -> Sites:
+        trace = problem.run(problem.sites(position))[1]
+        return {name: site["value"] for name, site in trace.items() if not site.get("is_observed")}
 
     return jax.vmap(one)(positions)
 
 
-def splits(problem: Problem, positions: np.ndarray) -> Iterator[Split]:
-    """How the patterns split, a block of draws at a time."""
+def traces(problem: Problem, positions: np.ndarray) -> Iterator[Sites]:
+    """The model's sites, with the deterministic ones, a block of draws at a time."""
     flat = positions.reshape(-1, positions.shape[-1])
     for start in range(0, len(flat), _CHUNK):
         block = np.take(flat, np.arange(start, start + _CHUNK), axis=0, mode="wrap")
         with jax.enable_x64(True):
-            split = jax.device_get(_splits(problem, block))
-        yield Split(*(part[: len(flat) - start] for part in split))
-
-
-def rate_draws(problem: Problem, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Dependence and shared error (chain, draw), as odds."""
-    scores = (positions[..., _SCALARS.index(name)] for name in ("dependence", "shared"))
-    return problem.rates.at(np, *scores)
+            drawn = jax.device_get(_traced(problem, block))
+        yield jax.tree.map(itemgetter(slice(len(flat) - start)), drawn)

@@ -15,12 +15,9 @@ from scipy import special
 
 from bayesope.data.cells import NOT_RUN, CellStatistics
 from bayesope.posterior.arrays import TINY
-from bayesope.posterior.sampling.draws import ShiftDraws, right_labels
-
-_EVENLY = 0.2  # the part of hidden error that ignores the confusions seen
-_SHARE_POWER = 1.2  # rare intents hide less than their confusions suggest
-_WORTH = 1.2  # independent mappers that the real ones are typically worth together
-_MOST_POWER = 0.7  # on the likelihood, when few mappers answered
+from bayesope.posterior.independent.start import Estimate
+from bayesope.posterior.priors import Priors
+from bayesope.posterior.sampling.draws import right_labels
 
 
 @dataclass(frozen=True)
@@ -30,28 +27,32 @@ class HiddenError:
     believed: np.ndarray  # the independent model's probability, before any audit of the cell
     dependent: np.ndarray  # odds added for each unit of dependence; 0 where the mappers agree
     shared: np.ndarray  # odds added for each unit of shared error
+    anywhere: np.ndarray  # (intent,) and for each unit of its floor
+
+    def odds(self, dependence: float, shared: float, floor: float) -> np.ndarray:
+        hidden = dependence * self.dependent + shared * self.shared + floor * self.anywhere
+        return self.believed + hidden
 
 
-def hidden_error(cells: CellStatistics, shift: ShiftDraws) -> HiddenError:
+def hidden_error(cells: CellStatistics, mode: Estimate, priors: Priors) -> HiddenError:
     """One unit adds odds of 1 on average: to the disputed logged rows, or to all of them."""
-    share = shift.source_share.mean((0, 1)) + 1e-12
-    confusion = shift.mean_confusion
-    believed = special.softmax(np.log(share) + log_likelihood(cells.outputs, confusion), axis=1)
-    best = believed.argmax(1, keepdims=True)
+    share, confusion = mode.source_share, mode.confusion
+    likelihood = log_likelihood(cells.outputs, confusion)
+    believed = special.softmax(np.log(share) + likelihood, axis=1)
+    best = believed.argmax(1)
+    leaks = _mistaken_for(confusion, share, priors.evenly)
 
     right = right_labels(confusion)
     # Abstentions and stray labels are no intent's right label, so they dispute nothing.
     answered = np.column_stack(list(map(np.isin, cells.outputs.T, right)))
-    power = np.minimum(_WORTH / np.maximum(answered.sum(1, keepdims=True), 1), _MOST_POWER)
-    tempered = _SHARE_POWER * np.log(share) + power * log_likelihood(
-        cells.outputs, _smoothed(confusion, share)
-    )
-    odds = np.exp(np.minimum(tempered - np.take_along_axis(tempered, best, 1), 1))
-    dependent = np.maximum(odds * believed.max(1, keepdims=True) - believed, 0)
-    wrong = (cells.outputs != right.T[best[:, 0]]) & (cells.outputs != NOT_RUN)
+    power = priors.worth / np.maximum(answered.sum(1, keepdims=True), 2)
+    smoothed = log_likelihood(cells.outputs, _smoothed(confusion, share, leaks, priors.evenly))
+    tempered = special.softmax(np.log(share) + power * smoothed, axis=1)
+    dependent = tempered * (best[:, None] != np.arange(len(share)))
+    wrong = (cells.outputs != right.T[best]) & (cells.outputs != NOT_RUN)
     rows = (cells.source_count + 1e-9) * (wrong & answered).any(1)
     dependent *= wrong.any(1, keepdims=True) * rows.sum() / (rows @ dependent.sum(1) + TINY)
-    return HiddenError(believed, dependent, (believed / share) @ _mistaken_for(confusion, share).T)
+    return HiddenError(believed, dependent, (believed / share) @ leaks.T, share)
 
 
 def log_likelihood(outputs: np.ndarray, confusion: np.ndarray) -> np.ndarray:
@@ -62,22 +63,22 @@ def log_likelihood(outputs: np.ndarray, confusion: np.ndarray) -> np.ndarray:
     return total
 
 
-def _smoothed(confusion: np.ndarray, share: np.ndarray) -> np.ndarray:
+def _smoothed(
+    confusion: np.ndarray, share: np.ndarray, leaks: np.ndarray, part: float
+) -> np.ndarray:
     """Each mapper's errors, with a part replaced by errors that any of them might make."""
     intents = len(share)
-    leaks = _mistaken_for(confusion, share) / share[:, None]
     errors = confusion[:, :, :intents] * (1 - np.eye(intents))
-    rate = errors.sum(2) @ share
+    usual = (errors.sum(2) @ share)[:, None, None] * leaks / share[:, None]
     smooth = confusion.copy()
-    smooth[:, :, :intents] += 0.4 * (rate[:, None, None] * leaks - errors)
+    smooth[:, :, :intents] += part * (usual - errors)
     return smooth
 
 
-def _mistaken_for(confusion: np.ndarray, share: np.ndarray) -> np.ndarray:
-    """(intent, label): shares of all misplaced rows. Confusions mostly run both ways."""
+def _mistaken_for(confusion: np.ndarray, share: np.ndarray, evenly: float) -> np.ndarray:
+    """(intent, label): shares of all misplaced rows. Confusions run both ways."""
     intents = len(share)
-    other = 1 - np.eye(intents)
-    seen = confusion[:, :, :intents].mean(0) * other
-    seen = share[:, None] * (0.7 * seen + 0.3 * seen.T)
-    even = share[:, None] * other
-    return np.asarray((1 - _EVENLY) * seen / (seen.sum() + TINY) + _EVENLY * even / even.sum())
+    seen = confusion[:, :, :intents].mean(0)
+    other = share[:, None] * (1 - np.eye(intents))
+    seen = other * (seen + seen.T)
+    return np.asarray((1 - evenly) * seen / (seen.sum() + TINY) + evenly * other / other.sum())

@@ -1,159 +1,147 @@
-"""The NumPyro model for dependent mappers. docs/dependent-mappers.md explains it.
+"""The default model, as NUTS sees it. docs/default-model.md explains it.
 
-A pattern's rows split over intents in proportion to gamma variables, whose means are the believed
-probabilities plus hidden error. Labels update those variables in closed form. They are then
-integrated out, by matching moments, of the chance that a row of the pattern comes from the target
-and not the log. So NUTS sees a few rates, a target share for each intent and effects for intents
-and their most confused pairs, and does not have to walk the ridge that unlabelled rows leave.
+models/drifting_traffic.py states the same model with every latent variable explicit, and a test
+holds the two to one density. Here each pattern's split over the intents and its share of the target
+are integrated out, which leaves NUTS seven scalars and two numbers for each intent.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
-from bayesope.posterior.arrays import Array
-from bayesope.posterior.dependent.patterns import Patterns, num_pairs
+from bayesope.posterior.arrays import TINY, Array
+from bayesope.posterior.dependent.counts import NegativeBinomial, labels_log_probability
+from bayesope.posterior.dependent.patterns import Labels, Patterns
 from bayesope.posterior.sampling.indexing import add_up, take
 
-# Log standard deviations of hidden error: between the intents that rows leave, between those that
-# they reach (an intent that leaks also attracts less), and between pairs of intents.
-_LEAVING, _ARRIVING, _PAIR = 0.7, 0.45, 0.55
-_ROUGHNESS = 0.8  # log standard deviation of the factor on disputed patterns' variances
-_LUMPINESS = 0.15  # of a pattern's hidden error, the part that may sit on any one intent
-LEAST_NOISE = 0.03  # relative error of a pattern's ratio, however many rows it has
+PRIOR_ROWS = 0.5  # Jeffreys'
+HARDNESS_FREEDOM = 3
 
 
-class Rates(NamedTuple):
-    """Log-normal priors on the two kinds of hidden error, as odds."""
+class Prior(NamedTuple):
+    """`Priors` as they apply to one pair of tables."""
 
-    dependence: float  # median, on rows where the mappers disagree
-    dependence_spread: float  # log standard deviation
-    floor: float  # the median of shared error is floor + gain x (share that dependence moves)^2.5
-    gain: float
-    shared_spread: float
-
-    def at(self, numpy: Any, dependence: Array, shared: Array) -> tuple[Array, Array]:
-        """Both odds at two standard normal scores."""
-        odds = self.dependence * numpy.exp(self.dependence_spread * dependence)
-        median = self.floor + self.gain * (odds / (1 + odds)) ** 2.5
-        return odds, median * numpy.exp(self.shared_spread * shared)
+    log_normal: dict[str, tuple[float, float]]  # by site: the median and the spread
+    shared_base: float  # the median odds of shared error are base + gain x dependence
+    shared_gain: float
+    shared_floor: float
+    leak_spread: float
+    hardness: float
+    target_share: float
 
 
 class Split(NamedTuple):
-    """Gamma variables (..., pattern, slot) in proportion to which a pattern's rows split."""
+    """Gamma variables (pattern, slot) in proportion to which a pattern's logged rows split."""
 
-    mean: Array
-    variance: Array
-    psi: Array  # of each slot's intent
+    shape: Array
+    rate: Array
 
 
-def dependent_model(patterns: Patterns, rates: Rates, evenness: float, labelled: bool) -> None:
-    """`evenness` is the concentration of the target shares' Dirichlet prior."""
-    intents = len(patterns.table_rows)
-    shapes = {
-        "dependence": [],
-        "shared": [],
-        "roughness": [],
-        "leak": [intents],
-        "pair": [num_pairs(intents)],
+class Shifted(NamedTuple):
+    """What a draw says of the patterns."""
+
+    split: Split
+    psi: Array  # (pattern, slot) of the slot's intent
+    ratio: Array  # (pattern,) share of the target over share of the log, under a pure shift
+    doubt: Array  # and its squared relative error, from the split
+    expected: Array  # (pattern,) share of the target
+    noise: Array  # and its squared relative error, from all sources
+
+
+def default_model(patterns: Patterns, prior: Prior, intents: int) -> None:
+    drawn = {
+        name: numpyro.sample(name, dist.LogNormal(jnp.log(median), spread))
+        for name, (median, spread) in prior.log_normal.items()
     }
-    sites = {name: numpyro.sample(name, dist.Normal().expand(at)) for name, at in shapes.items()}
-    sites["target_mass"] = numpyro.sample(
-        "target_mass", dist.Gamma(evenness, intents * evenness).expand([intents])
-    )
-    split, label_evidence = split_rows(patterns, rates, sites, labelled)
-    numpyro.factor("labels", label_evidence)
-    numpyro.factor("table", _table_evidence(patterns, split))
+    hardness = numpyro.sample("hardness", dist.StudentT(HARDNESS_FREEDOM, 0, prior.hardness))
+    leak = numpyro.sample("leak", dist.Normal(0, prior.leak_spread).expand([intents]))
+    evenness = prior.target_share + drawn["evenness"]
+    mass = numpyro.sample("target_mass", dist.Gamma(evenness, intents * evenness).expand([intents]))
+
+    # The log: which intents a pattern's rows really have.
+    split = _split(patterns, prior, drawn, leak)
+    conjectured = split.shape.sum(1)
+    logged = patterns.real * (patterns.source_rows + PRIOR_ROWS)
+    part = logged / logged.sum()
+    source = add_up(part[:, None] * split.shape / split.rate, patterns.intent, intents) + 1e-12
+    if labels := patterns.labels.get("source"):
+        split = _observe("source_labels", labels, split, 1.0)
+    if labels := patterns.labels.get("labelled"):
+        tilt = take(labels.by_intent / source + 1e-9, patterns.intent)
+        split = _observe("table_labels", labels, split, tilt)
+
+    # The target: a pure shift of the log, and how far its patterns' shares may lie from that.
+    psi = take(mass / source, patterns.intent)
+    ratio, doubt = _ratio(split, psi)
+    harder = hardness * patterns.dissent
+    expected = jnp.where(patterns.real, part * ratio * jnp.exp(harder), 1.0)
+    noise = doubt + drawn["drift"] ** 2 / expected + 1 / (patterns.source_rows + PRIOR_ROWS)
+    concentration = jnp.where(patterns.apart, 1.0, 1 / noise)
+    rows = jnp.where(patterns.apart, 1.0, expected) * patterns.target_rows.sum() + TINY
+    counts = NegativeBinomial(concentration, concentration / rows, validate_args=False)
+    numpyro.sample("target_rows", counts.mask(patterns.real), obs=patterns.target_rows)
+
+    # The drift that shows predicts the drift that hides.
+    weight = (patterns.real & ~patterns.apart) * expected**2
+    scale = jnp.sqrt(drawn["drift"] ** 2 + weight @ harder**2)
+    # Misfit that is put down to hidden error may be drift as well, until labels confirm the error.
+    unconfirmed = doubt * conjectured / split.shape.sum(1)
+    hidden_scale = drawn["hidden_drift"] * jnp.sqrt(scale**2 + weight @ unconfirmed)
+    if labels := patterns.labels.get("target"):
+        looseness = 1 / steadiness(patterns, hidden_scale)
+        split = _observe("target_labels", labels, split, psi, looseness[:, None])
+    numpyro.deterministic("drift_scale", scale)
+    numpyro.deterministic("hidden_scale", hidden_scale)
+    numpyro.deterministic("shifted", Shifted(split, psi, ratio, doubt, expected, noise))
 
 
-def split_rows(
-    patterns: Patterns, rates: Rates, sites: dict[str, Array], labelled: bool
-) -> tuple[Split, Array]:
-    """How patterns split over intents at one draw of the sites, and the labels' log likelihood."""
-    mean, variance = _prior_moments(patterns, rates, sites)
-    part = ((patterns.source_rows + 0.01) / (patterns.source_rows + 0.01).sum())[:, None]
-    source = add_up(part * mean, patterns.intent, len(patterns.table_rows)) + 1e-12
-    psi = take(sites["target_mass"] / source, patterns.intent)
-    if not labelled:
-        return Split(mean, variance, psi), 0.0
-
-    # A slot's exposure is the labels expected if all the pattern's rows had the slot's intent.
-    rate = mean / variance
-    shape = mean * rate
-    in_table = part * take(patterns.table_rows / source, patterns.intent)
-    for _ in range(2):  # audits of the target depend on the split that they update
-        ratio = (mean * psi).sum(1, keepdims=True) / mean.sum(1, keepdims=True)
-        audits = patterns.source_audits[:, None] + patterns.target_audits[:, None] / ratio * psi
-        exposure = audits + in_table
-        mean = (shape + patterns.labels) / (rate + exposure)
-    evidence = _label_evidence(patterns, shape, exposure / rate)
-    return Split(mean, mean / (rate + exposure), psi), evidence
+def steadiness(patterns: Patterns, hidden_scale: Array) -> Array:
+    """(..., pattern) the Dirichlet concentration of a split in the target, around a pure shift's."""
+    share = (patterns.target_rows + PRIOR_ROWS) / (patterns.target_rows.sum() + 1)
+    return 1 + share / hidden_scale**2
 
 
-def _prior_moments(
-    patterns: Patterns, rates: Rates, sites: dict[str, Array]
-) -> tuple[Array, Array]:
-    """(pattern, slot) mean and variance of the gamma variables before labels; means sum to 1."""
-
-    def effect(normal: Array, spread: float) -> Array:
-        return jnp.exp(spread * normal - spread**2 / 2)
-
-    dependence, shared = rates.at(jnp, sites["dependence"], sites["shared"])
-    hidden = (
-        (patterns.dependent * dependence + patterns.shared * shared)
-        * take(effect(sites["leak"], _LEAVING), patterns.intent)
-        * take(effect(-sites["leak"], _ARRIVING), patterns.intent[:, :1])
-        * take(jnp.append(effect(sites["pair"], _PAIR), 1), patterns.pair)
-    )
-    total = hidden.sum(1, keepdims=True)
-    lumps = _LUMPINESS * total
-    variance = patterns.believed_variance + hidden * (patterns.hidden_noise * hidden + lumps)
-    # Erratic disputed patterns must not be read as a sign of more error, so they get their own say.
-    rough = jnp.where(patterns.disputed[:, None], jnp.exp(_ROUGHNESS * sites["roughness"]), 1)
-    scale = 1 / (patterns.believed.sum(1, keepdims=True) + total)
-    return (patterns.believed + hidden) * scale, variance * (rough * scale**2)
+def _split(patterns: Patterns, prior: Prior, drawn: dict[str, Array], leak: Array) -> Split:
+    """The believed probabilities plus hidden error. An intent that leaks also attracts less."""
+    dependence, factor = drawn["dependence"], drawn["shared_factor"]
+    shared = factor * (prior.shared_base + prior.shared_gain * dependence)
+    floor = factor * prior.shared_floor
+    numpyro.deterministic("shared_error", shared + floor)
+    hidden = dependence * patterns.dependent + shared * patterns.shared + floor * patterns.anywhere
+    leaving, arriving = (jnp.exp(x * leak - (x * prior.leak_spread) ** 2 / 2) for x in (1, -0.5))
+    hidden *= take(leaving, patterns.intent) * take(arriving, patterns.intent[:, :1])
+    misplaced = hidden.sum(1, keepdims=True)
+    total = patterns.believed.sum(1, keepdims=True) + misplaced
+    unseen = 1 / (patterns.source_rows + patterns.target_rows + 1)
+    rate = 1 / (misplaced / total / drawn["firmness"] + unseen[:, None])
+    return Split((patterns.believed + hidden) * (rate / total), rate)
 
 
-def ratio_moments(split: Split) -> tuple[Array, Array]:
-    """(pattern,) the mean of target share over source share, and its squared relative error."""
-    in_target = (split.mean * split.psi).sum(-1)
-    ratio = in_target / split.mean.sum(-1)
-    noise = (split.variance * (split.psi - ratio[..., None]) ** 2).sum(-1)
-    return ratio, noise / in_target**2
+def _ratio(split: Split, tilt: Array) -> tuple[Array, Array]:
+    """(pattern,) the mean of `tilt` over a split, and its squared relative error."""
+    mean = split.shape / split.rate
+    tilted = (mean * tilt).sum(1)
+    ratio = tilted / mean.sum(1)
+    return ratio, (mean / split.rate * (tilt - ratio[:, None]) ** 2).sum(1) / tilted**2
 
 
-def _label_evidence(patterns: Patterns, shape: Array, odds: Array) -> Array:
-    """Negative binomial: Poisson counts of labels with the gamma variables integrated out."""
-    counts = patterns.slot_labels
-    seen_shape, seen_odds = (take(each.ravel(), patterns.labelled_slot) for each in (shape, odds))
-    seen = _log_rising(seen_shape + 1e-10, counts) + counts * jnp.log(seen_odds + 1e-100)
-    return seen.sum() - ((shape + patterns.labels) * jnp.log1p(odds)).sum()
+def _observe(name: str, labels: Labels, split: Split, tilt: Array, looseness: Array = 0.0) -> Split:
+    """The split after labels from a table in which intents are `tilt` times as common as in the log.
 
-
-def _table_evidence(patterns: Patterns, split: Split) -> Array:
-    """Beta-binomial: how many of each pattern's rows are the target's."""
-    ratio, noise = ratio_moments(split)
-    noise += LEAST_NOISE**2
-    odds = ratio * (patterns.target_rows.sum() + 1e-9) / patterns.source_rows.sum()
-    target = (1 + odds) / noise
-    source = target / odds
-    rows = [patterns.target_rows, patterns.source_rows, patterns.target_rows + patterns.source_rows]
-    terms = _log_rising(jnp.stack([target, source, target + source]), jnp.stack(rows))
-    return (terms[0] + terms[1] - terms[2]).sum()
-
-
-def _log_rising(start: Array, steps: Array) -> Array:
-    """log Gamma(start + steps) - log Gamma(start), within 1e-4, by Stirling's series one step up.
-
-    Unlike a difference of two `gammaln`, it is cheap and stays exact for a huge start.
+    `looseness` is one over the concentration of that table's own split.
     """
-    low, high = start + 1, start + 1 + steps
 
-    def series(value: Array) -> Array:
-        inverse = 1 / value
-        return inverse * (1 / 12 - inverse**2 * (1 / 360 - inverse**2 / 2000))
+    def reach(split: Split) -> Array:
+        return tilt / (split.shape / split.rate * tilt).sum(1, keepdims=True)
 
-    stirling = (low - 0.5) * jnp.log1p(steps / low) + steps * (jnp.log(high) - 1)
-    return stirling + series(high) - series(low) - jnp.log1p(steps / start)
+    chance = split.shape / split.rate * reach(split)
+    looseness_in_all = looseness + (chance * reach(split) / split.rate).sum(1, keepdims=True)
+    numpyro.factor(name, labels_log_probability(labels, chance / looseness_in_all))
+    rows = labels.rows.sum(1, keepdims=True)
+    worth = 1 / (1 + rows * looseness)
+    after = split
+    for _ in range(2):  # the labels' reach depends on the split that they update
+        after = Split(split.shape + worth * labels.rows, split.rate + worth * rows * reach(after))
+    return after

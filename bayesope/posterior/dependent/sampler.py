@@ -1,117 +1,186 @@
-"""The default posterior: the independent fit, widened and moved by errors that it cannot see."""
+"""The default posterior: dependence, shared error and drift, on top of the mappers' confusions."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
 
+import jax
 import numpy as np
+from scipy import special
 
 from bayesope.data.cells import CellStatistics
-from bayesope.posterior.dependent.agreement import Agreement
-from bayesope.posterior.dependent.allocation import CellSplit, draw_shares, draw_split
-from bayesope.posterior.dependent.chains import pose, rate_draws, run_dependent, splits
-from bayesope.posterior.dependent.hidden import hidden_error
-from bayesope.posterior.dependent.model import Rates
-from bayesope.posterior.dependent.patterns import pool_cells
-from bayesope.posterior.sampling.draws import ShiftDraws
+from bayesope.posterior.arrays import TINY
+from bayesope.posterior.dependent.allocation import CellSplit, draw_shares, draw_splits
+from bayesope.posterior.dependent.chains import Peak, find_peak, pose, run_dependent, traces
+from bayesope.posterior.dependent.model import PRIOR_ROWS, Prior
+from bayesope.posterior.dependent.patterns import Pooling, pool_cells, silent_cells
+from bayesope.posterior.dependent.reading import Reading
+from bayesope.posterior.priors import Priors
+from bayesope.posterior.sampling.draws import DriftDraws, ShiftDraws
 from bayesope.posterior.sampling.settings import SamplerSettings
 
-FLOOR = 0.005  # the least prior median of shared error, which holds when no dependence shows
-# Prior median odds of dependence: this times the mappers' bias over their disagreement, in limits.
-_DEPENDENCE_PER_BIAS, _DEPENDENCE_LIMITS = 3.5, (0.2, 0.6)
-# Shared error grows faster than the disagreement rate, up to a rate that calls for an audit.
-_GAIN, _GAIN_POWER, _MOST_DISAGREEMENT = 17.0, 1.75, 0.3
-_DEPENDENCE_SPREAD, _SHARED_SPREAD, _GIVEN_SPREAD = 0.6, 0.55, 0.5  # log standard deviations
+_PARAMETERS = (
+    *("dependence", "shared_error", "leak", "firmness", "evenness"),
+    *("drift", "hardness", "hidden_drift", "drift_scale", "hidden_scale"),
+)
+_SUSPECT_SCORE = 3.0  # standard errors of a rise in agreement, from which a fallback is weighed
 _SUSPECT_PSI, _LEAST_MISPLACED, _AUDITS_THAT_SHOW_AN_INTENT = 8.0, 0.03, 5
+_NEGLIGIBLE = 0.05  # posterior probability of an explanation that is not worth sampling
 
 
-@dataclass(frozen=True)
-class DependentFit:
-    shift: ShiftDraws
-    rates: Rates
-    dependence: np.ndarray  # (chain, draw) shares of logged rows
-    shared: np.ndarray
-
-    def summary(self, level: float) -> dict[str, Any]:
-        def interval(odds: np.ndarray) -> dict[str, float]:
-            limits = np.quantile(odds / (1 + odds), [0.5, (1 - level) / 2, (1 + level) / 2])
-            return dict(zip(("estimate", "lower", "upper"), limits.tolist(), strict=True))
-
-        return {
-            "rate": interval(self.shared),
-            "dependence": interval(self.dependence),
-            "prior_median": float(1 - 1 / (1 + self.rates.at(np, 0, 0)[1])),
-        }
-
-
-def prior_rates(agreement: Agreement, shared_error: float | None) -> Rates:
+def prior_for(reading: Reading, priors: Priors, shared_error: float | None) -> Prior:
     """`shared_error` is the user's own prior median, if any."""
-    bias = agreement.bias / agreement.disagreement
-    typical = float(np.clip(_DEPENDENCE_PER_BIAS * bias, *_DEPENDENCE_LIMITS))
-    odds = max(agreement.dependence * typical, 1e-3)
-    if shared_error is not None:
-        given = shared_error / (1 - shared_error)
-        return Rates(odds, _DEPENDENCE_SPREAD, float(given), 0.0, _GIVEN_SPREAD)
-    gain = _GAIN * min(agreement.disagreement, _MOST_DISAGREEMENT) ** _GAIN_POWER
-    return Rates(odds, _DEPENDENCE_SPREAD, FLOOR, gain, _SHARED_SPREAD)
+    dependence, shared = reading.dependence_odds(priors), reading.shared_odds(priors, shared_error)
+    parts = (shared, 0.0, 0.0)
+    if shared_error is None:
+        parts = (0.0, (shared - priors.shared_floor) / dependence, priors.shared_floor)
+    log_normal = {
+        "dependence": (dependence, priors.dependence_spread),
+        "shared_factor": (1.0, priors.shared_spread),
+        "firmness": (priors.firmness, priors.firmness_spread),
+        "drift": (priors.drift, priors.drift_spread),
+        "hidden_drift": (priors.hidden_drift, priors.hidden_spread),
+        "evenness": (priors.target_share, 1.0),
+    }
+    prior = Prior(log_normal, *parts, priors.leak_spread, priors.hardness, priors.target_share)
+    return jax.tree.map(float, prior)
 
 
 def sample_dependent(
     cells: CellStatistics,
-    independent: ShiftDraws,
-    agreement: Agreement,
+    reading: Reading,
+    priors: Priors,
     shared_error: float | None,
     settings: SamplerSettings,
     rng: np.random.Generator,
     progress: Callable[[str], None],
-) -> DependentFit:
-    rates = prior_rates(agreement, shared_error)
-    hidden = hidden_error(cells, independent)
-    pooling = pool_cells(cells, independent.mean_confusion, hidden, agreement.dependence)
-    patterns = pooling.patterns
-    problem = pose(
-        patterns,
-        rates,
-        independent.target_share.mean((0, 1)),
-        independent.source_share.mean((0, 1)),
+) -> ShiftDraws:
+    prior, prior_shared = (
+        prior_for(reading, priors, shared_error),
+        reading.shared_odds(priors, shared_error),
     )
-    run = run_dependent(problem, settings, rng, progress)
-    positions = run.parameters
 
-    parts = []
-    for split in splits(problem, positions):
-        probability = draw_split(patterns, split, rng)
-        drawn = draw_shares(cells, patterns, probability, split.psi, rng)
-        parts.append((probability.astype(np.float32), *drawn))
-    probability, source, target = (np.concatenate(part) for part in zip(*parts, strict=True))
-    dependence, shared = rate_draws(problem, positions)
-    typical = hidden.believed + np.median(dependence) * hidden.dependent
-    typical += (np.median(shared) + 1e-6) * hidden.shared
-    misplaced = 1 - np.average(1 / typical.sum(1), weights=cells.source_count)
-    given_cell = CellSplit.of(cells, pooling, typical, probability)
-    shape = (*positions.shape[:2], -1)
-    shift = replace(
-        independent,
+    def typical(dependence: float, shared: float) -> np.ndarray:
+        floor = prior.shared_floor * shared / (prior_shared + TINY)
+        odds = reading.hidden.odds(dependence, shared - floor, floor + 1e-6)
+        return np.asarray(odds / odds.sum(1, keepdims=True))
+
+    expected = typical(reading.dependence_odds(priors), prior_shared)
+    pooling = pool_cells(cells, reading.mode.confusion, reading.hidden, expected)
+    progress("Compiling the default model")
+    explanations = _explanations(pooling, prior, pooling.mean @ expected, priors.fallback)
+    shape = (settings.num_chains, settings.num_samples)
+    chosen = rng.choice(len(explanations), shape, p=[chance for *_, chance in explanations])
+    runs = [
+        _sample(cells, pooling, peak, fallback, settings, rng, progress)
+        for peak, fallback, _ in explanations
+    ]
+    drawn, statistics = runs[0]
+    for mixed, other in zip(runs[0], runs[-1], strict=True):
+        for name, values in mixed.items():
+            values[chosen > 0] = other[name][chosen > 0]
+
+    fitted = typical(np.median(drawn["dependence"]), np.median(drawn["shared_error"]))
+    in_log = CellSplit.of(cells, pooling, fitted, np.concatenate(drawn["in_log"]))
+    drift = None
+    if cells.target_count.any():
+        peak, fallback, _ = explanations[-1]
+        in_target = CellSplit.of(cells, pooling, fitted, np.concatenate(drawn["in_target"]))
+        drift = DriftDraws(
+            scale=drawn["drift_scale"],
+            hidden_scale=drawn["hidden_scale"],
+            fallen_back=drawn["fallen_back"],
+            fallback=None
+            if fallback is None
+            else cells.intents[pooling.patterns.intent[fallback, 0]],
+            silent=silent_cells(cells),
+            apart=peak.problem.patterns.apart[pooling.pattern],
+            intent_given_cell=in_target,
+            mean_intent_given_cell=in_target.mean(),
+        )
+    return ShiftDraws(
         model="dependent",
-        source_share=source.reshape(shape),
-        target_share=(target if cells.target_count.any() else source).reshape(shape),
-        intent_given_cell=given_cell,
-        mean_intent_given_cell=given_cell.mean(),
-        confusion=None,
-        unsupported=_maybe_absent(cells, independent, misplaced),
-        sample_stats=run.statistics,
+        source_share=drawn["source_share"],
+        target_share=drawn["target_share" if drift else "source_share"],
+        intent_given_cell=in_log,
+        mean_intent_given_cell=in_log.mean(),
+        mean_confusion=reading.mode.confusion,
+        unsupported=_maybe_absent(cells, reading, fitted),
+        sample_stats=statistics,
+        drift=drift,
+        parameters={name: drawn[name] for name in _PARAMETERS},
     )
-    return DependentFit(shift, rates, dependence, shared)
 
 
-def _maybe_absent(
-    cells: CellStatistics, independent: ShiftDraws, misplaced: float
-) -> tuple[int, ...]:
+def _explanations(
+    pooling: Pooling, prior: Prior, typical: np.ndarray, fallback_odds: float
+) -> list[tuple[Peak, int | None, float]]:
+    """The model without and with a default label: each one's peak, that pattern, and its chance.
+
+    Only the label on which the mappers' agreement rose most is tried. The chances are by Laplace's
+    approximation.
+    """
+    patterns, intents = pooling.patterns, typical.shape[1]
+    plain = find_peak(pose(patterns, prior, typical))
+    leader, agreed = patterns.intent[:, 0], pooling.unanimous
+    tables = (
+        np.array(
+            [
+                [
+                    np.bincount(leader, rows * kind, intents)
+                    for kind in (agreed, ~agreed & ~patterns.apart)
+                ]
+                for rows in (patterns.source_rows, patterns.target_rows)
+            ]
+        )
+        + PRIOR_ROWS
+    )
+    rise = np.log(tables[1, 0] / tables[1, 1] * tables[0, 1] / tables[0, 0])
+    score = rise / np.sqrt((1 / tables).sum((0, 1)))
+    suspect = agreed & (leader == score.argmax())
+    if score.max() < _SUSPECT_SCORE or not (patterns.target_rows @ suspect):
+        return [(plain, None, 1.0)]
+    other = find_peak(pose(patterns._replace(apart=patterns.apart | suspect), prior, typical))
+    chance = special.expit(
+        other.log_evidence - plain.log_evidence + np.log(fallback_odds / intents)
+    )
+    chance = chance.round() if min(chance, 1 - chance) < _NEGLIGIBLE else chance
+    both = [(plain, None, 1 - chance), (other, int(suspect.argmax()), chance)]
+    return [explanation for explanation in both if explanation[-1]]
+
+
+def _sample(
+    cells: CellStatistics,
+    pooling: Pooling,
+    peak: Peak,
+    fallback: int | None,
+    settings: SamplerSettings,
+    rng: np.random.Generator,
+    progress: Callable[[str], None],
+) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """Draws (chain, draw, ...) by name, and the sampler's statistics."""
+    run = run_dependent(peak, settings, rng, progress)
+    blocks = []
+    for sites in traces(peak.problem, run.parameters):
+        block = draw_splits(peak.problem.patterns, sites, fallback, rng)
+        block["source_share"] = draw_shares(
+            cells, pooling, cells.source_count, block["in_log"], rng
+        )
+        block["target_share"] = draw_shares(
+            cells, pooling, cells.target_count, block["in_target"], rng
+        )
+        blocks.append(block | {name: sites[name] for name in _PARAMETERS})
+    joined = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+    shape = run.parameters.shape[:2]
+    return {name: x.reshape(*shape, *x.shape[1:]) for name, x in joined.items()}, run.statistics
+
+
+def _maybe_absent(cells: CellStatistics, reading: Reading, fitted: np.ndarray) -> tuple[int, ...]:
     """Intents that grew a lot from a share of the log that misplaced rows alone could supply."""
-    source, intents = independent.source_share.mean((0, 1)), np.arange(len(cells.intents))
+    source, intents = reading.mode.source_share, np.arange(len(cells.intents))
+    moved = np.maximum(fitted - reading.hidden.believed, 0).sum(1)
+    misplaced = np.average(moved, weights=cells.source_count)
     audited = np.equal.outer(intents, cells.audited) @ cells.source_count
     strays = max(misplaced, _LEAST_MISPLACED) / (len(intents) - 1)
-    grew = independent.target_share.mean((0, 1)) > _SUSPECT_PSI * source
+    grew = reading.mode.target_share > _SUSPECT_PSI * source
     return tuple(
         intents[grew & (source < strays) & (audited < _AUDITS_THAT_SHOW_AN_INTENT)].tolist()
     )

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from bayesope.data.cells import NOT_AUDITED, NOT_RUN, CellStatistics
-from bayesope.posterior.independent.priors import Priors
+from bayesope.posterior.priors import Priors
 
 SOURCE, TARGET, LABELLED = 0, 1, 2
 _BLOCK = 2_000_000  # numbers in one (cell, intent) block

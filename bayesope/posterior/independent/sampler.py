@@ -9,8 +9,8 @@ from bayesope.data.cells import CellStatistics
 from bayesope.posterior.arrays import summing
 from bayesope.posterior.independent.explanations import SOURCE, TARGET, Entries
 from bayesope.posterior.independent.lumping import FreeModel, free_model, is_exact
-from bayesope.posterior.independent.priors import Priors
 from bayesope.posterior.independent.start import Start, refine
+from bayesope.posterior.priors import Priors
 from bayesope.posterior.sampling.draws import CONFUSION_DRAWS_UP_TO, ShiftDraws
 from bayesope.posterior.sampling.settings import SamplerSettings
 

@@ -14,7 +14,7 @@ from bayesope.posterior.independent.explanations import (
     possible_intents,
     safe_log,
 )
-from bayesope.posterior.independent.priors import Priors
+from bayesope.posterior.priors import Priors
 
 _ALL_INTENTS_UP_TO = 400_000  # cells x intents x mappers; past it, EM skips implausible intents
 _IMPLAUSIBLE = 1e-4  # of the probability of a cell's likeliest intent

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from bayesope.data.cells import NOT_AUDITED, NOT_RUN, CellStatistics
 from bayesope.posterior.arrays import TINY, summing
-from bayesope.posterior.sampling.draws import ShiftDraws, mean_psi, right_labels
+from bayesope.posterior.sampling.draws import ShiftDraws, mean_in_target, right_labels
 
 # An entry is dropped when it is a small part of both its cell and its intent.
 _LEAST_OF_CELL, _LEAST_OF_INTENT = 0.05, 3e-4
@@ -25,6 +25,7 @@ class Attribution:
     variance: np.ndarray  # (entry,) and its posterior variance
     doubt: np.ndarray  # (entry,) from 0 to 1: how far these rows are only conjectured
     wrong: np.ndarray  # (entry, mapper) 1 or 0; the mapper's error rate where it was not run
+    silent: np.ndarray  # (entry,) every mapper abstained, and the model takes that as a kind of row
     by_cell: sparse.csr_array  # (cell, entry) adds entries up
     by_intent: sparse.csr_array  # (intent, entry)
 
@@ -39,9 +40,7 @@ class Attribution:
 
 
 def attribute(cells: CellStatistics, shift: ShiftDraws) -> Attribution:
-    in_log = shift.mean_intent_given_cell
-    in_target = in_log * mean_psi(shift)
-    in_target /= in_target.sum(1, keepdims=True) + TINY
+    in_log, in_target = shift.mean_intent_given_cell, mean_in_target(shift)
     rows = cells.source_count[:, None] * in_log + cells.target_count[:, None] * in_target
     least = np.minimum(_LEAST_OF_CELL * rows.sum(1, keepdims=True), _LEAST_OF_INTENT * rows.sum(0))
     cell, intent = np.nonzero(
@@ -66,6 +65,7 @@ def attribute(cells: CellStatistics, shift: ShiftDraws) -> Attribution:
         variance=variance,
         doubt=np.minimum(doubt, 1),
         wrong=np.where(outputs == NOT_RUN, 1 - accuracy.T[intent], outputs != expected.T[intent]),
+        silent=shift.drift.silent[cell] if shift.drift else np.zeros(len(cell), bool),
         by_cell=summing(cell, len(in_log)),
         by_intent=summing(intent, len(cells.intents)),
     )

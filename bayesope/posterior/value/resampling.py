@@ -120,6 +120,12 @@ def similarity(sums: RewardSums) -> np.ndarray:
     return np.asarray(np.clip(cosine, 0, 1))
 
 
+def normals(similarity: np.ndarray, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+    """Standard normals (policy, *shape) with the given correlation between policies."""
+    normal = rng.standard_normal((len(similarity), *shape))
+    return np.tensordot(matrix_root(similarity), normal, 1)
+
+
 def matrix_root(covariance: np.ndarray) -> np.ndarray:
     """The symmetric root, which gives equal policies equal noise."""
     values, vectors = np.linalg.eigh(covariance)

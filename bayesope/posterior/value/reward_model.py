@@ -164,6 +164,7 @@ def _features(
     if not wrong.size:
         return plain
     own_level = level[attribution.intent, None]
+    wrong = wrong * ~attribution.silent[:, None]
     pattern = np.column_stack(
         [
             wrong * _ONE_MAPPER / np.sqrt(wrong.shape[1]),
@@ -174,4 +175,6 @@ def _features(
     slope = intent.multiply(_ONE_INTENT * own_level * wrong.mean(1, keepdims=True))
     outvoted = intent.multiply(_OUTVOTED * own_level * (wrong.mean(1, keepdims=True) > 0.5))
     shared = np.hstack([own_level * pattern, _ANY_INTENT * overall * pattern])
+    if attribution.silent.any():
+        shared = np.c_[shared, min(VAGUE * overall, 0.5) * attribution.silent]
     return sparse.hstack([plain, slope, outvoted, sparse.csr_array(shared)], format="csr")

@@ -2,8 +2,8 @@
 
 With f the reward model and q = P(intent | cell), an intent's value is the mean of f over its
 cells plus its part of the cells' self-normalised residuals, sum of w (r - E_q f). That is doubly
-robust. The residuals' sampling noise is added on the Beta scale, and traffic that the log never
-explored may earn any reward.
+robust. The residuals' sampling noise is added on the Beta scale, drift moves the result, and traffic
+that the log never explored may earn any reward.
 """
 
 from dataclasses import dataclass, replace
@@ -13,17 +13,20 @@ from scipy import sparse
 
 from bayesope.data.cells import WEIGHT, WEIGHTED_REWARD, CellStatistics, RewardSums
 from bayesope.posterior.arrays import TINY
-from bayesope.posterior.sampling.draws import ShiftDraws, ValueDraws, mean_psi
+from bayesope.posterior.priors import Priors
+from bayesope.posterior.sampling.draws import ShiftDraws, ValueDraws
 from bayesope.posterior.value import bounded, resampling
 from bayesope.posterior.value.attribution import Attribution, attribute
 from bayesope.posterior.value.controls import best_control
-from bayesope.posterior.value.resampling import Score
+from bayesope.posterior.value.drift import movable_spread, unit_drift
+from bayesope.posterior.value.resampling import Score, normals
 from bayesope.posterior.value.reward_model import (
     CellRewards,
     RewardModel,
     crude_means,
     fit_reward_model,
 )
+from bayesope.posterior.value.traffic import cell_growth, draw_traffic, mean_traffic
 from bayesope.posterior.value.unexplored import MeanWeight, any_reward, draw_unexplored, mean_weight
 from bayesope.problems import InputError
 
@@ -34,7 +37,11 @@ _BLOCK = 300_000  # numbers in one (entry, draw) block
 @dataclass(frozen=True)
 class Valuation:
     draws: ValueDraws
-    steady: ValueDraws  # the same draws without the rewards' sampling noise
+    # Covariances (policy, policy) of the values on the target:
+    steady: np.ndarray  # with the shift's draws alone
+    noise: np.ndarray  # what the logged rewards' sampling noise adds
+    drift: np.ndarray  # what is due to drift, some of which is in `steady`
+    spread: np.ndarray  # (policy, intent) standard deviation of the reward that drift can move
     unexplored: np.ndarray  # (policy, intent) median share of traffic with unknown reward
     weights: MeanWeight
 
@@ -65,7 +72,11 @@ class _Log:
 
 
 def policy_values(
-    cells: CellStatistics, sums: RewardSums, shift: ShiftDraws, rng: np.random.Generator
+    cells: CellStatistics,
+    sums: RewardSums,
+    shift: ShiftDraws,
+    rng: np.random.Generator,
+    priors: Priors = Priors(),  # noqa: B008
 ) -> Valuation:
     low, high = sums.reward_range
     if 0 < high - low < max(abs(low), abs(high)) / _MOST_RANGES_FROM_ZERO:
@@ -96,27 +107,57 @@ def policy_values(
 
     # Similar policies get similar draws of all that is unknown, and equal ones equal draws.
     similarity = resampling.similarity(sums)
-    residuals = _Residuals(log.total(log.residual(0.0) + control), log.weight)
-    steady = _steady_values(cells, shift, attribution, models, residuals, similarity, rng)
-    probability, psi = attribution.probability[:, None], mean_psi(shift)[:, None]
-    rows = (cells.source_count + cells.target_count)[:, None]
-    traffic = _traffic(cells, attribution, probability, psi, rows)[:, 0]
-    loading = _loading(attribution, models, residuals, traffic)
+    growth = cell_growth(cells, shift)
+    residuals = _Residuals(log.total(log.residual(0.0) + control), log.weight, growth)
+    steady, on_log = _steady_values(cells, shift, attribution, models, residuals, similarity, rng)
+    loading = _loading(attribution, models, residuals, mean_traffic(cells, shift, attribution))
     noisy = _add_noise(log, members, shift, residual, loading, steady, similarity, rng)
+
+    variance, between = _reward_variances(log, attribution, models, refitted, growth)
+    spread = movable_spread(variance, steady.mean(-1), priors)
+    moved = unit_drift(shift, similarity, priors, rng) * spread[..., None]
+    # The shift's draws already move rows between a cell's intents.
+    within = np.sqrt(np.clip(1 - between / (variance + TINY), 0, 1))[..., None]
+
     nearly_equal = similarity**64
-    unexplored = draw_unexplored(sums, weights, _normals(nearly_equal, steady.shape[-1:], rng))
-    noisy += unexplored * (any_reward(_normals(nearly_equal, steady.shape[-1:], rng)) - noisy)
+    unexplored = draw_unexplored(sums, weights, normals(nearly_equal, steady.shape[-1:], rng))
+    anything = any_reward(normals(nearly_equal, steady.shape[-1:], rng))
 
-    def in_units(values: np.ndarray) -> ValueDraws:
-        shape = (*shift.target_share.shape[:2], *values.shape[1::-1])
-        return ValueDraws(shift, low + (high - low) * values.T.reshape(shape))
+    def laid_out(values: np.ndarray) -> np.ndarray:
+        return (high - low) * values.T.reshape(*shift.target_share.shape[:2], *values.shape[1::-1])
 
+    def finished(values: np.ndarray) -> np.ndarray:
+        values = np.clip(values, 0, 1)
+        return low + laid_out(values + unexplored * (anything - values))
+
+    log_values = finished(noisy + on_log - steady) if shift.drift else None
+    covariance = ValueDraws(shift, laid_out(steady)).covariance
     return Valuation(
-        draws=in_units(noisy),
-        steady=in_units(steady),
+        draws=ValueDraws(shift, finished(noisy + within * moved), log_values),
+        noise=ValueDraws(shift, finished(noisy)).covariance - covariance,
+        steady=covariance,
+        drift=ValueDraws(shift, laid_out(moved)).covariance,
+        spread=(high - low) * spread.T,
         unexplored=np.median(unexplored, axis=-1).T,
         weights=weights,
     )
+
+
+def _reward_variances(
+    log: _Log,
+    attribution: Attribution,
+    models: list[RewardModel],
+    fitted: np.ndarray,
+    growth: np.ndarray,
+) -> list[np.ndarray]:
+    """(intent, policy): the reward's variance in a cell, and the part that is between its intents."""
+    earned = log.residual(0.0)
+    squares = resampling.products_with_logging(log.sums, earned, earned)
+    squares += fitted * (fitted * log.weight - 2 * log.total(earned))
+    modelled = np.column_stack([attribution.probability * model.predict() ** 2 for model in models])
+    between = (attribution.by_cell @ modelled - fitted**2) * log.weight
+    members = attribution.matrix(attribution.probability * growth[attribution.cell])
+    return [members @ each / (members @ log.weight + TINY) for each in (squares, between)]
 
 
 def _with_mean_sample_weight_one(sums: RewardSums) -> RewardSums:
@@ -124,14 +165,6 @@ def _with_mean_sample_weight_one(sums: RewardSums) -> RewardSums:
     scale = sums.rows.sum() / sums.totals[:, 0, WEIGHT].sum()
     units = sums.units and replace(sums.units, totals=sums.units.totals * scale)
     return replace(sums, totals=sums.totals * scale, products=sums.products * scale**2, units=units)
-
-
-def _normals(
-    similarity: np.ndarray, shape: tuple[int, ...], rng: np.random.Generator
-) -> np.ndarray:
-    """Standard normals (policy, *shape) with the given correlation between policies."""
-    normal = rng.standard_normal((len(similarity), *shape))
-    return np.tensordot(resampling.matrix_root(similarity), normal, 1)
 
 
 def _cell_rewards(log: _Log, centre: np.ndarray, control: Score) -> list[CellRewards]:
@@ -157,6 +190,7 @@ class _Residuals:
 
     offset: np.ndarray  # (cell, policy)
     exposure: np.ndarray  # (cell, policy)
+    growth: np.ndarray  # (cell,) how many times more it counts today than in the log
 
 
 def _steady_values(
@@ -168,48 +202,37 @@ def _steady_values(
     similarity: np.ndarray,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """(intent, policy, draw): values that vary with the shift's draws and the reward model's."""
-    psi = (shift.target_share / (shift.source_share + TINY)).reshape(-1, len(cells.intents))
-    values = np.empty((psi.shape[1], len(models), len(psi)))
+    """(table, intent, policy, draw): values on the target's traffic and then on the log's.
+
+    They vary with the shift's draws and the reward model's.
+    """
+    total = shift.target_share[..., 0].size
+    values = np.empty((2, len(cells.intents), len(models), total))
     cell, by_cell, by_intent = attribution.cell, attribution.by_cell, attribution.by_intent
 
     def by_intent_of(per_cell: np.ndarray) -> sparse.csr_array:
-        return by_intent @ sparse.diags_array(per_cell[cell].astype(np.float32))
+        """(table x intent, entry), with today's weights and then with the log's."""
+        both = (x[cell].astype(np.float32) for x in (residuals.growth * per_cell, per_cell))
+        return sparse.vstack([by_intent @ sparse.diags_array(x) for x in both], format="csr")
 
-    counts = (cells.source_count + cells.target_count).astype(np.float32)[:, None]
     offsets = [by_intent_of(column) for column in residuals.offset.T]
     exposures = [by_intent_of(column) for column in residuals.exposure.T]
     step, unknowns = max(_BLOCK // len(cell), 16), max(model.unknowns for model in models)
-    for start in range(0, len(psi), step):
-        draws = np.arange(start, min(start + step, len(psi)))
-        drawn = shift.intent_given_cell(draws, cell, attribution.intent)
-        probability = attribution.normalised(np.ascontiguousarray(drawn.T, np.float32))
-        resampled = rng.standard_gamma(counts, (len(counts), len(draws)), np.float32)
-        traffic = _traffic(cells, attribution, probability, psi[draws].T, resampled)
-        normal = _normals(similarity, (unknowns, len(draws)), rng)
+    for start in range(0, total, step):
+        draws = np.arange(start, min(start + step, total))
+        traffic = draw_traffic(cells, shift, attribution, draws, rng)
+        probability = traffic.probability
+        normal = normals(similarity, (unknowns, len(draws)), rng)
         for policy, model in enumerate(models):
             rewards = model.predict(normal[policy])
             fitted = (by_cell @ (probability * rewards))[cell]
             residual = offsets[policy] @ probability - exposures[policy] @ (probability * fitted)
-            values[:, policy, draws] = by_intent @ (traffic * rewards) + (
-                residual / (exposures[policy] @ probability + TINY)
-            )
+            residual /= exposures[policy] @ probability + TINY
+            modelled = [
+                by_intent @ (each * rewards) for each in (traffic.in_target, traffic.in_log)
+            ]
+            values[:, :, policy, draws] = modelled + residual.reshape(2, -1, len(draws))
     return np.clip(values, 0, 1, out=values)
-
-
-def _traffic(
-    cells: CellStatistics,
-    attribution: Attribution,
-    probability: np.ndarray,
-    psi: np.ndarray,
-    rows: np.ndarray,
-) -> np.ndarray:
-    """(entry, draw): P(cell | intent), from the cells' rows (cell, draw) in both tables."""
-    exposure = cells.source_count.sum() + cells.target_count.sum() * psi
-    relative = (exposure / exposure.max(0)).astype(np.float32)
-    traffic = attribution.normalised(probability * relative[attribution.intent])
-    traffic *= rows[attribution.cell]
-    return np.asarray(traffic / (attribution.by_intent @ traffic + TINY)[attribution.intent])
 
 
 def _loading(
@@ -219,7 +242,7 @@ def _loading(
     traffic: np.ndarray,
 ) -> resampling.Loading:
     """How a cell's residual moves an intent's value: directly, and through the reward model."""
-    members = attribution.matrix(attribution.probability)
+    members = attribution.matrix(attribution.probability * residuals.growth[attribution.cell])
     by_traffic = attribution.by_intent.multiply(traffic)
     routes = []
     for model, exposure in zip(models, residuals.exposure.T, strict=True):
@@ -256,7 +279,7 @@ def _add_noise(
     high, low = bounded.beta_shapes(mean, variance, effective_rows, mixes)
     # Where the prior adds to what the rows show, its part of the noise is drawn afresh.
     unseen = np.maximum(bounded.beta_variance(high, low) - variance, TINY)
-    fresh = _normals(similarity, (len(mean), steady.shape[-1]), rng).swapaxes(0, 1)
+    fresh = normals(similarity, (len(mean), steady.shape[-1]), rng).swapaxes(0, 1)
     normal = (noise + np.sqrt(unseen)[..., None] * fresh) / np.sqrt(variance + unseen)[..., None]
     # With no rows behind it an intent's value is unknown, whatever the reward model says.
     known = (effective_rows / (effective_rows + 1))[..., None]

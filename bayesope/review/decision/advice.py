@@ -1,6 +1,7 @@
 """Why a value differs between log and target, and what would settle an open verdict."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from statistics import NormalDist
 from typing import Any
 
@@ -32,22 +33,31 @@ _REMEDIES = {
     "classes_unnamed": ("audit", "Audit rows of those intents, or merge them with --label-map."),
     "reward_drifted": ("log_rows", "Rewards have moved since the log: review on a newer one."),
 }
+_AGAINST_DRIFT = (
+    "The doubt comes most from drift inside the intents, which more rows of the same tables will "
+    "not remove. Log decisions on today's traffic; or label target rows, or add their rewards."
+)
 
 
 def explain_change(draws: NamedDraws, criteria: Criteria, name: str) -> dict[str, Any]:
     """A candidate on the log's own mix, and each intent's part in the change to the target's.
 
     An intent's part is the posterior mean of (target share - source share) x (its value - the
-    value on the log), so the parts add up to the mean change. The same holds for the lift.
+    value on the log), plus source share x the drift in its own value. So the parts add up to the
+    mean change. The same holds for the lift.
     """
     index, baseline = draws.index(name), draws.index(criteria.baseline)
-    on_log = draws.value_on(draws.source_share)
+    earlier = draws if draws.log_value is None else replace(draws, intent_value=draws.log_value)
+    on_log = earlier.value_on(draws.source_share)
+    drifted = (draws.intent_value - earlier.intent_value) * draws.source_share[:, :, None]
+    drifted = drifted.mean(axis=(0, 1))
     lift_on_log = lift_over(on_log, baseline)[..., index]
     value = draws.intent_value[:, :, index]
     lift = value - draws.intent_value[:, :, baseline]
     moved = draws.target_share - draws.source_share
-    value_part = (moved * (value - on_log[..., index, None])).mean(axis=(0, 1))
+    value_part = (moved * (value - on_log[..., index, None])).mean(axis=(0, 1)) + drifted[index]
     lift_part = (moved * (lift - lift_on_log[..., None])).mean(axis=(0, 1))
+    lift_part += drifted[index] - drifted[baseline]
     return {
         "on_log": {
             "value": interval(on_log[..., index], criteria.level),
@@ -80,6 +90,8 @@ def next_step(
             return {"remedy": remedy, "rows": None, "message": message}
     variance = _variance_by_remedy(summary, draws, name)
     remedy = "audit" if "audit_needed" in blocking else max(variance, key=variance.__getitem__)
+    if remedy == "drift":
+        return {"remedy": "log_rows", "rows": None, "message": _AGAINST_DRIFT}
     part = variance[remedy] / sum(variance.values())
     needed = 0.0 if blocking else _width_needed(lift, criteria)
     settles = needed >= NARROWEST and needed**2 > 1 - part
@@ -117,6 +129,7 @@ def _variance_by_remedy(
         "log_rows": parts["rewards"] + parts["source_shift"],
         "target_rows": parts["target_shift"] if mix_is_drawn else 0.0,
         "audit": parts["shared_error"],
+        "drift": parts.get("drift", 0.0),
     }
 
 

@@ -23,17 +23,16 @@ def build_tree(
     cells, shift = findings.reduction.cells, findings.fit.draws.shift
     chains, length, _ = draws.source_share.shape
     posterior = _shift_variables(draws) | _value_variables(draws, baseline)
+    for name, values in shift.parameters.items():
+        posterior[name] = ((*SAMPLE, "intent")[: values.ndim], values.astype(findings.precision))
+    if (scale := findings.fit.draws.reward_scale) is not None:
+        posterior["reward_drift"] = (SAMPLE, scale)
     constant: dict[str, Any] = {}
     if cells.mappers:
         axes = ("mapper", "intent", "label")
         constant["mean_confusion"] = (axes, shift.mean_confusion)
         if (confusion := findings.fit.sampled.confusion) is not None:
-            # The default model builds on the independent one's matrices, whose run may be longer.
-            kept = np.arange(length) * confusion.shape[1] // length
-            posterior["confusion"] = (
-                (*SAMPLE, *axes),
-                confusion[:, kept].astype(findings.precision),
-            )
+            posterior["confusion"] = ((*SAMPLE, *axes), confusion.astype(findings.precision))
     if findings.spectral is not None:
         for name in ("psi", "source_share", "target_share"):
             constant[f"spectral_{name}"] = ("intent", getattr(findings.spectral, name))
@@ -72,7 +71,11 @@ def _value_variables(draws: NamedDraws, baseline: str | None) -> dict[str, Any]:
         "lift": ((*SAMPLE, "policy"), lift_over(value, reference)[..., 1:]),
         "baseline_value": (SAMPLE, value[..., reference]),
     }
-    for prefix, values in (("", draws.intent_value), ("drifted_", draws.drifted_value)):
+    for prefix, values in zip(
+        ("", "drifted_", "on_log_"),
+        (draws.intent_value, draws.drifted_value, draws.log_value),
+        strict=True,
+    ):
         if values is not None:
             variables[f"{prefix}intent_value"] = ((*SAMPLE, "policy", "intent"), values[:, :, 1:])
             variables[f"{prefix}logging_intent_value"] = ((*SAMPLE, "intent"), values[:, :, 0])
@@ -103,4 +106,5 @@ def draws_from_tree(tree: xr.DataTree) -> NamedDraws:
         else intent_value,
         unexplored=unexplored,
         drifted_value=with_logging("drifted_"),
+        log_value=with_logging("on_log_"),
     )

@@ -49,7 +49,7 @@ class Findings:
         return np.float64 if few else np.float32
 
     def named(self, drawn: ValueDraws, drifted: ValueDraws | None = None) -> NamedDraws:
-        rewards = self.reduction.rewards
+        rewards, on_log = self.reduction.rewards, drawn.log_intent_value
         draws = NamedDraws(
             intents=self.reduction.cells.intents,
             policies=rewards.policies if rewards else (),
@@ -58,6 +58,7 @@ class Findings:
             intent_value=np.asarray(drawn.intent_value, self.precision),
             unexplored=np.asarray(self.fit.unexplored, float),
             drifted_value=np.asarray(drifted.intent_value, self.precision) if drifted else None,
+            log_value=None if on_log is None else np.asarray(on_log, self.precision),
         )
         return draws if self.forecast is None else draws.on_mix(self.mixes[self.forecast])
 
@@ -76,7 +77,9 @@ def summarise(
             name: {key: policy[key] for key in ("value", "lift", "prob_better", "verdict")}
             for name, policy in other["policies"].items()
         }
-        summary["independent"] = other
+        summary["independent"] = other | {
+            "sampler": fit.independent_convergence and asdict(fit.independent_convergence)
+        }
     summary["forecasts"] = {name: review_mix(summary, on_mix) for name, on_mix in stated.items()}
     summary["logging_policy"] = review["logging_policy"]
     for part in ("shift", "policies"):
@@ -115,15 +118,13 @@ def _grounds(findings: Findings, criteria: Criteria) -> dict[str, Any]:
         "forecast": findings.forecast,
         "shift": _spectral_estimates(findings),
         **_policy_grounds(findings),
-        "sampler": {
-            key: getattr(convergence, key)
-            for key in ("r_hat", "ess_bulk", "ess_tail", "divergences")
-        },
+        "sampler": asdict(convergence),
         "warnings": [
             asdict(caveat) for caveat in (*reduction.caveats, *fit.caveats, *panel.caveats)
         ],
         "checks": fit.checks,
         "shared_error": fit.shared_error,
+        "drift": fit.drift,
         "audit_next": fit.audit_next,
         "reward_drift": fit.reward_drift,
         "spectral": panel.shift,

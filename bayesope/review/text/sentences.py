@@ -2,7 +2,21 @@
 
 from bayesope.review.decision.doubts import warnings_coded
 from bayesope.review.decision.verdict import Criteria, Summary, candidates
-from bayesope.review.wording import VERDICT_WORDS, baseline_name, level_text, listing, number, span
+from bayesope.review.wording import (
+    VERDICT_WORDS,
+    baseline_name,
+    chance,
+    level_text,
+    listing,
+    number,
+    percent,
+    roughly,
+    span,
+)
+
+# By the lower limit of the scale. Pure shifts of real mappers seldom reach the second.
+_DRIFT_SIZES = ((0.05, "strong"), (0.02, "clear"), (0.0, "little or no"))
+_NOTABLE_SILENCE = 0.01
 
 
 def headline(summary: Summary) -> str:
@@ -69,6 +83,47 @@ def _reversal(summary: Summary, review: Summary) -> list[str]:
         f"It {'wins' if won else 'loses'} on the log's mix, by {span(on_log, signed=True)}. "
         f"The shift {'may turn' if unsure else 'turns'} that round, most of all through {cause}."
     ]
+
+
+def drift(summary: Summary) -> str:
+    """What moved besides the mix, how far, and how much of each lift's doubt that makes."""
+    found = summary.get("drift")
+    if not found:
+        return ""
+    scale = found["scale"]
+    size = next(words for least, words in _DRIFT_SIZES if scale["lower"] >= least)
+    rows = roughly(scale["estimate"] ** -2)
+    said = [
+        f"Beyond the new mix of intents, the traffic shows {size} drift: scale {span(scale)}, or as "
+        f"much as a random sample of {rows:,} rows differs from its source."
+    ]
+    if (hardness := found["hardness"]) and hardness["lower"] * hardness["upper"] > 0:
+        said.append(
+            f"The mappers disagree {'more' if hardness['lower'] > 0 else 'less'} than they did."
+        )
+    if (silent := found["silent"]) and max(silent.values()) >= _NOTABLE_SILENCE:
+        said.append(
+            f"Every mapper abstains on {percent(silent['log'])} of the log and "
+            f"{percent(silent['target'])} of the target; those rows are valued as traffic of their own."
+        )
+    if fallback := found["fallback"]:
+        said.append(
+            f"The mappers may be falling back on {fallback['label']} for "
+            f"{percent(fallback['share']['estimate'])} of the target (chance {chance(fallback['probability'])})."
+        )
+    if "target_rewards" in found["from"]:
+        said.append("The running policy's rewards in the target have corrected the values.")
+    parts = [
+        f"{variance['drift'] / sum(variance.values()):.0%} for {name}"
+        for name, review in candidates(summary).items()
+        if review["sensitivity"]
+        and any((variance := review["sensitivity"]["lift_variance"]).values())
+    ]
+    if parts:
+        said.append(
+            f"Allowing for drift makes up this much of the lift's variance: {listing(parts, 3)}."
+        )
+    return " ".join(said)
 
 
 def wants_audit(summary: Summary) -> bool:

@@ -4,10 +4,12 @@ Each function gives None when the review has nothing for that table.
 """
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from bayesope.posterior.sampling.convergence import MAX_R_HAT
 from bayesope.review.charts.forests import by_change, spectral_psi
 from bayesope.review.decision.verdict import Summary, candidates
 from bayesope.review.wording import (
@@ -168,7 +170,7 @@ def change(summary: Summary, name: str, most: int) -> Table:
         rows.append([f"({len(rest)} others)", MISSING, MISSING, *sums])
     before, after = (number(found["value"]["estimate"]) for found in (policy["on_log"], policy))
     header = ["Intent", "Value", "Lift", "Moves the value by", "Moves the lift by"]
-    note = "An intent moves a value by its change in share, times how far it lies from the average."
+    note = "An intent moves a value by its change in share, times how far it lies from the average, and by any drift in its own value."
     return Table(f"Why {name} goes from {before} on the log to {after}", header, rows, note)
 
 
@@ -201,6 +203,8 @@ def independent(summary: Summary) -> Table | None:
     if other is None:
         return None
     title, note = "If the mappers were independent", "The paper's model, for comparison."
+    if "sampler" in other and not (other["sampler"]["r_hat"] or math.inf) <= MAX_R_HAT:
+        note += " Its chains did not agree closely, so these figures are rough."
     if not other["policies"]:
         intents = by_change(other["shift"], 20)
         rows = [[intent, span(other["shift"][intent]["psi"])] for intent in intents]
@@ -215,15 +219,23 @@ def independent(summary: Summary) -> Table | None:
 
 
 def uncertainty(summary: Summary) -> Table | None:
-    sources = ("rewards", "source_shift", "target_shift", "shared_error")
+    sources = ("rewards", "source_shift", "target_shift", "shared_error", "drift")
     rows = []
     for name, policy in candidates(summary).items():
         found = policy["sensitivity"]
         if found and summary["mappers"] and (total := sum(found["lift_variance"].values())):
             reversing = found["reversing_shared_error"]
-            shares = [f"{found['lift_variance'][source] / total:.0%}" for source in sources]
+            shares = [f"{found['lift_variance'].get(source, 0) / total:.0%}" for source in sources]
             rows.append([name, *shares, "none" if reversing is None else percent(reversing)])
-    header = ["Policy", "Rewards", "Log's mix", "Target's mix", "Shared error", "Reversed at"]
+    header = [
+        "Policy",
+        "Rewards",
+        "Log's mix",
+        "Target's mix",
+        "Shared error",
+        "Drift",
+        "Reversed at",
+    ]
     note = "Shares of the lift's variance, and the rate of shared error that would turn its sign."
     if summary["shared_error"]:
         rate = summary["shared_error"]["rate"]

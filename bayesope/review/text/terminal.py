@@ -41,6 +41,8 @@ def as_text(summary: Mapping[str, Any], extra: Iterable[Table] = (), colour: boo
     parts: list[RenderableType] = [_text(sentences.scope(summary)), Text()]
     for table in filter(None, shown):
         parts += _table(table)
+    if drift := sentences.drift(summary):
+        parts += [Text("Drift", "bold"), _indented(drift), Text()]
     parts += [
         _text(sentences.sampling(summary), "dim"),
         *_warnings(summary),

@@ -1,4 +1,4 @@
-"""Dirichlet priors of the independent model, in units of imaginary rows."""
+"""The constants of both built-in models."""
 
 import math
 from dataclasses import dataclass, fields
@@ -17,19 +17,47 @@ _AUDITS_TO_MISS = 5
 
 @dataclass(frozen=True)
 class Priors:
-    """Imaginary rows that are added to the real ones. docs/independent-model.md has the reasons."""
+    """The priors of both models. docs/independent-model.md and default-model.md have the reasons.
 
+    `python -m experiments.calibration.refit` searches for better values of the default model's.
+    """
+
+    # Imaginary rows that are added to the real ones.
     source_share: float = 0.5  # for each intent, in the log
     target_share: float = 0.5  # for each intent, in the target
     right_label: float = 5.0  # for each mapper and intent: rows that it labelled rightly
     wrong_labels: float = 2.0  # and wrongly, spread over the other intents; at most half on one
     other_labels: float = 1.0  # and with outputs that are no intent, spread in the same way
 
+    # The default model. A spread is the log standard deviation of the median above it.
+    dependence: float = 0.47  # odds that a disputed row belongs elsewhere, where dependence shows
+    dependence_spread: float = 0.6
+    typical_misfit: float = 0.014  # at which it shows: divergence over disagreement, for an intent
+    worth: float = 1.2  # independent mappers that the real ones are worth together
+    shared_gain: float = 1.3  # odds of shared error, over disagreement x dependence squared
+    shared_floor: float = 0.005  # and more of it, from any intent, whatever the mappers show
+    shared_spread: float = 0.6
+    evenly: float = 0.3  # the part of hidden error that ignores the confusions seen
+    leak_spread: float = 0.7  # of hidden error, between the intents that rows leave
+    firmness: float = 2.0  # labelled rows that the prior is worth, among a pattern's misplaced ones
+    firmness_spread: float = 0.7
+    drift: float = 0.04  # a part m of the traffic moves by drift x sqrt(m)
+    drift_spread: float = 1.5
+    hardness: float = 0.15  # scale of the log factor on rows that every mapper would dispute
+    fallback: float = 0.2  # odds that the mappers give one label by default on some of the target
+    hidden_drift: float = 1.1  # drift inside the patterns, over the misfit between them
+    hidden_spread: float = 0.4
+    common_drift: float = 0.4  # the part of that which moves all policies' rewards alike
+    context_spread: float = 1.5  # a reward's standard deviation between contexts, over its mean
+    reward_drift: float = 0.01  # of the rewards alone, in those standard deviations
+
     def __post_init__(self) -> None:
         for field in fields(self):
             value = getattr(self, field.name)
             if not (isinstance(value, Real) and 0 < float(value) < math.inf):
                 raise InputError(f"The prior {field.name} is {value!r}. Give a positive number.")
+            if field.name in ("evenly", "common_drift") and float(value) > 1:
+                raise InputError(f"The prior {field.name} is {value!r}. Give a part, at most 1.")
 
     def confusion(self, cells: CellStatistics) -> np.ndarray:
         """Concentrations (mapper, intent, label); 0 for a label that the mapper does not have."""
