@@ -25,3 +25,9 @@ def resume(
             done[key] = json.loads(line)[1]
         rows.append({**job, **done[key]})
     return pd.DataFrame(rows)
+
+
+def recorded(path: Path) -> pd.DataFrame:
+    """The same rows for every job that has been done."""
+    lines = path.read_text("utf-8").splitlines()
+    return pd.DataFrame([{**job, **result} for job, result in map(json.loads, lines)])

@@ -11,7 +11,7 @@ import numpy as np
 from bayesope.data.cells import NOT_AUDITED, CellStatistics
 from bayesope.data.reduction import Reduction
 from bayesope.posterior.checks.audits import audit_needed, audit_next
-from bayesope.posterior.checks.drift import describe_drift, interval, outgrown_intents
+from bayesope.posterior.checks.drift import describe_drift, interval, outgrown_intents, unsupported_traffic
 from bayesope.posterior.checks.mappers import run_checks
 from bayesope.posterior.checks.reward_drift import corrected_by, reward_drift
 from bayesope.posterior.checks.sensitivity import sensitivity
@@ -58,20 +58,24 @@ def fit_posterior(
     shared_error: float | None = None,
     priors: Priors | None = None,
     settings: SamplerSettings | None = None,
+    comparison: SamplerSettings | None = None,
     seed: int = 0,
     level: float = 0.9,
     baseline: int = 0,
     progress: Callable[[str], None] | None = None,
 ) -> PosteriorFit:
-    """`baseline` is the policy that lifts are measured against; 0 is the logging policy."""
+    """`baseline` is the policy that lifts are measured against; 0 is the logging policy.
+
+    Beside the default, the independent model is only for comparison. It is sampled with the
+    `comparison` settings, or else with `settings` and no retries.
+    """
     cells, report = reduction.cells, progress or (lambda message: None)
     settings, priors = settings or SamplerSettings(), priors or Priors()
     rng = np.random.default_rng([seed, 1])
     reading = read_cells(cells, spectral, priors, rng) if _in_doubt(cells) else None
     caveats = audit_needed(cells, reading.agreement) if reading else []
     default = reading if model == "auto" and len(always_run(cells)) else None
-    # Beside the default the independent model is only for comparison, and not worth waiting for.
-    once = replace(settings, retries=0) if default else settings
+    once = (comparison or replace(settings, retries=0)) if default else settings
     shown = independent = sampled = sample_shift(
         cells, spectral, priors=priors, settings=once, seed=seed, progress=report
     )
@@ -86,7 +90,8 @@ def fit_posterior(
 
         shown = sample_dependent(cells, default, priors, shared_error, settings, rng, report)
         hidden = _shared_error(shown, default.shared_odds(priors, shared_error), level)
-        caveats += outgrown_intents(cells, shown) if reduction.rewards else []
+        if reduction.rewards:
+            caveats += [*unsupported_traffic(cells, shown), *outgrown_intents(cells, shown)]
     elif reading and model == "auto":
         caveats.append(_NO_COMMON_MAPPER)
 

@@ -43,10 +43,12 @@ class Priors:
     firmness_spread: float = 0.7
     drift: float = 0.04  # a part m of the traffic moves by drift x sqrt(m)
     drift_spread: float = 1.5
+    least_noise: float = 0.02  # relative error of any pattern's share, which keeps NUTS quick
     hardness: float = 0.15  # scale of the log factor on rows that every mapper would dispute
-    fallback: float = 0.2  # odds that the mappers give one label by default on some of the target
-    hidden_drift: float = 1.1  # drift inside the patterns, over the misfit between them
+    fallback: float = 0.015  # odds that the mappers give a certain label by default on some of the target
+    hidden_drift: float = 1.15  # drift inside the patterns, over the misfit between them
     hidden_spread: float = 0.4
+    impure_drift: float = 0.3  # hidden drift at which only half of the mappers' errors are undone
     common_drift: float = 0.4  # the part of that which moves all policies' rewards alike
     context_spread: float = 1.5  # a reward's standard deviation between contexts, over its mean
     reward_drift: float = 0.01  # of the rewards alone, in those standard deviations

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,11 +31,11 @@ DATA_SETS = {
     "cards_zero_shot": ("weak", True),
     "top_ups_zero_shot": ("weak", False),
 }
-MANY_INTENTS, MANY_INTENTS_ROWS = "banking77", 50_000
 SIZES = (2_000, 20_000, 200_000)
 ALPHAS = (0.1, 1.0, 10.0)
 SKEW = 10  # between the commonest and rarest intents of a skewed source
 POLICIES = ("follower", "own")
+_ROUNDS_OF_EXTRAS = 3  # with labels, rewards in the target or weak mappers
 TUNING_SEED, REPORTING_SEED = 0, 1
 
 _pool = cache(load_pool)
@@ -46,7 +47,7 @@ class Trial:
 
     log: pd.DataFrame
     target: pd.DataFrame
-    options: dict[str, object]
+    options: dict[str, Any]
     value: dict[str, float]  # by policy, `logging` among them
     share: dict[str, float]  # of the target, by intent
 
@@ -92,7 +93,7 @@ class Case:
             audited=self.audited,
         )
         names = pool.intents.astype(str).tolist()
-        options: dict[str, object] = {"intents": names, "reward_range": (0, intents)}
+        options: dict[str, Any] = {"intents": names, "reward_range": (0, intents)}
         if self.labelled:
             table = draw_traffic(pool, rng, np.arange(self.labelled) % intents)
             options["labelled"] = table.rename(columns={"truth": "intent"})
@@ -119,13 +120,16 @@ def cases(rounds: int) -> Iterator[Case]:
     for number in range(rounds):
         for family in FAMILIES:
             yield from (Case(family, 0, 3 * number + turn) for turn in range(3))
-            yield Case(family, 0, number, audited=300)
-            yield Case(family, 0, number, earned=True)
+            if number < _ROUNDS_OF_EXTRAS:
+                yield Case(family, 0, number, audited=300)
+                yield Case(family, 0, number, earned=True)
         for name, (kind, _) in DATA_SETS.items():
-            yield from (Case(name, rows, number) for rows in SIZES)
+            if kind != "weak" or number < _ROUNDS_OF_EXTRAS:
+                yield from (Case(name, rows, number) for rows in SIZES)
+            if number >= _ROUNDS_OF_EXTRAS:
+                continue
             if kind == "weak":
                 yield Case(name, SIZES[1], number, audited=5_000)
             elif kind != "independent":
                 yield Case(name, SIZES[-1], number, audited=1_000)
                 yield Case(name, SIZES[-1], number, labelled=1_000)
-        yield Case(MANY_INTENTS, MANY_INTENTS_ROWS, number)

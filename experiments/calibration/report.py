@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from experiments.calibration.design import DATA_SETS, MANY_INTENTS, SIZES
-from experiments.calibration.measure import CHECKED
+from experiments.calibration.design import DATA_SETS, SIZES
 from experiments.markdown import markdown
 
 _MISSES = 0.1  # the share of misses that a 90% interval allows

@@ -8,7 +8,8 @@ from bayesope.data.cells import NOT_AUDITED, CellStatistics
 from bayesope.posterior.sampling.draws import ShiftDraws, mean_psi
 from bayesope.problems import Caveat
 
-_SURE = 0.99
+_SURE, _LIKELY = 0.99, 0.9
+_FEW_ROWS, _NOTABLE_SHARE = 5, 0.02
 # Real mappers' hidden errors pass for less than this under a pure shift, at any size.
 _LEAST_HARDNESS, _LEAST_DRIFT = 0.05, 0.02
 _OUTGROWN_PSI, _OUTGROWN_SHARE, _ENOUGH_AUDITS = 4.0, 0.25, 30
@@ -49,7 +50,7 @@ def evident_drift(shift: ShiftDraws) -> str | None:
     if shift.drift is None:
         return None
     fallen, hardness = shift.drift.fallen_back, shift.parameters["hardness"]
-    if np.mean(fallen > 0) > _SURE:
+    if np.mean(fallen > 0) > _LIKELY:
         return (
             f"The mappers agree on {shift.drift.fallback!r} far more often in the target than their "
             f"other outputs explain, as if they fell back on it for {np.median(fallen):.0%} of rows."
@@ -60,6 +61,27 @@ def evident_drift(shift: ShiftDraws) -> str | None:
     if np.mean(shift.parameters["drift"] > _LEAST_DRIFT) > _SURE:
         return "No new mix of intents explains the mappers' outputs in the target."
     return None
+
+
+def unsupported_traffic(cells: CellStatistics, shift: ShiftDraws) -> list[Caveat]:
+    """Target rows that the mappers did not really read, and that the log cannot value."""
+    if (drift := shift.drift) is None:
+        return []
+    silent = float(cells.target_count @ drift.silent / cells.target_count.sum())
+    kinds = {
+        "every mapper abstains": silent * (cells.source_count @ drift.silent < _FEW_ROWS),
+        f"the mappers may have fallen back on {drift.fallback!r}": drift.fallen_back.mean(),
+    }
+    return [
+        Caveat(
+            "traffic_unsupported",
+            f"On about {share:.0%} of the target {kind}, and the log does not show what such rows "
+            "earn. Mend the mappers and label the target again, or log decisions on those rows.",
+            details={"share": float(share)},
+        )
+        for kind, share in kinds.items()
+        if share > _NOTABLE_SHARE
+    ]
 
 
 def outgrown_intents(cells: CellStatistics, shift: ShiftDraws) -> list[Caveat]:

@@ -16,7 +16,7 @@ from bayesope.posterior.dependent.patterns import Patterns, Pooling
 
 _NEWTON_STEPS = 4
 # Beta shapes for the part of a fallback's rows that are of any intent: most often none, or all.
-_STRANGERS = (0.25, 0.5)
+_STRANGERS = (0.15, 0.4)
 
 
 def draw_splits(
@@ -27,16 +27,17 @@ def draw_splits(
     `fallback` is the pattern of a default label. Its rows beyond those expected may be of its own
     intent, or of any.
     """
-    shifted = sites["shifted"]
-    in_log = _split_in_log(patterns, shifted, rng)
-    pure = _shares(in_log * shifted.psi)
+    shifted, purity = sites["shifted"], sites["purity"][:, None]
+    in_log = _split_in_log(patterns, shifted, purity, rng)
+    pure = _shares(in_log * shifted.psi ** purity[..., None])
     fallen_back = np.zeros(len(pure))
     if fallback is not None:
         seen = patterns.target_rows[fallback] / patterns.target_rows.sum()
         fallen_back = np.maximum(seen - shifted.expected[:, fallback], 0)
-        strangers = fallen_back / seen * rng.beta(*_STRANGERS, len(pure))
+        strangers = rng.beta(*_STRANGERS, (len(pure), 1))
         anything = _shares(sites["target_mass"][:, patterns.intent[fallback]])
-        pure[:, fallback] += strangers[:, None] * (anything - pure[:, fallback])
+        surplus = strangers * anything + (1 - strangers) * in_log[:, fallback]
+        pure[:, fallback] += fallen_back[:, None] / seen * (surplus - pure[:, fallback])
     firm = steadiness(patterns, sites["hidden_scale"][:, None])[..., None]
     concentration = firm * pure
     if labels := patterns.labels.get("target"):
@@ -46,7 +47,7 @@ def draw_splits(
     return {"in_log": in_log, "in_target": in_target, "fallen_back": fallen_back}
 
 
-def _split_in_log(patterns: Patterns, shifted: Shifted, rng: np.random.Generator) -> np.ndarray:
+def _split_in_log(patterns: Patterns, shifted: Shifted, purity: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A draw that ignores the target's counts is tilted towards them, as far as their errors say.
 
     That is Matheron's rule, on the log scale.
@@ -59,7 +60,7 @@ def _split_in_log(patterns: Patterns, shifted: Shifted, rng: np.random.Generator
     other_noise = shifted.noise - doubt + 1 / expected
     # What the pattern's count says of its ratio, with that count's own error drawn afresh.
     seen = _gamma(patterns.target_rows / (expected * other_noise) + PRIOR_ROWS, rng) * other_noise
-    trust = (patterns.real & ~patterns.apart) * doubt / (doubt + other_noise)
+    trust = (patterns.real & ~patterns.apart) * purity * doubt / (doubt + other_noise)
     ratio = (drawn * psi).sum(-1)
     wanted = ratio * (seen * shifted.ratio / ratio) ** trust
     return _shares(_tilt(drawn, psi - wanted[..., None], 1 / split.rate))

@@ -49,7 +49,7 @@ class Problem(NamedTuple):
         distance = self.guess / self.error + target
         squeeze = jnp.exp(-_SQUEEZE * jax.nn.softplus(-distance) ** 2)
         return sites | {
-            "hardness": prior.hardness * jnp.sinh(scores[0]),
+            "hardness": prior.hardness * scores[0],
             "leak": prior.leak_spread * leak,
             "target_mass": self.error * jax.nn.softplus(distance) * squeeze,
         }
@@ -78,7 +78,7 @@ def pose(patterns: Patterns, prior: Prior, typical: np.ndarray) -> Problem:
     # Half of the rows that are not the leader's may be in doubt.
     strays = expected - joint[used].sum(1) * psi[patterns.intent[used, 0]]
     variance = expected * (1 / (rows + 1) + 2 * misfit) + expected**2 / logged[used] + strays**2 / 4
-    precision = (1 / variance) @ given**2 + 1 / target**2
+    precision = (1 / variance) @ given**2 + len(source)
     return Problem(patterns, prior, target, precision**-0.5)
 
 

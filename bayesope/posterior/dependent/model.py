@@ -29,6 +29,8 @@ class Prior(NamedTuple):
     shared_floor: float
     leak_spread: float
     hardness: float
+    least_noise: float
+    impure_drift: float
     target_share: float
 
 
@@ -77,7 +79,8 @@ def default_model(patterns: Patterns, prior: Prior, intents: int) -> None:
     ratio, doubt = _ratio(split, psi)
     harder = hardness * patterns.dissent
     expected = jnp.where(patterns.real, part * ratio * jnp.exp(harder), 1.0)
-    noise = doubt + drawn["drift"] ** 2 / expected + 1 / (patterns.source_rows + PRIOR_ROWS)
+    noise = doubt + drawn["drift"] ** 2 / expected + prior.least_noise**2
+    noise += 1 / (patterns.source_rows + PRIOR_ROWS)
     concentration = jnp.where(patterns.apart, 1.0, 1 / noise)
     rows = jnp.where(patterns.apart, 1.0, expected) * patterns.target_rows.sum() + TINY
     counts = NegativeBinomial(concentration, concentration / rows, validate_args=False)
@@ -89,9 +92,11 @@ def default_model(patterns: Patterns, prior: Prior, intents: int) -> None:
     # Misfit that is put down to hidden error may be drift as well, until labels confirm the error.
     unconfirmed = doubt * conjectured / split.shape.sum(1)
     hidden_scale = drawn["hidden_drift"] * jnp.sqrt(scale**2 + weight @ unconfirmed)
+    # Inside a pattern the intents follow psi only as far as a pure shift fits.
+    purity = numpyro.deterministic("purity", 1 / (1 + (hidden_scale / prior.impure_drift) ** 4))
     if labels := patterns.labels.get("target"):
         looseness = 1 / steadiness(patterns, hidden_scale)
-        split = _observe("target_labels", labels, split, psi, looseness[:, None])
+        split = _observe("target_labels", labels, split, psi**purity, looseness[:, None])
     numpyro.deterministic("drift_scale", scale)
     numpyro.deterministic("hidden_scale", hidden_scale)
     numpyro.deterministic("shifted", Shifted(split, psi, ratio, doubt, expected, noise))
@@ -119,12 +124,12 @@ def _split(patterns: Patterns, prior: Prior, drawn: dict[str, Array], leak: Arra
     return Split((patterns.believed + hidden) * (rate / total), rate)
 
 
-def _ratio(split: Split, tilt: Array) -> tuple[Array, Array]:
-    """(pattern,) the mean of `tilt` over a split, and its squared relative error."""
+def _ratio(split: Split, psi: Array) -> tuple[Array, Array]:
+    """(pattern,) the mean of `psi` over a split, and its squared relative error."""
     mean = split.shape / split.rate
-    tilted = (mean * tilt).sum(1)
+    tilted = (mean * psi).sum(1)
     ratio = tilted / mean.sum(1)
-    return ratio, (mean / split.rate * (tilt - ratio[:, None]) ** 2).sum(1) / tilted**2
+    return ratio, (mean / split.rate * (psi - ratio[:, None]) ** 2).sum(1) / tilted**2
 
 
 def _observe(name: str, labels: Labels, split: Split, tilt: Array, looseness: Array = 0.0) -> Split:

@@ -37,8 +37,12 @@ def read_cells(
 ) -> Reading:
     """Rows on which every mapper abstained say nothing of the confusions, and take no part."""
     silent = silent_cells(cells)
-    heard = replace(cells, outputs=np.where(silent[:, None], NOT_RUN, cells.outputs))
+    heard = replace(
+        cells,
+        outputs=np.where(silent[:, None], NOT_RUN, cells.outputs),
+        source_count=cells.source_count * ~silent,
+        target_count=cells.target_count * ~silent,
+    )
     mode = refine(heard, spectral, priors)
-    counts = {name: getattr(cells, name) * ~silent for name in ("source_count", "target_count")}
-    agreement = measure_agreement(replace(cells, **counts), mode, priors.typical_misfit, rng)
+    agreement = measure_agreement(heard, mode, priors.typical_misfit, rng)
     return Reading(mode, agreement, hidden_error(heard, mode, priors))

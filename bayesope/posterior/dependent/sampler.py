@@ -19,7 +19,7 @@ from bayesope.posterior.sampling.settings import SamplerSettings
 
 _PARAMETERS = (
     *("dependence", "shared_error", "leak", "firmness", "evenness"),
-    *("drift", "hardness", "hidden_drift", "drift_scale", "hidden_scale"),
+    *("drift", "hardness", "hidden_drift", "drift_scale", "hidden_scale", "purity"),
 )
 _SUSPECT_SCORE = 3.0  # standard errors of a rise in agreement, from which a fallback is weighed
 _SUSPECT_PSI, _LEAST_MISPLACED, _AUDITS_THAT_SHOW_AN_INTENT = 8.0, 0.03, 5
@@ -40,7 +40,7 @@ def prior_for(reading: Reading, priors: Priors, shared_error: float | None) -> P
         "hidden_drift": (priors.hidden_drift, priors.hidden_spread),
         "evenness": (priors.target_share, 1.0),
     }
-    prior = Prior(log_normal, *parts, priors.leak_spread, priors.hardness, priors.target_share)
+    prior = Prior(log_normal, *parts, priors.leak_spread, priors.hardness, priors.least_noise, priors.impure_drift, priors.target_share)
     return jax.tree.map(float, prior)
 
 
@@ -140,7 +140,7 @@ def _explanations(
         return [(plain, None, 1.0)]
     other = find_peak(pose(patterns._replace(apart=patterns.apart | suspect), prior, typical))
     chance = special.expit(
-        other.log_evidence - plain.log_evidence + np.log(fallback_odds / intents)
+        other.log_evidence - plain.log_evidence + np.log(fallback_odds)
     )
     chance = chance.round() if min(chance, 1 - chance) < _NEGLIGIBLE else chance
     both = [(plain, None, 1 - chance), (other, int(suspect.argmax()), chance)]

@@ -5,14 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from bayesope.data.cells import NOT_AUDITED, NOT_RUN, CellStatistics
+from bayesope.data.cells import NOT_RUN, CellStatistics
 from bayesope.posterior.arrays import TINY, summing
 from bayesope.posterior.sampling.draws import ShiftDraws, mean_in_target, right_labels
 
 # An entry is dropped when it is a small part of both its cell and its intent.
 _LEAST_OF_CELL, _LEAST_OF_INTENT = 0.05, 3e-4
 _DRAWS_FOR_VARIANCE = 50
-_DOUBT_AFTER_LABELS = 3.0
 
 
 @dataclass(frozen=True)
@@ -54,16 +53,12 @@ def attribute(cells: CellStatistics, shift: ShiftDraws) -> Attribution:
     probability = probability / np.bincount(cell, probability)[cell]
     spaced = draws[:: len(draws) // _DRAWS_FOR_VARIANCE + 1]
     variance = shift.intent_given_cell(spaced, cell, intent).var(0)
-    doubt = np.sqrt(variance) / probability
-    # Labels pin down how many rows are misplaced long before they show what those rows earn.
-    if shift.model == "dependent" and (cells.audited != NOT_AUDITED).any():
-        doubt *= _DOUBT_AFTER_LABELS
     return Attribution(
         cell=cell,
         intent=intent,
         probability=probability,
         variance=variance,
-        doubt=np.minimum(doubt, 1),
+        doubt=np.minimum(np.sqrt(variance) / probability, 1),
         wrong=np.where(outputs == NOT_RUN, 1 - accuracy.T[intent], outputs != expected.T[intent]),
         silent=shift.drift.silent[cell] if shift.drift else np.zeros(len(cell), bool),
         by_cell=summing(cell, len(in_log)),

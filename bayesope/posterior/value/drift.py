@@ -25,10 +25,10 @@ def unit_drift(
     share = shift.target_share.mean((0, 1))
     reach = 1 / np.sqrt(share + 1 / intents)
     reach /= np.linalg.norm(share * reach)
-    scale = np.hypot(shift.drift.hidden_scale, shift.drift.fallen_back).ravel()
     correlation = priors.common_drift + (1 - priors.common_drift) * similarity
     normal = resampling.normals(correlation, (intents, draws), rng).swapaxes(0, 1)
-    return np.asarray(normal * scale * reach[:, None, None])
+    lump = resampling.normals(similarity, (draws,), rng) * shift.drift.fallen_back.ravel()
+    return np.asarray(normal * shift.drift.hidden_scale.ravel() * reach[:, None, None] + lump)
 
 
 def movable_spread(variance: np.ndarray, mean: np.ndarray, priors: Priors) -> np.ndarray:

@@ -79,14 +79,17 @@ def _pooled(
     # What a row is worth to the other table.
     log_worth = (psi / (psi + scale**2 * source_rows + TINY)).astype(np.float32)[intent]
     target_worth = (1 / (1 + scale**2 * target_rows)).astype(np.float32)
-    for_target, for_log = source * log_worth, target * target_worth
-    if shift.drift:  # traffic of its own is told by its own table, scaled up to match
-        apart = shift.drift.apart[attribution.cell]
-        growth = (target_rows * psi / source_rows + TINY)[intent[apart]]
-        for_target[apart] = target[apart] * log_worth[apart] / growth
-        for_log[apart] = source[apart] * target_worth * growth
-    pooled = source + for_log, target + for_target
-    return [each / (attribution.by_intent @ each + TINY)[intent] for each in pooled]
+    apart = shift.drift.apart[attribution.cell] if shift.drift else np.zeros(len(intent), bool)
+
+    def joined(own: np.ndarray, lent: np.ndarray) -> np.ndarray:
+        """Traffic of its own keeps the part of each intent that its own table gives it."""
+        pooled = own + lent
+        if apart.any():
+            before, after = (attribution.by_intent[:, ~apart] @ x[~apart] for x in (own, pooled))
+            pooled[apart] = own[apart] * ((after + TINY) / (before + TINY))[intent[apart]]
+        return np.asarray(pooled / (attribution.by_intent @ pooled + TINY)[intent])
+
+    return [joined(source, target * target_worth), joined(target, source * log_worth)]
 
 
 def cell_growth(cells: CellStatistics, shift: ShiftDraws) -> np.ndarray:
@@ -98,5 +101,7 @@ def cell_growth(cells: CellStatistics, shift: ShiftDraws) -> np.ndarray:
     shifted = cells.source_count * (shift.mean_intent_given_cell @ mean_psi(shift))
     expected, seen = (np.bincount(group, x / x.sum())[group] for x in (shifted, cells.target_count))
     blur = np.median(shift.drift.hidden_scale) ** 2 * cells.target_count.sum()
-    trust = np.where(shift.drift.apart, 1, blur / (1 + blur))
-    return np.asarray(1 + trust * (seen / np.where(expected > 0, expected, 1) - 1))
+    rest = ~shift.drift.apart
+    usual = (cells.target_count @ rest / cells.target_count.sum()) / (shifted @ rest / shifted.sum() + TINY)
+    trust = np.where(rest, blur / (1 + blur), 1)
+    return np.asarray(usual + trust * (seen / np.where(expected > 0, expected, 1) - usual))

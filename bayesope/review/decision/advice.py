@@ -29,6 +29,7 @@ _REMEDIES = {
         "Log traffic under a policy closer to the candidate, such as a small live test of it.",
     ),
     "intent_unsupported": ("log_rows", "Log decisions on the intents that the log lacks."),
+    "traffic_unsupported": ("mappers", "Label the target again with mappers that answer."),
     "mappers_drifted": ("mappers", "Label both tables with the same version of each mapper."),
     "classes_unnamed": ("audit", "Audit rows of those intents, or merge them with --label-map."),
     "reward_drifted": ("log_rows", "Rewards have moved since the log: review on a newer one."),

@@ -23,7 +23,7 @@ def doubts_by_candidate(summary: Mapping[str, Any], draws: NamedDraws) -> dict[s
     """The doubts on the draws' target mix, from the warnings and diagnostics in a summary."""
     mix = draws.target_share.mean(axis=(0, 1))
     baseline = summary["criteria"]["baseline"]
-    shared = [*_sampler(summary), *_intents(summary, draws)]
+    shared = [*_sampler(summary), *_intents(summary, draws), *_traffic(summary)]
     return {
         name: [
             *shared,
@@ -74,6 +74,13 @@ def _intents(summary: Mapping[str, Any], draws: NamedDraws) -> Iterator[Doubt]:
     if names and len(draws.intents) > 1:
         clause = f"the log lacks {listing(names, 3)}, with {percent(share)} of the traffic"
         yield Doubt("intent_unsupported", clause, share * _reward_width(summary))
+
+
+def _traffic(summary: Mapping[str, Any]) -> Iterator[Doubt]:
+    for warning in warnings_coded(summary, "traffic_unsupported"):
+        share = warning["details"]["share"]
+        clause = f"the mappers did not read about {percent(share)} of the target"
+        yield Doubt("traffic_unsupported", clause, share * _reward_width(summary))
 
 
 def _mappers(
