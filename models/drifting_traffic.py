@@ -54,7 +54,10 @@ def drifting_traffic(
     usual = ((confusion * wrong).sum(2) @ apparent)[:, None, None] * leaks / apparent[:, None]
     smooth = confusion + priors.evenly * (usual - confusion * wrong)
     evidence = jnp.log(smooth[np.arange(mappers), :, outputs]).mean(1)
-    rivals = softmax(jnp.log(apparent) + priors.worth * evidence) * (1 - jnp.eye(intents))[believed.argmax(1)]
+    rivals = (
+        softmax(jnp.log(apparent) + priors.worth * evidence)
+        * (1 - jnp.eye(intents))[believed.argmax(1)]
+    )
     rivals *= (dissent > 0)[:, None]
     rivals *= logged @ (dissent > 0) / (logged @ rivals.sum(1))
     dependence = log_normal("dependence", priors.dependence, priors.dependence_spread)
@@ -66,7 +69,7 @@ def drifting_traffic(
     misplaced = hidden.sum(1) / (1 + hidden.sum(1))
     usual_split = (believed + hidden) * (1 - misplaced)[:, None]
     firmness = log_normal("firmness", priors.firmness, priors.firmness_spread)
-    looseness = misplaced / firmness + 1 / (logged + 1)
+    looseness = misplaced / firmness + 1 / (logged * sum(rows) / rows[0] + 1)
     split = sample("split", dist.Dirichlet(usual_split / looseness[:, None]))
     numpyro.deterministic("source_share", logged @ split / logged.sum())
 

@@ -11,7 +11,12 @@ import numpy as np
 from bayesope.data.cells import NOT_AUDITED, CellStatistics
 from bayesope.data.reduction import Reduction
 from bayesope.posterior.checks.audits import audit_needed, audit_next
-from bayesope.posterior.checks.drift import describe_drift, interval, outgrown_intents, unsupported_traffic
+from bayesope.posterior.checks.drift import (
+    describe_drift,
+    interval,
+    outgrown_intents,
+    unsupported_traffic,
+)
 from bayesope.posterior.checks.mappers import run_checks
 from bayesope.posterior.checks.reward_drift import corrected_by, reward_drift
 from bayesope.posterior.checks.sensitivity import sensitivity

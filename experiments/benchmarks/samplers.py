@@ -18,10 +18,10 @@ from numpyro.infer import MCMC, NUTS, init_to_value
 from numpyro.infer.util import initialize_model
 
 from bayesope.data.cells import CellStatistics
-from bayesope.posterior.priors import Priors
 from bayesope.posterior.independent.sampler import sample_shift
 from bayesope.posterior.independent.start import refine
 from bayesope.posterior.likelihood import observe_cells, output_log_probability
+from bayesope.posterior.priors import Priors
 from bayesope.posterior.sampling.convergence import diagnose
 from models.intent_shift import intent_shift
 

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy.stats import chisquare
 
-from bayesope.posterior.priors import Priors
 from bayesope.posterior.independent.sampler import sample_shift
+from bayesope.posterior.priors import Priors
 from bayesope.posterior.sampling.settings import SamplerSettings
 from experiments.datasets import CACHE
 from experiments.journal import resume

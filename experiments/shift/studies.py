@@ -10,8 +10,8 @@ import pandas as pd
 
 from bayesope.data.cells import CellStatistics
 from bayesope.posterior.checks.mappers import run_checks
-from bayesope.posterior.priors import Priors
 from bayesope.posterior.independent.sampler import sample_shift
+from bayesope.posterior.priors import Priors
 from bayesope.posterior.sampling.convergence import diagnose
 from bayesope.posterior.sampling.settings import SamplerSettings
 from experiments.journal import resume

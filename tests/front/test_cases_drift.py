@@ -40,7 +40,9 @@ def outage(label, seed=0):
     The candidate gains 0.24 on other rows and loses 0.4 on those, so its true lift is -0.048.
     """
     rng, row = np.random.default_rng(seed), np.arange(2_000)
-    (log, intent), (target, _) = (worlds.traffic(rng, 2_000, (0.5, 0.5), list("xy")) for _ in range(2))
+    (log, intent), (target, _) = (
+        worlds.traffic(rng, 2_000, (0.5, 0.5), list("xy")) for _ in range(2)
+    )
     action, struck = row % 2, row < 40
     pays = np.where(struck, action == 0, row % 10 < np.where(action, 8, 2))
     log = log.assign(reward=pays * 1, propensity=0.5, policy_new=np.where(action, 0.9, 0.1))

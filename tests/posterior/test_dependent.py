@@ -5,19 +5,18 @@ from dataclasses import replace
 import jax
 import numpy as np
 import pytest
-from scipy import optimize, special, stats
+from scipy import special, stats
 
 from bayesope.data.options import ReadOptions
 from bayesope.data.reduction import reduce_tables
 from bayesope.posterior.checks.audits import audit_needed
-from bayesope.posterior.dependent.agreement import measure_agreement
-from bayesope.posterior.dependent.chains import _BLUR, _evenness
-from bayesope.posterior.dependent.model import _log_rising
-from bayesope.posterior.dependent.sampler import FLOOR
+from bayesope.posterior.dependent.counts import NegativeBinomial, log_rising
+from bayesope.posterior.dependent.reading import read_cells
 from bayesope.posterior.fit import fit_posterior
-from experiments.calibration import stand_in
+from bayesope.posterior.priors import Priors
 from experiments.mappers.pool import Pool
 from experiments.simulation import simulate, synthetic_pool
+from tests.posterior.fits import reduction_of
 
 TARGET = np.array([0.1, 0.15, 0.75])
 
@@ -52,18 +51,16 @@ def unlabelled():
 def test_log_rising_against_scipy():
     start, steps = np.meshgrid(np.geomspace(1e-6, 1e7, 27), [0, 0.5, 1, 7, 1e4])
     with jax.enable_x64(True):
-        ours = np.asarray(_log_rising(start, steps))
+        ours = np.asarray(log_rising(start, steps))
     exact = special.gammaln(start + steps) - special.gammaln(start)
     np.testing.assert_allclose(ours, exact, atol=1e-4)
 
 
-@pytest.mark.parametrize("concentration", [1.2, 2.5])
-def test_evenness_follows_the_likeliest_dirichlet(concentration):
-    share = np.random.default_rng(0).dirichlet(np.full(300, concentration))
-    likeliest = optimize.minimize_scalar(
-        lambda alpha: -stats.dirichlet(np.full(300, alpha)).logpdf(share), bounds=(0.1, 10)
-    ).x
-    assert _evenness(share) == pytest.approx(_BLUR * likeliest, rel=0.02)  # Thom's is approximate
+def test_negative_binomial_against_scipy():
+    shape, rate, rows = np.array([0.3, 4, 900]), np.array([0.01, 2, 0.1]), np.array([0, 3, 9_100])
+    with jax.enable_x64(True):
+        ours = np.asarray(NegativeBinomial(shape, rate).log_prob(rows))
+    np.testing.assert_allclose(ours, stats.nbinom(shape, rate / (1 + rate)).logpmf(rows), atol=3e-4)
 
 
 def test_the_default_holds_the_truth_that_the_independent_model_misses(unlabelled):
@@ -90,7 +87,8 @@ def test_labels_narrow_the_posterior_and_override_a_wrong_prior(unlabelled):
 
 def test_the_prior_keeps_its_floor_and_can_be_set():
     fits = [fitted(synthetic_pool(), shared_error=rate)[1] for rate in (0, None, 0.05)]
-    assert FLOOR * 0.99 <= fits[1].shared_error["prior_median"] < 3 * FLOOR
+    floor = Priors().shared_floor
+    assert floor * 0.99 <= fits[1].shared_error["prior_median"] < 3 * floor
     assert fits[2].shared_error["prior_median"] == pytest.approx(0.05)
     widths = [width(fit.draws.shift.target_share[..., 2]) for fit in fits]
     assert widths == sorted(widths)
@@ -100,14 +98,17 @@ def test_the_prior_keeps_its_floor_and_can_be_set():
 def cells_of(pool):
     intents, rng = len(pool.intents), np.random.default_rng(0)
     world = simulate(pool, rng, 20_000, rng.dirichlet(np.ones(intents)))
-    return stand_in.reduce([world.log, world.target], list(map(str, pool.intents)))[0]
+    return reduction_of(world).cells
+
+
+def agreement_of(cells):
+    return read_cells(cells, None, Priors(), np.random.default_rng(0)).agreement
 
 
 def test_dependence_shows_only_where_there_is_some():
-    rng, pool = np.random.default_rng(0), ambiguous_pool(6)
+    pool = ambiguous_pool(6)
     found = [
-        measure_agreement(cells, stand_in.gibbs(cells, rng), rng)
-        for cells in map(cells_of, (pool, replace(pool, independent=True)))
+        agreement_of(cells) for cells in map(cells_of, (pool, replace(pool, independent=True)))
     ]
     assert found[0].dependence > 0.8
     assert found[1].dependence < 0.3
@@ -116,8 +117,8 @@ def test_dependence_shows_only_where_there_is_some():
 
 
 def audit_caveats(pool):
-    cells, rng = cells_of(pool), np.random.default_rng(0)
-    return audit_needed(cells, measure_agreement(cells, stand_in.gibbs(cells, rng), rng))
+    cells = cells_of(pool)
+    return audit_needed(cells, agreement_of(cells))
 
 
 def test_a_mapper_that_shuns_a_label_calls_for_an_audit():

@@ -18,9 +18,9 @@ from bayesope.posterior.value.resampling import Score
 from bayesope.posterior.value.reward_model import CellRewards, _stakes
 from bayesope.posterior.value.valuation import policy_values
 from bayesope.problems import InputError
-from experiments.calibration import stand_in
 from experiments.calibration.design import POLICIES
 from experiments.simulation import simulate, synthetic_pool
+from tests.posterior.fits import independent_draws, reduction_of
 
 
 def reduced(log, target=None, **options):
@@ -137,8 +137,9 @@ def test_errors_are_as_large_as_the_posterior_says():
     for seed in range(logs):
         rng = np.random.default_rng(seed)
         world = simulate(pool, rng, 3_000, rng.dirichlet(np.ones(3)))
-        cells, sums = stand_in.reduce([world.log, world.target], list(map(str, pool.intents)))
-        drawn = policy_values(cells, sums, stand_in.gibbs(cells, rng), rng).draws.value[0, :, 1:]
+        reduction = reduction_of(world)
+        cells, sums = reduction.cells, reduction.rewards
+        drawn = policy_values(cells, sums, independent_draws(cells), rng).draws.value[0, :, 1:]
         scores.append((drawn.mean(0) - [world.value(name) for name in POLICIES]) / drawn.std(0))
     np.testing.assert_allclose(np.mean(scores, 0), 0, atol=3.5 / np.sqrt(logs))
     np.testing.assert_allclose(np.std(scores, 0), 1, atol=3.5 / np.sqrt(2 * logs))
@@ -156,7 +157,7 @@ def test_a_mapper_whose_errors_cost_in_one_intent_alone():
         reward = -world.log["truth"].map(dict(zip(pool.intents, cost, strict=True))) * misrouted
         log = world.log.filter(like="mapper_").assign(reward=reward, propensity=1, policy_same=1)
         reduction = reduced(log, world.target)
-        shift = stand_in.gibbs(reduction.cells, rng)
+        shift = independent_draws(reduction.cells)
         drawn = policy_values(reduction.cells, reduction.rewards, shift, rng).draws.value[..., 1]
         estimates.append(drawn.mean())
     # The standard error is 1%. Shrinkage costs 6%, and would cost 15% with only pooled effects.

@@ -15,8 +15,8 @@ from bayesope.posterior.independent.coordinates import laplace_coordinates
 from bayesope.posterior.independent.explanations import Entries
 from bayesope.posterior.independent.lumping import free_model
 from bayesope.posterior.independent.model import collapsed_model, model_input
-from bayesope.posterior.priors import Priors
 from bayesope.posterior.independent.start import refine
+from bayesope.posterior.priors import Priors
 from models.intent_shift import intent_shift
 from tests.sampler.worlds import plain_cells
 

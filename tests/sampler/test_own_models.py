@@ -11,9 +11,9 @@ from numpyro.infer.util import log_density
 from bayesope.posterior.custom.loading import load_model
 from bayesope.posterior.custom.sampler import sample_custom
 from bayesope.posterior.groups import arviz_groups
-from bayesope.posterior.priors import Priors
 from bayesope.posterior.independent.start import refine
 from bayesope.posterior.likelihood import observe_cells, output_log_probability
+from bayesope.posterior.priors import Priors
 from bayesope.problems import InputError
 from experiments.shift.gibbs import gibbs
 from experiments.shift.tables import cells_of, draw_independent, even_confusion, unaudited

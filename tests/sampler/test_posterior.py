@@ -10,9 +10,9 @@ from scipy import stats
 
 from bayesope.data.cells import NOT_AUDITED, NOT_RUN, CellStatistics
 from bayesope.posterior.independent.explanations import intent_probabilities
-from bayesope.posterior.priors import Priors
 from bayesope.posterior.independent.sampler import sample_shift
 from bayesope.posterior.independent.start import Estimate, refine
+from bayesope.posterior.priors import Priors
 from bayesope.posterior.sampling import chains, nuts
 from bayesope.posterior.sampling.convergence import diagnose
 from bayesope.posterior.sampling.settings import SamplerSettings

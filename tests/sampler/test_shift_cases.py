@@ -5,9 +5,9 @@ import pytest
 
 from bayesope.posterior.independent.explanations import Entries
 from bayesope.posterior.independent.lumping import free_model, is_exact
-from bayesope.posterior.priors import Priors
 from bayesope.posterior.independent.sampler import sample_shift
 from bayesope.posterior.independent.start import refine
+from bayesope.posterior.priors import Priors
 from bayesope.posterior.sampling.convergence import diagnose
 from bayesope.posterior.sampling.settings import SamplerSettings
 from bayesope.problems import InputError

@@ -47,7 +47,9 @@ def draw_splits(
     return {"in_log": in_log, "in_target": in_target, "fallen_back": fallen_back}
 
 
-def _split_in_log(patterns: Patterns, shifted: Shifted, purity: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _split_in_log(
+    patterns: Patterns, shifted: Shifted, purity: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
     """A draw that ignores the target's counts is tilted towards them, as far as their errors say.
 
     That is Matheron's rule, on the log scale.

@@ -40,7 +40,15 @@ def prior_for(reading: Reading, priors: Priors, shared_error: float | None) -> P
         "hidden_drift": (priors.hidden_drift, priors.hidden_spread),
         "evenness": (priors.target_share, 1.0),
     }
-    prior = Prior(log_normal, *parts, priors.leak_spread, priors.hardness, priors.least_noise, priors.impure_drift, priors.target_share)
+    prior = Prior(
+        log_normal,
+        *parts,
+        priors.leak_spread,
+        priors.hardness,
+        priors.least_noise,
+        priors.impure_drift,
+        priors.target_share,
+    )
     return jax.tree.map(float, prior)
 
 
@@ -139,9 +147,7 @@ def _explanations(
     if score.max() < _SUSPECT_SCORE or not (patterns.target_rows @ suspect):
         return [(plain, None, 1.0)]
     other = find_peak(pose(patterns._replace(apart=patterns.apart | suspect), prior, typical))
-    chance = special.expit(
-        other.log_evidence - plain.log_evidence + np.log(fallback_odds)
-    )
+    chance = special.expit(other.log_evidence - plain.log_evidence + np.log(fallback_odds))
     chance = chance.round() if min(chance, 1 - chance) < _NEGLIGIBLE else chance
     both = [(plain, None, 1 - chance), (other, int(suspect.argmax()), chance)]
     return [explanation for explanation in both if explanation[-1]]

@@ -10,7 +10,8 @@ from bayesope.posterior.arrays import TINY, summing
 from bayesope.posterior.sampling.draws import ShiftDraws, mean_in_target, right_labels
 
 # An entry is dropped when it is a small part of both its cell and its intent.
-_LEAST_OF_CELL, _LEAST_OF_INTENT = 0.05, 3e-4
+# What is dropped biases the value, so that part shrinks as the rows grow: to about half a row.
+_LEAST_OF_CELL, _LEAST_OF_INTENT, _LEAST_ROWS = 0.05, (1e-5, 3e-4), 0.5
 _DRAWS_FOR_VARIANCE = 50
 
 
@@ -41,7 +42,8 @@ class Attribution:
 def attribute(cells: CellStatistics, shift: ShiftDraws) -> Attribution:
     in_log, in_target = shift.mean_intent_given_cell, mean_in_target(shift)
     rows = cells.source_count[:, None] * in_log + cells.target_count[:, None] * in_target
-    least = np.minimum(_LEAST_OF_CELL * rows.sum(1, keepdims=True), _LEAST_OF_INTENT * rows.sum(0))
+    of_intent = np.clip(_LEAST_ROWS, *np.outer(_LEAST_OF_INTENT, rows.sum(0)))
+    least = np.minimum(_LEAST_OF_CELL * rows.sum(1, keepdims=True), of_intent)
     cell, intent = np.nonzero(
         ((rows >= least) & (rows > 0)) | (rows == rows.max(1, keepdims=True)) & (in_log > 0)
     )

@@ -102,6 +102,8 @@ def cell_growth(cells: CellStatistics, shift: ShiftDraws) -> np.ndarray:
     expected, seen = (np.bincount(group, x / x.sum())[group] for x in (shifted, cells.target_count))
     blur = np.median(shift.drift.hidden_scale) ** 2 * cells.target_count.sum()
     rest = ~shift.drift.apart
-    usual = (cells.target_count @ rest / cells.target_count.sum()) / (shifted @ rest / shifted.sum() + TINY)
+    usual = (cells.target_count @ rest / cells.target_count.sum()) / (
+        shifted @ rest / shifted.sum() + TINY
+    )
     trust = np.where(rest, blur / (1 + blur), 1)
     return np.asarray(usual + trust * (seen / np.where(expected > 0, expected, 1) - usual))
