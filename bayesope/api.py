@@ -68,8 +68,8 @@ def evaluate(
     seed
         One seed gives one answer, whatever the order of rows and columns.
     model
-        "auto" allows for mappers that fail together; "independent" is the paper's model. Or a
-        NumPyro function of the cell statistics, or the path of a .py file that defines one.
+        "auto" allows for drift and for mappers that fail together; "independent" is the paper's
+        model. Or a NumPyro function of the cell statistics, or a .py file that defines one.
     shared_error
         The prior's median for the share of rows that the mappers get wrong together.
     baseline
@@ -84,7 +84,7 @@ def evaluate(
         Fixes lambda in IS-lambda and DR-lambda, or names the rule that chooses it from the data:
         "optimal" (the default), "tight" or "empirical".
     priors, settings
-        Of the independent model and of NUTS.
+        Of the built-in models and of NUTS.
     progress
         Called with a line of text at each stage. By default nothing is shown.
     **reading

@@ -56,7 +56,10 @@ class Items:
 
     def table(self) -> pd.DataFrame:
         names = np.append(self.intents, "")
-        columns = {f"mapper_{name}": names[given] for name, given in zip("abc", self.outputs.T)}
+        columns = {
+            f"mapper_{name}": names[given]
+            for name, given in zip("abc", self.outputs.T, strict=True)
+        }
         return pd.DataFrame({**columns, "truth": names[self.truth]})
 
 

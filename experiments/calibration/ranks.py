@@ -1,7 +1,7 @@
 """Hold the shipped default to its twin, models/drifting_traffic.py, on tables that the twin draws.
 
-`ranks` is simulation-based calibration (Talts and others, 2018): if the two are one model, the ranks
-of the twin's truths among the shipped draws are uniform. `match` also runs NUTS on the twin itself,
+`ranks` is simulation-based calibration (Talts and others, 2018): if the two are one model, the
+twin's truths have uniform ranks among the shipped draws. `match` runs NUTS on the twin itself,
 with the confusions and every split free, and compares the two posteriors.
 """
 

@@ -1,6 +1,6 @@
 """Refit the default model's constants, on logs that the calibration study does not report.
 
-Each constant in turn is moved up and down by a step, and stays moved if that lowers the loss by more
+Each constant in turn goes a step up and down, and stays there if that lowers the loss by more
 than Monte Carlo noise would. The loss is the mean, over data sets and sizes, of the interval score
 relative to that of the shipped constants; pure and real shifts count half each. It resumes where it
 stopped, and prints the record to put in bayesope/posterior/priors.py.

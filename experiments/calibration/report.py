@@ -171,8 +171,8 @@ def _facts(plain: pd.DataFrame) -> list[str]:
         "Weak mappers cover or warn `audit_needed`: "
         f"{_percent(weak[['audit_needed', 'default_value_covers']].max(axis=1))}%.",
         f"`audit_needed` on other real mappers: {_percent(fit['audit_needed'])}%. A warning of a "
-        f"rare intent: {_percent(fit['rare_intent_warned'])}%, and {far['rare_intent_warned'].sum()} "
-        f"of the {len(far)} logs whose error exceeds the interval's width.",
+        f"rare intent: {_percent(fit['rare_intent_warned'])}%, and "
+        f"{far['rare_intent_warned'].sum()} of the {len(far)} logs with an error above the width.",
     ]
 
 

@@ -23,7 +23,7 @@ LAYERS = [
 HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names}
 # Inside posterior/, each stage may import only those before it.
 STAGES = [
-    *("arrays", "sampling", "independent", "likelihood", "custom"),
+    *("arrays", "priors", "sampling", "independent", "likelihood", "custom"),
     *("dependent", "value", "checks", "groups", "fit"),
 ]
 ENGINES = {"duckdb", "narwhals", "polars", "pyarrow", "pyspark"}

@@ -16,6 +16,10 @@ from bayesope.problems import InputError
 
 _SUPPORTED_ROWS = 5  # with fewer of the log's rows, an intent may earn any reward
 _PSI_TOLERANCE = 0.1  # the error for which Theorem 3.7's sample size is reported
+_INTERVAL_NOTE = (
+    "The spectral interval is a bootstrap of sampling noise only, and holds psi less often than "
+    "its level says. Decide on the posterior."
+)
 
 
 @dataclass(frozen=True)
@@ -97,6 +101,7 @@ class Shift:
                     intents, fit.psi.tolist(), ends, strict=True
                 )
             },
+            "interval_note": _INTERVAL_NOTE,
             "bootstrap_replicates": len(self.draws),
             "paper": {
                 "psi": None

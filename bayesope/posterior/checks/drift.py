@@ -25,7 +25,7 @@ def describe_drift(
 ) -> dict[str, Any] | None:
     """`reward_scale` holds draws of the rewards' own drift, if the target has rewards."""
     drift = shift.drift
-    scales = {"tables": drift and drift.scale, "target_rewards": reward_scale}
+    scales = {"tables": drift.scale if drift else None, "target_rewards": reward_scale}
     seen = {source: scale for source, scale in scales.items() if scale is not None}
     if not seen:
         return None
@@ -52,8 +52,9 @@ def evident_drift(shift: ShiftDraws) -> str | None:
     fallen, hardness = shift.drift.fallen_back, shift.parameters["hardness"]
     if np.mean(fallen > 0) > _LIKELY:
         return (
-            f"The mappers agree on {shift.drift.fallback!r} far more often in the target than their "
-            f"other outputs explain, as if they fell back on it for {np.median(fallen):.0%} of rows."
+            f"The mappers agree on {shift.drift.fallback!r} far more often in the target than "
+            "their other outputs explain, as if they fell back on it for "
+            f"{np.median(fallen):.0%} of rows."
         )
     if np.mean(hardness * np.sign(hardness.mean()) > _LEAST_HARDNESS) > _SURE:
         verb = "disagree" if hardness.mean() > 0 else "agree"
@@ -97,7 +98,7 @@ def outgrown_intents(cells: CellStatistics, shift: ShiftDraws) -> list[Caveat]:
             "intent_outgrew_log",
             f"{cells.intents[at]!r} grew from {share[at] / psi[at]:.1%} of the log to "
             f"{share[at]:.0%} of the target. If all mappers took another intent's logged rows for "
-            "it, the value can lie well outside its interval. Audit 100 logged rows with that label.",
+            "it, the value can lie well outside its interval. Audit 100 logged rows of that label.",
             details={"intents": [cells.intents[at]], "share": float(share[at])},
         )
         for at in np.flatnonzero(grown)

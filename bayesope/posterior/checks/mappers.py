@@ -180,7 +180,7 @@ def _drift(
             f"{evident} The intervals allow for that; a model that does not moves {_moves(reach)}. "
             "Check that the same versions labelled both tables."
         )
-        details = {"mappers": [], "changes": [], **reach}
+        details: Finding = {"mappers": [], "changes": [], **reach}
         return finding | reach, [Caveat("mappers_drifted", message, details=details)]
     if not failed:
         return finding, []

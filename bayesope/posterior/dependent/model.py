@@ -103,7 +103,7 @@ def default_model(patterns: Patterns, prior: Prior, intents: int) -> None:
 
 
 def steadiness(patterns: Patterns, hidden_scale: Array) -> Array:
-    """(..., pattern) the Dirichlet concentration of a split in the target, around a pure shift's."""
+    """(..., pattern) the Dirichlet concentration of a target's split, around a pure shift's."""
     share = (patterns.target_rows + PRIOR_ROWS) / (patterns.target_rows.sum() + 1)
     return 1 + share / hidden_scale**2
 
@@ -133,7 +133,7 @@ def _ratio(split: Split, psi: Array) -> tuple[Array, Array]:
 
 
 def _observe(name: str, labels: Labels, split: Split, tilt: Array, looseness: Array = 0.0) -> Split:
-    """The split after labels from a table in which intents are `tilt` times as common as in the log.
+    """The split after labels from a table where intents are `tilt` times as common as in the log.
 
     `looseness` is one over the concentration of that table's own split.
     """

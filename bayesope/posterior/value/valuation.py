@@ -2,8 +2,8 @@
 
 With f the reward model and q = P(intent | cell), an intent's value is the mean of f over its
 cells plus its part of the cells' self-normalised residuals, sum of w (r - E_q f). That is doubly
-robust. The residuals' sampling noise is added on the Beta scale, drift moves the result, and traffic
-that the log never explored may earn any reward.
+robust. The residuals' sampling noise is added on the Beta scale, drift moves the result, and
+traffic that the log never explored may earn any reward.
 """
 
 from dataclasses import dataclass, replace
@@ -150,7 +150,7 @@ def _reward_variances(
     fitted: np.ndarray,
     growth: np.ndarray,
 ) -> list[np.ndarray]:
-    """(intent, policy): the reward's variance in a cell, and the part that is between its intents."""
+    """(intent, policy): the reward's variance in a cell, and the part between its intents."""
     earned = log.residual(0.0)
     squares = resampling.products_with_logging(log.sums, earned, earned)
     squares += fitted * (fitted * log.weight - 2 * log.total(earned))

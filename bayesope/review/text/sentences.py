@@ -1,5 +1,7 @@
 """The sentences about a review that the terminal and the report share."""
 
+from collections.abc import Iterator
+
 from bayesope.review.decision.doubts import warnings_coded
 from bayesope.review.decision.verdict import Criteria, Summary, candidates
 from bayesope.review.wording import (
@@ -10,7 +12,6 @@ from bayesope.review.wording import (
     listing,
     number,
     percent,
-    roughly,
     span,
 )
 
@@ -92,38 +93,43 @@ def drift(summary: Summary) -> str:
         return ""
     scale = found["scale"]
     size = next(words for least, words in _DRIFT_SIZES if scale["lower"] >= least)
-    rows = roughly(scale["estimate"] ** -2)
+    rows = float(f"{scale['estimate'] ** -2:.2g}")
     said = [
-        f"Beyond the new mix of intents, the traffic shows {size} drift: scale {span(scale)}, or as "
-        f"much as a random sample of {rows:,} rows differs from its source."
+        f"Beyond the new mix of intents, the traffic shows {size} drift: scale {span(scale)}. A "
+        f"random sample of {rows:,.0f} rows differs as much from its source.",
+        *_kinds_of_drift(found),
     ]
-    if (hardness := found["hardness"]) and hardness["lower"] * hardness["upper"] > 0:
-        said.append(
-            f"The mappers disagree {'more' if hardness['lower'] > 0 else 'less'} than they did."
-        )
-    if (silent := found["silent"]) and max(silent.values()) >= _NOTABLE_SILENCE:
-        said.append(
-            f"Every mapper abstains on {percent(silent['log'])} of the log and "
-            f"{percent(silent['target'])} of the target; those rows are valued as traffic of their own."
-        )
-    if fallback := found["fallback"]:
-        said.append(
-            f"The mappers may be falling back on {fallback['label']} for "
-            f"{percent(fallback['share']['estimate'])} of the target (chance {chance(fallback['probability'])})."
-        )
-    if "target_rewards" in found["from"]:
-        said.append("The running policy's rewards in the target have corrected the values.")
-    parts = [
-        f"{variance['drift'] / sum(variance.values()):.0%} for {name}"
+    variances = {
+        name: review["sensitivity"]["lift_variance"]
         for name, review in candidates(summary).items()
         if review["sensitivity"]
-        and any((variance := review["sensitivity"]["lift_variance"]).values())
+    }
+    parts = [
+        f"{variance['drift'] / sum(variance.values()):.0%} for {name}"
+        for name, variance in variances.items()
+        if any(variance.values())
     ]
     if parts:
-        said.append(
-            f"Allowing for drift makes up this much of the lift's variance: {listing(parts, 3)}."
-        )
+        said.append(f"Allowing for drift makes this much of the lift's doubt: {listing(parts, 3)}.")
     return " ".join(said)
+
+
+def _kinds_of_drift(found: Summary) -> Iterator[str]:
+    if (hardness := found["hardness"]) and hardness["lower"] * hardness["upper"] > 0:
+        yield f"The mappers disagree {'more' if hardness['lower'] > 0 else 'less'} than they did."
+    if (silent := found["silent"]) and max(silent.values()) >= _NOTABLE_SILENCE:
+        yield (
+            f"Every mapper abstains on {percent(silent['log'])} of the log and "
+            f"{percent(silent['target'])} of the target; those rows are traffic of their own."
+        )
+    if fallback := found["fallback"]:
+        yield (
+            f"The mappers may be falling back on {fallback['label']} for "
+            f"{percent(fallback['share']['estimate'])} of the target "
+            f"(chance {chance(fallback['probability'])})."
+        )
+    if "target_rewards" in found["from"]:
+        yield "The running policy's rewards in the target have corrected the values."
 
 
 def wants_audit(summary: Summary) -> bool:

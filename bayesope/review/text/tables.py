@@ -87,9 +87,9 @@ def shift(summary: Summary, most: int | None = None) -> Table | None:
             f"{number(spectral['condition_number'])}, eigenvalue gap "
             f"{number(spectral['eigenvalue_gap'])}) and takes them as independent."
         )
-    return _table(
-        "Shift", ["Intent", "Log", "Target", "psi, posterior", "psi, spectral"], rows, note
-    )
+    note += f" {spectral.get('interval_note', '')}".rstrip()
+    header = ["Intent", "Log", "Target", "psi, posterior", "psi, spectral (noise only)"]
+    return _table("Shift", header, rows, note)
 
 
 def values(summary: Summary) -> Table | None:
@@ -170,7 +170,10 @@ def change(summary: Summary, name: str, most: int) -> Table:
         rows.append([f"({len(rest)} others)", MISSING, MISSING, *sums])
     before, after = (number(found["value"]["estimate"]) for found in (policy["on_log"], policy))
     header = ["Intent", "Value", "Lift", "Moves the value by", "Moves the lift by"]
-    note = "An intent moves a value by its change in share, times how far it lies from the average, and by any drift in its own value."
+    note = (
+        "An intent moves a value by its change in share, times how far it lies from the average, "
+        "and by any drift in its own value."
+    )
     return Table(f"Why {name} goes from {before} on the log to {after}", header, rows, note)
 
 
