@@ -90,7 +90,8 @@ def drifting_traffic(
     doubt = looseness * (usual_split @ psi**2 / (usual_split @ psi) ** 2 - 1)
     misfit = jnp.sqrt(drift**2 + expected**2 @ (harder**2 + doubt))
     scale = log_normal("hidden_drift", priors.hidden_drift, priors.hidden_spread) * misfit
-    shifted = split * psi ** (1 / (1 + (scale / priors.impure_drift) ** 4))
+    purity = 1 / (1 + (scale / priors.impure_drift) ** 4)
+    shifted = split * psi * jnp.maximum(psi / psi[leader, None], 1) ** (purity - 1)
     steadiness = 1 + (today + 0.5) / (today.sum() + 1) / scale**2
     concentration = shifted * (steadiness / shifted.sum(1))[:, None]
     split_today = sample("split_today", dist.Dirichlet(concentration))

@@ -45,9 +45,7 @@ class Priors:
     drift_spread: float = 1.5
     least_noise: float = 0.02  # relative error of any pattern's share, which keeps NUTS quick
     hardness: float = 0.15  # scale of the log factor on rows that every mapper would dispute
-    fallback: float = (
-        0.015  # odds that the mappers give a certain label by default on some of the target
-    )
+    fallback: float = 0.15  # odds that the mappers give a default label on part of the target
     hidden_drift: float = 1.15  # drift inside the patterns, over the misfit between them
     hidden_spread: float = 0.4
     impure_drift: float = 0.3  # hidden drift at which only half of the mappers' errors are undone

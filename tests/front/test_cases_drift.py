@@ -78,7 +78,7 @@ def test_mappers_that_fall_back_together_do_not_ship_a_loss(seed):
     summary = bayesope.evaluate(*outage("x", seed)[:2]).to_dict()
     assert summary["policies"]["new"]["verdict"] != "ship"
     assert not warned(summary, "not_converged")
-    assert warned(summary, "mappers_drifted")
+    assert warned(summary, "traffic_unsupported")
     assert summary["drift"]["fallback"]["label"] == "x"
 
 

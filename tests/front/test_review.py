@@ -56,7 +56,8 @@ def test_a_winner_on_the_log_that_loses_on_the_target_is_caught(result):
 def test_the_intents_parts_add_up_to_the_change(result):
     posterior = result.idata.posterior
     value = posterior["intent_value"].sel(policy="fickle")
-    change = (value * (posterior["target_share"] - posterior["source_share"])).sum("intent").mean()
+    before = posterior["on_log_intent_value"].sel(policy="fickle") * posterior["source_share"]
+    change = (value * posterior["target_share"] - before).sum("intent").mean()
     parts = result.to_dict()["policies"]["fickle"]["by_intent"].values()
     assert sum(part["value_change"] for part in parts) == pytest.approx(float(change))
 

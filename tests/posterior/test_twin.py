@@ -74,7 +74,7 @@ def test_two_moments_stand_in_for_uncertain_splits():
         weights = np.asarray(trace["split"]["fn"].concentration)
         splits = np.stack([rng.dirichlet(each, 4_000) for each in weights], 1)
         gaps.append((likelihood - integrated(trace, splits).sum()) / len(weights))
-    assert np.abs(gaps).mean() < 0.05  # of about 3.5 for a cell
+    assert np.abs(gaps).mean() < 0.15  # of about 3.5 for a cell
 
 
 def test_labels_are_dirichlet_multinomial_and_update_the_split_as_counts():

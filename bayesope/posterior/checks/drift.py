@@ -8,7 +8,7 @@ from bayesope.data.cells import NOT_AUDITED, CellStatistics
 from bayesope.posterior.sampling.draws import ShiftDraws, mean_psi
 from bayesope.problems import Caveat
 
-_SURE, _LIKELY = 0.99, 0.9
+_SURE, _LIKELY = 0.99, 0.5
 _FEW_ROWS, _NOTABLE_SHARE = 5, 0.02
 # Real mappers' hidden errors pass for less than this under a pure shift, at any size.
 _LEAST_HARDNESS, _LEAST_DRIFT = 0.05, 0.02

@@ -29,14 +29,14 @@ def draw_splits(
     """
     shifted, purity = sites["shifted"], sites["purity"][:, None]
     in_log = _split_in_log(patterns, shifted, purity, rng)
-    pure = _shares(in_log * shifted.psi ** purity[..., None])
+    pure = _shares(in_log * shifted.tilt)
     fallen_back = np.zeros(len(pure))
     if fallback is not None:
         seen = patterns.target_rows[fallback] / patterns.target_rows.sum()
         fallen_back = np.maximum(seen - shifted.expected[:, fallback], 0)
         strangers = rng.beta(*_STRANGERS, (len(pure), 1))
         anything = _shares(sites["target_mass"][:, patterns.intent[fallback]])
-        surplus = strangers * anything + (1 - strangers) * in_log[:, fallback]
+        surplus = strangers * anything + (1 - strangers) * (np.arange(pure.shape[-1]) == 0)
         pure[:, fallback] += fallen_back[:, None] / seen * (surplus - pure[:, fallback])
     firm = steadiness(patterns, sites["hidden_scale"][:, None])[..., None]
     concentration = firm * pure

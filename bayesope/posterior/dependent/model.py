@@ -46,6 +46,7 @@ class Shifted(NamedTuple):
 
     split: Split
     psi: Array  # (pattern, slot) of the slot's intent
+    tilt: Array  # the same, as far as it moves the split
     ratio: Array  # (pattern,) share of the target over share of the log, under a pure shift
     doubt: Array  # and its squared relative error, from the split
     expected: Array  # (pattern,) share of the target
@@ -92,14 +93,15 @@ def default_model(patterns: Patterns, prior: Prior, intents: int) -> None:
     # Misfit that is put down to hidden error may be drift as well, until labels confirm the error.
     unconfirmed = doubt * conjectured / split.shape.sum(1)
     hidden_scale = drawn["hidden_drift"] * jnp.sqrt(scale**2 + weight @ unconfirmed)
-    # Inside a pattern the intents follow psi only as far as a pure shift fits.
+    # An intent that grew takes rows from a pattern's leader only as far as a pure shift fits.
     purity = numpyro.deterministic("purity", 1 / (1 + (hidden_scale / prior.impure_drift) ** 4))
+    tilt = psi * jnp.maximum(psi / psi[:, :1], 1) ** (purity - 1)
     if labels := patterns.labels.get("target"):
         looseness = 1 / steadiness(patterns, hidden_scale)
-        split = _observe("target_labels", labels, split, psi**purity, looseness[:, None])
+        split = _observe("target_labels", labels, split, tilt, looseness[:, None])
     numpyro.deterministic("drift_scale", scale)
     numpyro.deterministic("hidden_scale", hidden_scale)
-    numpyro.deterministic("shifted", Shifted(split, psi, ratio, doubt, expected, noise))
+    numpyro.deterministic("shifted", Shifted(split, psi, tilt, ratio, doubt, expected, noise))
 
 
 def steadiness(patterns: Patterns, hidden_scale: Array) -> Array:

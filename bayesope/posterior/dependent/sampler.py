@@ -23,6 +23,7 @@ _PARAMETERS = (
 )
 _SUSPECT_SCORE = 3.0  # standard errors of a rise in agreement, from which a fallback is weighed
 _SUSPECT_PSI, _LEAST_MISPLACED, _AUDITS_THAT_SHOW_AN_INTENT = 8.0, 0.03, 5
+_LEAST_AGREED_ROWS = 20
 _NEGLIGIBLE = 0.05  # posterior probability of an explanation that is not worth sampling
 
 
@@ -143,11 +144,16 @@ def _explanations(
     )
     rise = np.log(tables[1, 0] / tables[1, 1] * tables[0, 1] / tables[0, 0])
     score = rise / np.sqrt((1 / tables).sum((0, 1)))
+    # The log must show how often the mappers agree on an intent, or a new one would be suspect.
+    shown = np.bincount(leader, patterns.source_rows * patterns.believed[:, 0] * agreed, intents)
+    score *= shown >= _LEAST_AGREED_ROWS
     suspect = agreed & (leader == score.argmax())
     if score.max() < _SUSPECT_SCORE or not (patterns.target_rows @ suspect):
         return [(plain, None, 1.0)]
     other = find_peak(pose(patterns._replace(apart=patterns.apart | suspect), prior, typical))
-    chance = special.expit(other.log_evidence - plain.log_evidence + np.log(fallback_odds))
+    chance = special.expit(
+        other.log_evidence - plain.log_evidence + np.log(fallback_odds / intents)
+    )
     chance = chance.round() if min(chance, 1 - chance) < _NEGLIGIBLE else chance
     both = [(plain, None, 1 - chance), (other, int(suspect.argmax()), chance)]
     return [explanation for explanation in both if explanation[-1]]
