@@ -15,6 +15,7 @@ import pandas as pd
 from bayesope.posterior.independent.sampler import sample_shift
 from bayesope.posterior.sampling.convergence import diagnose
 from experiments.benchmarks.commands import time_command
+from experiments.calibration.rivals import RELEASE, export_release
 from experiments.datasets import CACHE, add_data_option
 from experiments.journal import resume
 from experiments.mappers.catalogue import load_pool
@@ -26,14 +27,24 @@ NEEDS = {"bayesope": "jax", "PyMC with nutpie": "nutpie", "row by row, projected
 
 
 def commands(options: Options, state: Path) -> pd.DataFrame:
-    """`bayesope evaluate` on CSV files with two candidates."""
+    """`bayesope evaluate` on CSV files with two candidates, beside the first release."""
 
-    def measure(pool: str, rows: int, model: str) -> dict[str, Any]:
+    def measure(pool: str, rows: int, version: str) -> dict[str, Any]:
         items = load_pool(pool, options.data)
-        return time_command(items, rows, model, repeat=len(items.intents) <= 10)
+        home = export_release() if version == RELEASE else None
+        return time_command(items, rows, len(items.intents) <= 10, home)
 
-    jobs = [{"pool": "mnist_bands", "rows": 20_000, "model": m} for m in ("independent", "auto")]
-    jobs += [{"pool": pool, "rows": 50_000, "model": "auto"} for pool in ("banking77", "clinc150")]
+    tables = [
+        ("mnist_bands", 20_000),
+        ("mnist_bands", 600),
+        ("banking77", 50_000),
+        ("clinc150", 50_000),
+    ]
+    jobs = [
+        {"pool": pool, "rows": rows, "version": version}
+        for pool, rows in tables
+        for version in ("current", RELEASE)
+    ]
     return resume(state, measure, jobs).set_index("pool")
 
 

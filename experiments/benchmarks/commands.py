@@ -16,10 +16,10 @@ from experiments.simulation import simulate
 
 _REFIT = """
 import sys, time, bayesope
-first, second, model = sys.argv[1:3], sys.argv[3:5], sys.argv[5]
-bayesope.evaluate(*first, model=model).summary()
+first, second = sys.argv[1:3], sys.argv[3:5]
+bayesope.evaluate(*first).summary()
 began = time.perf_counter()
-bayesope.evaluate(*second, model=model).summary()
+bayesope.evaluate(*second).summary()
 print(time.perf_counter() - began)
 """
 
@@ -33,29 +33,38 @@ def write_tables(pool: Pool, rows: int, seed: int, folder: Path) -> list[str]:
     return paths
 
 
-def time_command(pool: Pool, rows: int, model: str, repeat: bool) -> dict[str, Any]:
-    """A first command with an empty disk cache; then, on new tables, a later one and a refit."""
+def time_command(pool: Pool, rows: int, repeat: bool, home: str | None) -> dict[str, Any]:
+    """A first command with an empty disk cache; then, on new tables, a later one and a refit.
+
+    `home` is a folder with another version of the package.
+    """
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         first, second = (write_tables(pool, rows, seed, folder) for seed in (0, 1))
-        command = ["-m", "bayesope", "evaluate", "--json", "--model", model]
-        output, seconds, peak = run_python([*command, *first], folder)
+        command = ["-m", "bayesope", "evaluate", "--json"]
+        output, seconds, peak = run_python([*command, *first], folder, home)
         result = {"first, s": seconds, "peak, MB": peak}
         if repeat:
-            result["later, s"] = run_python([*command, *second], folder)[1]
-            refit = run_python(["-c", _REFIT, *first, *second, model], folder)[0]
+            result["later, s"] = run_python([*command, *second], folder, home)[1]
+            refit = run_python(["-c", _REFIT, *first, *second], folder, home)[0]
             result["refit, s"] = float(refit)
     sampler = json.loads(output)["sampler"]
     return result | {name: sampler[name] for name in ("r_hat", "ess_bulk", "divergences")}
 
 
-def run_python(arguments: list[str], folder: Path) -> tuple[str, float, float]:
+def run_python(
+    arguments: list[str], folder: Path, home: str | None = None
+) -> tuple[str, float, float]:
     """Standard output, seconds and peak megabytes, with compiled code kept in `folder`."""
     environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(folder / "compiled")}
     began = time.perf_counter()
     with tempfile.TemporaryFile() as errors:
         child = subprocess.Popen(
-            [sys.executable, *arguments], stdout=subprocess.PIPE, stderr=errors, env=environment
+            [sys.executable, *arguments],
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            env=environment,
+            cwd=home,
         )
         assert child.stdout is not None
         with child.stdout:

@@ -1,1 +1,1 @@
-"""The default model: the independent fit, with the errors that mappers share."""
+"""The default model: dependent mappers, shared error and drift."""

@@ -1,4 +1,4 @@
-"""Run NUTS on the model for dependent mappers, in coordinates where it is nearly round."""
+"""Run NUTS on the default model, in coordinates where it is nearly round."""
 
 from collections.abc import Callable, Iterator
 from operator import itemgetter
@@ -149,7 +149,7 @@ def run_dependent(
     plan = Plan(0, False, float(settings.target_accept_prob), int(settings.max_tree_depth), _REACH)
     chains.compile(plan)
 
-    progress("Sampling dependence and shared error")
+    progress("Sampling dependence, shared error and drift")
     positions = chains.warm_up(plan, settings.num_warmup).parameters
     posterior = posterior.refitted(positions)
     points = np.linalg.solve(posterior.root, (positions[:, -1] - posterior.centre).T)

@@ -17,7 +17,7 @@ from bayesope.posterior.dependent.patterns import Labels, Patterns
 from bayesope.posterior.sampling.indexing import add_up, take
 
 PRIOR_ROWS = 0.5  # Jeffreys'
-HARDNESS_FREEDOM = 3
+_HARDNESS_FREEDOM = 3
 
 
 class Prior(NamedTuple):
@@ -58,7 +58,7 @@ def default_model(patterns: Patterns, prior: Prior, intents: int) -> None:
         name: numpyro.sample(name, dist.LogNormal(jnp.log(median), spread))
         for name, (median, spread) in prior.log_normal.items()
     }
-    hardness = numpyro.sample("hardness", dist.StudentT(HARDNESS_FREEDOM, 0, prior.hardness))
+    hardness = numpyro.sample("hardness", dist.StudentT(_HARDNESS_FREEDOM, 0, prior.hardness))
     leak = numpyro.sample("leak", dist.Normal(0, prior.leak_spread).expand([intents]))
     evenness = prior.target_share + drawn["evenness"]
     mass = numpyro.sample("target_mass", dist.Gamma(evenness, intents * evenness).expand([intents]))

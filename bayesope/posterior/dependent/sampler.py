@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 import jax
 import numpy as np
-from scipy import special
 
 from bayesope.data.cells import CellStatistics
 from bayesope.posterior.arrays import TINY
 from bayesope.posterior.dependent.allocation import CellSplit, draw_shares, draw_splits
-from bayesope.posterior.dependent.chains import Peak, find_peak, pose, run_dependent, traces
-from bayesope.posterior.dependent.model import PRIOR_ROWS, Prior
+from bayesope.posterior.dependent.chains import run_dependent, traces
+from bayesope.posterior.dependent.fallback import Explanation, explain_target
+from bayesope.posterior.dependent.model import Prior
 from bayesope.posterior.dependent.patterns import Pooling, pool_cells, silent_cells
 from bayesope.posterior.dependent.reading import Reading
 from bayesope.posterior.priors import Priors
@@ -21,10 +21,7 @@ _PARAMETERS = (
     *("dependence", "shared_error", "leak", "firmness", "evenness"),
     *("drift", "hardness", "hidden_drift", "drift_scale", "hidden_scale", "purity"),
 )
-_SUSPECT_SCORE = 3.0  # standard errors of a rise in agreement, from which a fallback is weighed
 _SUSPECT_PSI, _LEAST_MISPLACED, _AUDITS_THAT_SHOW_AN_INTENT = 8.0, 0.03, 5
-_LEAST_AGREED_ROWS = 20
-_NEGLIGIBLE = 0.05  # posterior probability of an explanation that is not worth sampling
 
 
 def prior_for(reading: Reading, priors: Priors, shared_error: float | None) -> Prior:
@@ -62,10 +59,8 @@ def sample_dependent(
     rng: np.random.Generator,
     progress: Callable[[str], None],
 ) -> ShiftDraws:
-    prior, prior_shared = (
-        prior_for(reading, priors, shared_error),
-        reading.shared_odds(priors, shared_error),
-    )
+    prior = prior_for(reading, priors, shared_error)
+    prior_shared = reading.shared_odds(priors, shared_error)
 
     def typical(dependence: float, shared: float) -> np.ndarray:
         floor = prior.shared_floor * shared / (prior_shared + TINY)
@@ -75,14 +70,11 @@ def sample_dependent(
     expected = typical(reading.dependence_odds(priors), prior_shared)
     pooling = pool_cells(cells, reading.mode.confusion, reading.hidden, expected)
     progress("Compiling the default model")
-    explanations = _explanations(pooling, prior, pooling.mean @ expected, priors.fallback)
+    explanations = explain_target(pooling, prior, pooling.mean @ expected, priors.fallback)
     shape = (settings.num_chains, settings.num_samples)
-    chosen = rng.choice(len(explanations), shape, p=[chance for *_, chance in explanations])
-    runs = [
-        _sample(cells, pooling, peak, fallback, settings, rng, progress)
-        for peak, fallback, _ in explanations
-    ]
-    drawn, statistics = runs[0]
+    chosen = rng.choice(len(explanations), shape, p=[each.chance for each in explanations])
+    runs = [_sample(cells, pooling, each, settings, rng, progress) for each in explanations]
+    drawn, statistics = runs[0]  # each draw comes from one explanation's run, picked by its chance
     for mixed, other in zip(runs[0], runs[-1], strict=True):
         for name, values in mixed.items():
             values[chosen > 0] = other[name][chosen > 0]
@@ -92,14 +84,13 @@ def sample_dependent(
     drift = None
     if cells.target_count.any():
         peak, fallback, _ = explanations[-1]
+        leader = pooling.patterns.intent[:, 0]
         in_target = CellSplit.of(cells, pooling, fitted, np.concatenate(drawn["in_target"]))
         drift = DriftDraws(
             scale=drawn["drift_scale"],
             hidden_scale=drawn["hidden_scale"],
             fallen_back=drawn["fallen_back"],
-            fallback=None
-            if fallback is None
-            else cells.intents[pooling.patterns.intent[fallback, 0]],
+            fallback=None if fallback is None else cells.intents[leader[fallback]],
             silent=silent_cells(cells),
             apart=peak.problem.patterns.apart[pooling.pattern],
             intent_given_cell=in_target,
@@ -119,66 +110,25 @@ def sample_dependent(
     )
 
 
-def _explanations(
-    pooling: Pooling, prior: Prior, typical: np.ndarray, fallback_odds: float
-) -> list[tuple[Peak, int | None, float]]:
-    """The model without and with a default label: each one's peak, that pattern, and its chance.
-
-    Only the label on which the mappers' agreement rose most is tried. The chances are by Laplace's
-    approximation.
-    """
-    patterns, intents = pooling.patterns, typical.shape[1]
-    plain = find_peak(pose(patterns, prior, typical))
-    leader, agreed = patterns.intent[:, 0], pooling.unanimous
-    tables = (
-        np.array(
-            [
-                [
-                    np.bincount(leader, rows * kind, intents)
-                    for kind in (agreed, ~agreed & ~patterns.apart)
-                ]
-                for rows in (patterns.source_rows, patterns.target_rows)
-            ]
-        )
-        + PRIOR_ROWS
-    )
-    rise = np.log(tables[1, 0] / tables[1, 1] * tables[0, 1] / tables[0, 0])
-    score = rise / np.sqrt((1 / tables).sum((0, 1)))
-    # The log must show how often the mappers agree on an intent, or a new one would be suspect.
-    shown = np.bincount(leader, patterns.source_rows * patterns.believed[:, 0] * agreed, intents)
-    score *= shown >= _LEAST_AGREED_ROWS
-    suspect = agreed & (leader == score.argmax())
-    if score.max() < _SUSPECT_SCORE or not (patterns.target_rows @ suspect):
-        return [(plain, None, 1.0)]
-    other = find_peak(pose(patterns._replace(apart=patterns.apart | suspect), prior, typical))
-    chance = special.expit(
-        other.log_evidence - plain.log_evidence + np.log(fallback_odds / intents)
-    )
-    chance = chance.round() if min(chance, 1 - chance) < _NEGLIGIBLE else chance
-    both = [(plain, None, 1 - chance), (other, int(suspect.argmax()), chance)]
-    return [explanation for explanation in both if explanation[-1]]
-
-
 def _sample(
     cells: CellStatistics,
     pooling: Pooling,
-    peak: Peak,
-    fallback: int | None,
+    explanation: Explanation,
     settings: SamplerSettings,
     rng: np.random.Generator,
     progress: Callable[[str], None],
 ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
     """Draws (chain, draw, ...) by name, and the sampler's statistics."""
+    peak, fallback, _ = explanation
     run = run_dependent(peak, settings, rng, progress)
     blocks = []
     for sites in traces(peak.problem, run.parameters):
         block = draw_splits(peak.problem.patterns, sites, fallback, rng)
-        block["source_share"] = draw_shares(
-            cells, pooling, cells.source_count, block["in_log"], rng
-        )
-        block["target_share"] = draw_shares(
-            cells, pooling, cells.target_count, block["in_target"], rng
-        )
+        for name, count, split in (
+            ("source_share", cells.source_count, block["in_log"]),
+            ("target_share", cells.target_count, block["in_target"]),
+        ):
+            block[name] = draw_shares(cells, pooling, count, split, rng)
         blocks.append(block | {name: sites[name] for name in _PARAMETERS})
     joined = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
     shape = run.parameters.shape[:2]
