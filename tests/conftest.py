@@ -15,3 +15,11 @@ def shared_data():
 def pytest_configure(config):
     """Keep compiled samplers between test processes and runs, which saves minutes."""
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(CACHE / "compiled"))
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--exact",
+        action="store_true",
+        help="hold the stored answers to rounding, on the machine that stored them",
+    )
