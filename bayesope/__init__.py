@@ -10,10 +10,10 @@ if TYPE_CHECKING:
     from bayesope.api import estimate_shift, evaluate, reduce
     from bayesope.frequentist.learning.policy import load_policy
     from bayesope.learning import learn
-    from bayesope.posterior.priors import Priors
-    from bayesope.posterior.sampling.settings import SamplerSettings
     from bayesope.problems import InputError
     from bayesope.review.result import Result, load
+    from bayesope.sampling.settings import SamplerSettings
+    from bayesope.shift.priors import Priors
 
     __version__: str
 
@@ -32,9 +32,9 @@ __all__ = [
 
 _HOMES = {
     "InputError": "problems",
-    "Priors": "posterior.priors",
+    "Priors": "shift.priors",
     "Result": "review.result",
-    "SamplerSettings": "posterior.sampling.settings",
+    "SamplerSettings": "sampling.settings",
     "estimate_shift": "api",
     "evaluate": "api",
     "learn": "learning",

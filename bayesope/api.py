@@ -12,21 +12,21 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bayesope.data.limits import check_valuation_size
-from bayesope.data.names import listing
-from bayesope.data.options import ReadOptions
-from bayesope.posterior.priors import Priors
-from bayesope.posterior.sampling.settings import SamplerSettings
+from bayesope.columns.options import ReadOptions
+from bayesope.limits import check_valuation_size
 from bayesope.problems import Caveat, InputError
-from bayesope.review.decision.verdict import Criteria
-from bayesope.review.record.provenance import describe_run
-from bayesope.review.record.summary import Findings, summarise
+from bayesope.review.provenance import describe_run
 from bayesope.review.result import Result
+from bayesope.review.summary import Findings, summarise
+from bayesope.review.verdict import Criteria
+from bayesope.sampling.settings import SamplerSettings
+from bayesope.shift.priors import Priors
+from bayesope.tables.names import listing
 
 if TYPE_CHECKING:
     import xarray as xr
 
-    from bayesope.data.reduction import Reduction
+    from bayesope.cells.reduction import Reduction
     from bayesope.review.draws import NamedDraws
 
 Model = str | PathLike[str] | Callable[..., Any]
@@ -89,7 +89,7 @@ def evaluate(
         Called with a line of text at each stage. By default nothing is shown.
     **reading
         How to read the tables, under the command's names: `reward`, `mappers`, `policies`,
-        `unit` and the other fields of `bayesope.data.options.ReadOptions`.
+        `unit` and the other fields of `bayesope.columns.options.ReadOptions`.
 
     Raises
     ------
@@ -150,7 +150,7 @@ def reduce(table: Any, out: str | PathLike[str], **reading: Any) -> dict[str, An
     file stands in for the table in `evaluate`, where estimates that need rows are then None.
     `reading` is as for `evaluate`. Returns what was written, and the role of each column.
     """
-    from bayesope.data.stored import save_cell_statistics
+    from bayesope.cells.reduction import save_cell_statistics
 
     for name in ("labelled", "intents", "label_map", "not_run"):
         if reading.get(name) is not None:
@@ -222,7 +222,7 @@ def _read_options(given: Mapping[str, Any], by_intent: bool = False) -> ReadOpti
 
 
 def _run(verb: str, log: Any, target: Any, job: _Job, progress: Progress | None) -> Result:
-    from bayesope.data.reduction import reduce_tables
+    from bayesope.cells.reduction import reduce_tables
 
     reduction = reduce_tables(log, target, options=job.reading, with_rewards=verb == "evaluate")
     baseline = _baseline(job.reading.baseline, reduction)
@@ -255,13 +255,13 @@ def _analyse(reduction: Reduction, job: _Job, baseline: str | None, progress: Pr
     mixes = _stated_mixes(job, reduction)
     model = job.model
     if not callable(model) and model not in BUILT_IN_MODELS:
-        from bayesope.posterior.custom.loading import load_model
+        from bayesope.shift.custom import load_model
 
         model = load_model(Path(model))
 
+    from bayesope.fit import fit_posterior
     from bayesope.frequentist.panel.assembly import frequentist_panel
-    from bayesope.frequentist.shift.spectral import estimate_spectral, forecast
-    from bayesope.posterior.fit import fit_posterior
+    from bayesope.frequentist.spectral import estimate_spectral, forecast
 
     progress("Computing the spectral and frequentist estimates")
     spectral = estimate_spectral(cells) if reduction.has_target or mixes else None
@@ -291,7 +291,7 @@ def _analyse(reduction: Reduction, job: _Job, baseline: str | None, progress: Pr
 def _stated_mixes(job: _Job, reduction: Reduction) -> dict[str, Any]:
     if job.target_shares is None:
         return {}
-    from bayesope.data.shares import read_target_shares
+    from bayesope.columns.mixes import read_target_shares
 
     intents = reduction.cells.intents
     return read_target_shares(job.target_shares, intents, encoding=job.reading.encoding)
@@ -300,8 +300,8 @@ def _stated_mixes(job: _Job, reduction: Reduction) -> dict[str, Any]:
 def _tree(
     findings: Findings, draws: NamedDraws, baseline: str | None, priors: Priors, seed: int
 ) -> xr.DataTree:
-    from bayesope.posterior.groups import arviz_groups
-    from bayesope.review.record.inference_data import build_tree
+    from bayesope.review.groups import arviz_groups
+    from bayesope.review.inference_data import build_tree
 
     others = arviz_groups(findings.reduction.cells, findings.fit.sampled, priors=priors, seed=seed)
     return build_tree(findings, draws, baseline, others)

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bayesope.api import check_number, check_seed, evaluate
-from bayesope.data.names import listing
-from bayesope.data.options import ReadOptions
+from bayesope.columns.options import ReadOptions
 from bayesope.problems import InputError
+from bayesope.tables.names import listing
 
 if TYPE_CHECKING:
     from bayesope.frequentist.learning.policy import LearnedPolicy

@@ -1,8 +1,12 @@
 import os
 
+import numpy as np
 import pytest
 
+import bayesope
+from bayesope.cli import main
 from experiments.datasets import CACHE, DEFAULT_DATA
+from tests import worlds
 
 
 @pytest.fixture(scope="session")
@@ -23,3 +27,61 @@ def pytest_addoption(parser):
         action="store_true",
         help="hold the stored answers to rounding, on the machine that stored them",
     )
+
+
+@pytest.fixture(scope="session")
+def result():
+    return bayesope.evaluate(*worlds.tables())
+
+
+@pytest.fixture(scope="session")
+def saved(result, tmp_path_factory):
+    """The folder of `result`. Copy it before changing it."""
+    folder = tmp_path_factory.mktemp("saved")
+    result.save(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def hostile():
+    """A review whose labels and column names are markup, formulas and control codes."""
+    policies = dict(
+        zip(
+            ["<img src=x onerror=alert(1)>", "$\\bad$\x1b[2J"],
+            worlds.POLICIES.values(),
+            strict=True,
+        )
+    )
+    log, target = worlds.tables(names=worlds.HOSTILE, policies=policies)
+    renamed = {"mapper_a": "mapper_</script><b>$a^$"}
+    log = log.rename(columns=renamed).assign(**{"{{7*7}}[/red]": 1})
+    return bayesope.evaluate(log, target.rename(columns=renamed))
+
+
+@pytest.fixture
+def files(tmp_path):
+    paths = tmp_path / "log.csv", tmp_path / "target.csv"
+    for table, path in zip(worlds.tables(), paths, strict=True):
+        table.to_csv(path, index=False)
+    return paths
+
+
+@pytest.fixture
+def command(capsys, monkeypatch):
+    """Run the command in this process. It returns the exit status, standard output and error."""
+    monkeypatch.setattr("bayesope.cli._keep_compiled_code", lambda: None)
+
+    def run(*arguments):
+        return main([str(argument) for argument in arguments]), *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def awkward():
+    """Cells of every kind, and their fit with the default settings."""
+    from bayesope.shift.independent import sample_shift  # after JAX is configured
+    from tests.shift.worlds import awkward_cells
+
+    cells = awkward_cells(np.random.default_rng(0))
+    return cells, sample_shift(cells, None)

@@ -20,7 +20,7 @@ from bayesope.problems import InputError
 from bayesope.review.wording import number, span
 
 if TYPE_CHECKING:
-    from bayesope.review.text.tables import Table
+    from bayesope.review.tables import Table
 
 DATA = Path(__file__).with_name("demo_data")
 TABLES = ("log.csv", "target.csv")
@@ -61,7 +61,7 @@ def write_tables(folder: Path) -> list[Path]:
 
 
 def _beside_truth(summary: Mapping[str, Any], truth: Mapping[str, Any]) -> Table:
-    from bayesope.review.text.tables import Table
+    from bayesope.review.tables import Table
 
     def row(name: str, true: float, found: Mapping[str, float], *others: float | None) -> list[str]:
         inside = "yes" if found["lower"] <= true <= found["upper"] else "no"

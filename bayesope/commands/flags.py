@@ -6,8 +6,8 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from bayesope.posterior.sampling.settings import SamplerSettings
 from bayesope.problems import InputError
+from bayesope.sampling.settings import SamplerSettings
 
 _COMMAND_ONLY = {"run", "log", "source", "target", "out", "json", "quiet", "require_ship", "prior"}
 
@@ -116,7 +116,7 @@ def keywords(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def _priors(assignments: list[str]) -> Any:
-    from bayesope.posterior.priors import Priors
+    from bayesope.shift.priors import Priors
 
     names, chosen = [prior.name for prior in fields(Priors)], {}
     for assignment in assignments:

@@ -6,7 +6,7 @@ from contextlib import redirect_stdout
 
 from bayesope.commands import flags, output
 from bayesope.problems import InputError
-from bayesope.review.record.storage import check_destination
+from bayesope.review.storage import check_destination
 from bayesope.review.wording import printable
 
 
@@ -48,7 +48,7 @@ def run(options: argparse.Namespace) -> int:
 
     from bayesope.frequentist.learning.policy import FILE_NAME, check_replaceable
     from bayesope.learning import learn
-    from bayesope.review.text.tables import Table
+    from bayesope.review.tables import Table
 
     check_replaceable(options.out / FILE_NAME)
     with output.show_progress(options.quiet) as progress, redirect_stdout(sys.stderr):

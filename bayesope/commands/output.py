@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING, Any
 
-from bayesope.review.record.storage import REPORT, check_destination
+from bayesope.review.storage import REPORT, check_destination
 from bayesope.review.wording import printable
 
 if TYPE_CHECKING:
     from bayesope.review.result import Result
-    from bayesope.review.text.tables import Table
+    from bayesope.review.tables import Table
 
 
 def compute(review: Callable[..., Result], options: argparse.Namespace) -> dict[str, Any]:
@@ -32,7 +32,7 @@ def compute(review: Callable[..., Result], options: argparse.Namespace) -> dict[
 
 
 def show(summary: dict[str, Any], options: argparse.Namespace, extra: Iterable[Table] = ()) -> None:
-    from bayesope.review.text import tables, terminal
+    from bayesope.review import tables, terminal
 
     if options.json:
         print(terminal.table_as_text(tables.columns(summary)), file=sys.stderr)

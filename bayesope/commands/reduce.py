@@ -30,8 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from bayesope.review.text.tables import columns
-    from bayesope.review.text.terminal import table_as_text
+    from bayesope.review.tables import columns
+    from bayesope.review.terminal import table_as_text
 
     keywords = flags.keywords(options)
     tables = keywords.pop("tables")

@@ -4,7 +4,7 @@ import argparse
 
 import bayesope
 from bayesope.commands import flags
-from bayesope.review.record.storage import REPORT, replace_files
+from bayesope.review.storage import REPORT, replace_files
 from bayesope.review.wording import printable
 
 

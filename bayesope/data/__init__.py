@@ -1,1 +1,1 @@
-"""Read, validate and reduce tables to cell statistics: the only code that knows an engine."""
+"""The released path of the record that users' models take."""

@@ -8,14 +8,14 @@ from importlib import import_module
 from typing import Any
 
 _MODULES = {
-    "value.corrections": (
+    "corrections": (
         "plain_weights",
         "power_mean_weights",
         "self_normalised_weights",
         "shrunk_weights",
         "truncated_weights",
     ),
-    "value.tuning": (
+    "tuning": (
         "Divergence",
         "empirical_lambda",
         "estimated_divergence",
@@ -24,7 +24,7 @@ _MODULES = {
         "shrinkage_tau",
         "tight_lambda",
     ),
-    "value.estimators": (
+    "estimators": (
         "dm",
         "dr",
         "dr_lambda",
@@ -37,15 +37,15 @@ _MODULES = {
         "snips",
         "switch_dr",
     ),
-    "value.cross_fitting": ("RewardPredictions", "cross_fit_rewards"),
-    "value.bounds": ("Interval", "polynomial_bound", "subgaussian_bound"),
-    "value.intervals": (
+    "cross_fitting": ("RewardPredictions", "cross_fit_rewards"),
+    "bounds": ("Interval", "polynomial_bound", "subgaussian_bound"),
+    "intervals": (
         "bernstein_interval",
         "cressie_read_interval",
         "is_lambda_interval",
         "polynomial_interval",
     ),
-    "shift.guarantees": (
+    "guarantees": (
         "Bound",
         "bias_bound",
         "moment_error",
@@ -53,17 +53,17 @@ _MODULES = {
         "psi_error_bound",
         "rows_needed",
     ),
-    "shift.tabulation": ("tabulate",),
-    "shift.spectral": ("SpectralFit", "estimate_spectral"),
-    "shift.bootstrap": ("bootstrap_psi",),
-    "shift.factors": (
+    "tabulation": ("tabulate",),
+    "spectral": ("SpectralFit", "estimate_spectral"),
+    "bootstrap": ("bootstrap_psi",),
+    "factors": (
         "black_box_factor",
         "black_box_psi",
         "cell_factor",
         "plug_in_factor",
         "vote_factor",
     ),
-    "shift.kernel_matching": ("kernel_mean_matching",),
+    "kernel_matching": ("kernel_mean_matching",),
     "learning.ascent": ("BoltzmannPolicy", "train_policy"),
     "learning.policy": ("LearnedPolicy", "load_policy"),
 }

@@ -1,1 +1,1 @@
-"""NumPyro models, their sampler, the policy value and predictive checks."""
+"""The released path of the helpers for users' models."""

@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 
-from bayesope.data.cells import NOT_AUDITED, NOT_RUN, CellStatistics
-from bayesope.posterior.arrays import Array
-from bayesope.posterior.independent.explanations import possible_intents
+from bayesope.cells.statistics import NOT_AUDITED, NOT_RUN, CellStatistics
+from bayesope.sampling.arrays import Array
+from bayesope.shift.explanations import possible_intents
 
 __all__ = ["observe_cells", "output_log_probability"]
 

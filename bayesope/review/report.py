@@ -12,12 +12,10 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 import numpy as np
 
-from bayesope.review import wording
-from bayesope.review.charts import confusions, forests
-from bayesope.review.charts.forests import COLOURS, Forest
-from bayesope.review.decision.verdict import Criteria, candidates
+from bayesope.review import confusions, forests, sentences, tables, wording
 from bayesope.review.draws import NamedDraws
-from bayesope.review.text import sentences, tables
+from bayesope.review.forests import COLOURS, Forest
+from bayesope.review.verdict import Criteria, candidates
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bayesope.problems import InputError
-from bayesope.review.charts import confusions, forests
-from bayesope.review.decision.mix import review_mix
+from bayesope.review import confusions, forests, storage
 from bayesope.review.draws import NamedDraws
-from bayesope.review.record import storage
+from bayesope.review.mix import review_mix
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -43,7 +42,7 @@ class Result:
 
     def summary(self) -> str:
         """The tables and verdicts that the command prints."""
-        from bayesope.review.text.terminal import as_text
+        from bayesope.review.terminal import as_text
 
         return as_text(self._summary)
 
@@ -72,7 +71,7 @@ class Result:
         `shares` maps intents to shares that sum to 1; an intent left out has none. The answer has
         `shift`, `policies` and `logging_policy` as `to_dict` does, less the frequentist entries.
         """
-        from bayesope.data.shares import read_target_shares
+        from bayesope.columns.mixes import read_target_shares
 
         self._require("shift", "what_if")
         mixes = read_target_shares(shares, self._draws.intents)
@@ -137,13 +136,13 @@ class Result:
 
 
 def _plots() -> Any:
-    from bayesope.review.charts import plots
+    from bayesope.review import plots
 
     return plots
 
 
 def _from_tree(summary: dict[str, Any], tree: xr.DataTree) -> Result:
-    from bayesope.review.record.inference_data import draws_from_tree
+    from bayesope.review.inference_data import draws_from_tree
 
     return Result(summary, draws_from_tree(tree), lambda: tree)
 

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesope.posterior.independent.sampler import sample_shift
-from bayesope.posterior.sampling.convergence import diagnose
+from bayesope.sampling.convergence import diagnose
+from bayesope.shift.independent import sample_shift
 from experiments.benchmarks.commands import time_command
 from experiments.calibration.rivals import RELEASE, export_release
 from experiments.datasets import CACHE, add_data_option

@@ -18,9 +18,9 @@ from typing import Any
 import duckdb
 import numpy as np
 
-from bayesope.data.options import ReadOptions
-from bayesope.data.reduction import reduce_tables
-from bayesope.data.rows import Term
+from bayesope.cells.reduction import reduce_tables
+from bayesope.cells.statistics import Term
+from bayesope.columns.options import ReadOptions
 
 CACHE = Path(__file__).parents[2] / ".cache" / "benchmarks"
 INTENTS = 10

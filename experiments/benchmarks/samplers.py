@@ -17,12 +17,12 @@ import numpyro.distributions as dist
 from numpyro.infer import MCMC, NUTS, init_to_value
 from numpyro.infer.util import initialize_model
 
-from bayesope.data.cells import CellStatistics
-from bayesope.posterior.independent.sampler import sample_shift
-from bayesope.posterior.independent.start import refine
+from bayesope.cells.statistics import CellStatistics
 from bayesope.posterior.likelihood import observe_cells, output_log_probability
-from bayesope.posterior.priors import Priors
-from bayesope.posterior.sampling.convergence import diagnose
+from bayesope.sampling.convergence import diagnose
+from bayesope.shift.independent import sample_shift
+from bayesope.shift.priors import Priors
+from bayesope.shift.start import refine
 from models.intent_shift import intent_shift
 
 Measurement = dict[str, Any]

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from bayesope.data.options import ReadOptions
-from bayesope.data.reduction import reduce_tables
-from bayesope.frequentist.shift.spectral import estimate_spectral
-from bayesope.posterior.fit import fit_posterior
-from bayesope.posterior.priors import Priors
-from bayesope.posterior.sampling.draws import ValueDraws
-from bayesope.posterior.sampling.settings import SamplerSettings
+from bayesope.cells.reduction import reduce_tables
+from bayesope.columns.options import ReadOptions
+from bayesope.fit import fit_posterior
+from bayesope.frequentist.spectral import estimate_spectral
+from bayesope.sampling.settings import SamplerSettings
+from bayesope.shift.draws import ValueDraws
+from bayesope.shift.priors import Priors
 from experiments.calibration.design import Trial
 
 # The default's draws do not depend on the independent model's, which feed only the checks.

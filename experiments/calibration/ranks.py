@@ -19,10 +19,10 @@ import pandas as pd
 from numpyro.infer import MCMC, NUTS, init_to_value
 
 from bayesope import Priors, SamplerSettings
-from bayesope.data.cells import NOT_AUDITED, CellStatistics
-from bayesope.posterior.dependent.agreement import Agreement
-from bayesope.posterior.dependent.reading import read_cells
-from bayesope.posterior.dependent.sampler import sample_dependent
+from bayesope.cells.statistics import NOT_AUDITED, CellStatistics
+from bayesope.shift.agreement import Agreement
+from bayesope.shift.dependent import sample_dependent
+from bayesope.shift.patterns import read_cells
 from experiments.datasets import CACHE
 from experiments.journal import resume
 from experiments.markdown import markdown

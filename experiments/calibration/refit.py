@@ -3,7 +3,7 @@
 Each constant in turn goes a step up and down, and stays there if that lowers the loss by more
 than Monte Carlo noise would. The loss is the mean, over data sets and sizes, of the interval score
 relative to that of the shipped constants; pure and real shifts count half each. It resumes where it
-stopped, and prints the record to put in bayesope/posterior/priors.py.
+stopped, and prints the record to put in bayesope/shift/priors.py.
 """
 
 import argparse

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from bayesope.data.options import ReadOptions
-from bayesope.data.reduction import Reduction, reduce_tables
-from bayesope.frequentist.shift.spectral import estimate_spectral
-from bayesope.posterior.checks.reward_drift import RewardDrift, reward_drift
-from bayesope.posterior.independent.sampler import sample_shift
-from bayesope.posterior.sampling.draws import ValueDraws
-from bayesope.posterior.sampling.settings import SamplerSettings
-from bayesope.posterior.value.valuation import policy_values
+from bayesope.cells.reduction import Reduction, reduce_tables
+from bayesope.checks.reward_drift import RewardDrift, reward_drift
+from bayesope.columns.options import ReadOptions
+from bayesope.frequentist.spectral import estimate_spectral
+from bayesope.sampling.settings import SamplerSettings
+from bayesope.shift.draws import ValueDraws
+from bayesope.shift.independent import sample_shift
+from bayesope.value.valuation import policy_values
 from experiments.coverage.scenarios import INTENTS, SCENARIOS, draw_scenario
 from experiments.simulation import Simulation
 

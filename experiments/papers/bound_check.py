@@ -10,8 +10,8 @@ from scipy.stats import binom
 from tqdm import tqdm
 
 from bayesope import frequentist as fq
-from bayesope.data.cells import NOT_AUDITED, CellStatistics
-from bayesope.frequentist.shift import guarantees, moments
+from bayesope.cells.statistics import NOT_AUDITED, CellStatistics
+from bayesope.frequentist import guarantees, moments
 from experiments.papers.common import Setting, Tables, command
 
 DELTA = 0.1

@@ -10,8 +10,8 @@ from sklearn.preprocessing import scale
 from tqdm import tqdm
 
 from bayesope import frequentist as fq
+from bayesope.frequentist.kernel_matching import principal_axes
 from bayesope.frequentist.learning.ascent import PENALTIES, Feedback, Recipe, ascend
-from bayesope.frequentist.shift.kernel_matching import principal_axes
 from experiments.papers import digits
 from experiments.papers.common import Setting, Tables, command, panels
 from experiments.papers.digits import DIGITS, PAYOFF

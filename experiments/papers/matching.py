@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 from tqdm import tqdm
 
-from bayesope.frequentist.shift import kernel_matching as matching
+from bayesope.frequentist import kernel_matching as matching
 from experiments.papers.digits import DIGITS, PAYOFF, Bandit
 
 COMPONENTS, SLACK = 30, 0.1

@@ -15,11 +15,11 @@ from tqdm import tqdm
 
 import bayesope
 from bayesope import frequentist as fq
-from bayesope.data.cells import RewardSums
-from bayesope.data.options import ReadOptions
-from bayesope.data.reduction import reduce_tables
-from bayesope.posterior.independent.sampler import sample_shift
-from bayesope.posterior.value.valuation import policy_values
+from bayesope.cells.reduction import reduce_tables
+from bayesope.cells.statistics import RewardSums
+from bayesope.columns.options import ReadOptions
+from bayesope.shift.independent import sample_shift
+from bayesope.value.valuation import policy_values
 from experiments.datasets import CACHE
 from experiments.papers import digits, matching
 from experiments.papers.common import Setting, Tables, command, panels

@@ -8,8 +8,8 @@ import pandas as pd
 from tqdm import tqdm
 
 from bayesope import frequentist as fq
-from bayesope.data.options import ReadOptions
-from bayesope.data.reduction import reduce_tables
+from bayesope.cells.reduction import reduce_tables
+from bayesope.columns.options import ReadOptions
 from bayesope.frequentist.panel.assembly import frequentist_panel
 from experiments.mappers.catalogue import load_pool
 from experiments.mappers.pool import Pool

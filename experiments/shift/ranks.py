@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from scipy.stats import chisquare
 
-from bayesope.posterior.independent.sampler import sample_shift
-from bayesope.posterior.priors import Priors
-from bayesope.posterior.sampling.settings import SamplerSettings
+from bayesope.sampling.settings import SamplerSettings
+from bayesope.shift.independent import sample_shift
+from bayesope.shift.priors import Priors
 from experiments.datasets import CACHE
 from experiments.journal import resume
 from experiments.markdown import markdown

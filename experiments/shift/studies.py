@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesope.data.cells import CellStatistics
-from bayesope.posterior.checks.mappers import run_checks
-from bayesope.posterior.independent.sampler import sample_shift
-from bayesope.posterior.priors import Priors
-from bayesope.posterior.sampling.convergence import diagnose
-from bayesope.posterior.sampling.settings import SamplerSettings
+from bayesope.cells.statistics import CellStatistics
+from bayesope.checks.mappers import run_checks
+from bayesope.sampling.convergence import diagnose
+from bayesope.sampling.settings import SamplerSettings
+from bayesope.shift.independent import sample_shift
+from bayesope.shift.priors import Priors
 from experiments.journal import resume
 from experiments.mappers.catalogue import RECIPES, load_pool
 from experiments.mappers.pool import Pool

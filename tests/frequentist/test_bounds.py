@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from bayesope import frequentist as fq
-from bayesope.frequentist.shift import guarantees
+from bayesope.frequentist import guarantees
 from bayesope.problems import InputError
 
 

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsRegressor
 
 from bayesope import frequentist as fq
-from bayesope.frequentist.shift.kernel_matching import gaussian_kernel, solve_matching
+from bayesope.frequentist.kernel_matching import gaussian_kernel, solve_matching
 from bayesope.problems import InputError
 
 

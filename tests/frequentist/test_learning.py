@@ -9,8 +9,8 @@ import pytest
 
 from bayesope import frequentist as fq
 from bayesope.cli import main
+from bayesope.columns.options import ReadOptions
 from bayesope.commands import learn as command
-from bayesope.data.options import ReadOptions
 from bayesope.frequentist.learning.ascent import Feedback, logit_gradient
 from bayesope.frequentist.learning.training_log import read_training_log
 from bayesope.learning import learn

@@ -6,10 +6,10 @@ import pandas as pd
 import pytest
 
 from bayesope import frequentist as fq
-from bayesope.data.options import ReadOptions
-from bayesope.data.reduction import reduce_tables
+from bayesope.cells.reduction import reduce_tables
+from bayesope.columns.options import ReadOptions
 from bayesope.frequentist.panel.assembly import frequentist_panel
-from bayesope.frequentist.shift.spectral import forecast
+from bayesope.frequentist.spectral import forecast
 from bayesope.problems import InputError
 from experiments.simulation import simulate, synthetic_pool
 

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bayesope.data.cells import NOT_AUDITED, NOT_RUN, CellStatistics
-from bayesope.frequentist.shift import factors
-from bayesope.frequentist.shift.spectral import estimate_spectral
+from bayesope.cells.statistics import NOT_AUDITED, NOT_RUN, CellStatistics
+from bayesope.frequentist import factors
+from bayesope.frequentist.spectral import estimate_spectral
 from bayesope.problems import InputError
 
 SOURCE = np.array([0.4, 0.3, 0.2, 0.1])

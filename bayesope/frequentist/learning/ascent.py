@@ -8,9 +8,9 @@ import numpy as np
 from scipy.special import softmax
 
 from bayesope.frequentist.arguments import Array, columns, numbers, positive, within
-from bayesope.frequentist.value.corrections import harmonic
-from bayesope.frequentist.value.cross_fitting import action_numbers
-from bayesope.frequentist.value.tuning import Divergence, lambda_star
+from bayesope.frequentist.corrections import harmonic
+from bayesope.frequentist.cross_fitting import action_numbers
+from bayesope.frequentist.tuning import Divergence, lambda_star
 from bayesope.problems import InputError
 
 STEPS, LEARNING_RATE = 300, 0.05

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesope.data.names import column_key, label_key, quoted
-from bayesope.data.scan.bad_values import check_values
-from bayesope.data.scan.header import Header
-from bayesope.data.scan.plan import LARGEST, Plan
+from bayesope.columns.header import Header
+from bayesope.columns.plan import LARGEST, Plan, check_values
 from bayesope.problems import InputError
+from bayesope.tables.names import column_key, label_key, quoted
 
 MOST_ROWS = 2_000_000
 MOST_LEVELS = 1000  # of a categorical feature, and of the action

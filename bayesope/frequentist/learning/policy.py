@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from bayesope.data.engines.sources import open_parts
-from bayesope.data.names import column_key
-from bayesope.data.scan.header import Header
-from bayesope.data.scan.plan import Plan
+from bayesope.columns.header import Header
+from bayesope.columns.plan import Plan
 from bayesope.frequentist.learning.ascent import BoltzmannPolicy
 from bayesope.frequentist.learning.features import Feature, encode, fetch_rows, plan_features
 from bayesope.problems import InputError
+from bayesope.tables.names import column_key
+from bayesope.tables.sources import open_parts
 
 FILE_NAME, FORMAT, FORMAT_VERSION = "policy.json", "bayesope policy", 1
 

@@ -4,8 +4,7 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from bayesope.data.names import label_key
-from bayesope.data.options import ReadOptions
+from bayesope.columns.options import ReadOptions
 from bayesope.frequentist.learning.ascent import (
     PENALTIES,
     Feedback,
@@ -17,6 +16,7 @@ from bayesope.frequentist.learning.features import Feature, encode, level_number
 from bayesope.frequentist.learning.policy import LearnedPolicy
 from bayesope.frequentist.learning.training_log import TrainingLog
 from bayesope.problems import InputError
+from bayesope.tables.names import label_key
 
 _MOST_ENTRIES = 100_000_000  # rows x (numbers in a context + actions)
 _VALIDATION_SHARE = 0.25

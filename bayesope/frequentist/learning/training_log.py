@@ -7,16 +7,13 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from bayesope.data.engines.sources import open_parts
-from bayesope.data.engines.table import ROW
-from bayesope.data.names import column_key, label_key, listing, quoted, tidy
-from bayesope.data.options import ReadOptions
-from bayesope.data.reduction import Reduction, reduce_tables
-from bayesope.data.scan.header import Header, recogniser
-from bayesope.data.scan.passes import EngineRows
-from bayesope.data.scan.plan import ALMOST_ONE, SMALLEST_PROPENSITY, Plan, Rule
-from bayesope.data.scan.roles import make_plan
-from bayesope.data.shares import read_target_shares
+from bayesope.cells.reduction import Reduction, reduce_tables
+from bayesope.cells.scan import EngineRows
+from bayesope.columns.header import Header, recogniser
+from bayesope.columns.mixes import read_target_shares
+from bayesope.columns.options import ReadOptions
+from bayesope.columns.plan import ALMOST_ONE, SMALLEST_PROPENSITY, Plan, Rule
+from bayesope.columns.roles import make_plan
 from bayesope.frequentist.learning.features import (
     MOST_LEVELS,
     MOST_ROWS,
@@ -24,8 +21,11 @@ from bayesope.frequentist.learning.features import (
     fetch_rows,
     plan_features,
 )
-from bayesope.frequentist.shift.spectral import estimate_spectral, forecast
+from bayesope.frequentist.spectral import estimate_spectral, forecast
 from bayesope.problems import InputError
+from bayesope.tables.names import column_key, label_key, listing, quoted, tidy
+from bayesope.tables.sources import open_parts
+from bayesope.tables.table import ROW
 
 
 @dataclass(frozen=True)

@@ -5,21 +5,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesope.data.cells import RewardSums
-from bayesope.data.rows import LoggedRows
+from bayesope.cells.statistics import LoggedRows, RewardSums
+from bayesope.frequentist import bounds, guarantees
 from bayesope.frequentist.arguments import within
+from bayesope.frequentist.bounds import Limits
 from bayesope.frequentist.panel import row_pass
 from bayesope.frequentist.panel.cell_sums import Candidate
 from bayesope.frequentist.panel.row_pass import Request
 from bayesope.frequentist.panel.shift import Shift, describe_bound, describe_fit
-from bayesope.frequentist.shift import guarantees
-from bayesope.frequentist.shift.spectral import SpectralFit
-from bayesope.frequentist.value import bounds
-from bayesope.frequentist.value.bounds import Limits
+from bayesope.frequentist.spectral import SpectralFit
 from bayesope.problems import Caveat
 
 if TYPE_CHECKING:
-    from bayesope.data.reduction import Reduction
+    from bayesope.cells.reduction import Reduction
 
 _BASELINES = (
     "spectral_ips",

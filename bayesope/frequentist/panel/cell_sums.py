@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesope.data.cells import CONTROL, WEIGHT, WEIGHTED_REWARD, RewardSums
-from bayesope.frequentist.value.bounds import WeightSums
+from bayesope.cells.statistics import CONTROL, WEIGHT, WEIGHTED_REWARD, RewardSums
+from bayesope.frequentist.bounds import WeightSums
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesope.data.rows import LoggedRows, Row, Term
+from bayesope.cells.statistics import LoggedRows, Row, Term
+from bayesope.frequentist import tuning
 from bayesope.frequentist.arguments import Array, check_lambda
+from bayesope.frequentist.bounds import WeightSums
+from bayesope.frequentist.corrections import harmonic, shrink, truncate
 from bayesope.frequentist.panel.cell_sums import Candidate
-from bayesope.frequentist.value import tuning
-from bayesope.frequentist.value.bounds import WeightSums
-from bayesope.frequentist.value.corrections import harmonic, shrink, truncate
 from bayesope.problems import InputError
 
 LAMBDA_RULES = ("optimal", "tight", "empirical")

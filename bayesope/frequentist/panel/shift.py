@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from bayesope.data.cells import NOT_AUDITED, WEIGHT, CellStatistics, RewardSums
+from bayesope.cells.statistics import NOT_AUDITED, WEIGHT, CellStatistics, RewardSums
+from bayesope.frequentist import factors, guarantees, latent
+from bayesope.frequentist.bootstrap import bootstrap_psi
+from bayesope.frequentist.bounds import Limits
 from bayesope.frequentist.panel.cell_sums import Candidate
-from bayesope.frequentist.shift import factors, guarantees, latent
-from bayesope.frequentist.shift.bootstrap import bootstrap_psi
-from bayesope.frequentist.shift.spectral import SpectralFit, estimate_spectral
-from bayesope.frequentist.value.bounds import Limits
+from bayesope.frequentist.spectral import SpectralFit, estimate_spectral
 from bayesope.problems import InputError
 
 _SUPPORTED_ROWS = 5  # with fewer of the log's rows, an intent may earn any reward

@@ -1,0 +1,1 @@
+"""Rows reduced to counts and sums by cell: reduce, merge and store."""

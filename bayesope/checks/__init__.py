@@ -1,0 +1,1 @@
+"""Reasons to doubt a result."""

@@ -1,0 +1,76 @@
+"""Where a value's uncertainty comes from, and how much shared error would reverse a lift."""
+
+from typing import Any
+
+import numpy as np
+
+from bayesope.cells.statistics import CellStatistics
+from bayesope.value.valuation import Valuation
+
+
+def sensitivity(
+    cells: CellStatistics,
+    names: tuple[str, ...],
+    shown: Valuation,
+    independent: Valuation,
+    baseline: int,
+) -> dict[str, dict[str, Any]]:
+    """For each candidate. `shown` is the reported model's valuation, and may be `independent`."""
+    share = shown.draws.shift.target_share.mean((0, 1))
+    means = shown.draws.intent_value.mean((0, 1))
+    result = {}
+    for policy, name in enumerate(names, start=1):
+        value = np.eye(len(means))[policy]
+        lift = value - np.eye(len(means))[baseline]
+        result[name] = {
+            "value_variance": _variances(cells, shown, independent, value),
+            "lift_variance": _variances(cells, shown, independent, lift),
+            "reversing_shared_error": reversing_error(share, lift @ means),
+        }
+    return result
+
+
+def _variances(
+    cells: CellStatistics, shown: Valuation, independent: Valuation, contrast: np.ndarray
+) -> dict[str, float]:
+    """Parts that add up to the posterior variance of a contrast between policies."""
+
+    def variance(covariance: np.ndarray) -> float:
+        return max(float(contrast @ covariance @ contrast), 0.0)
+
+    total = float((shown.draws.value @ contrast).var())
+    by_intent = contrast @ independent.draws.intent_value.mean((0, 1))
+    # Each takes its own variance from what the earlier ones leave. Without hidden error, only the
+    # shares' sampling noise and the confusions would be left after the first two.
+    target = float((independent.draws.shift.target_share @ by_intent).var())
+    target = min(target, variance(independent.steady)) * bool(cells.target_count.any())
+    claims = {
+        "rewards": variance(shown.noise),
+        "drift": variance(shown.drift),
+        "target_shift": target,
+        "source_shift": variance(independent.steady) - target,
+    }
+    parts = {}
+    for source, claim in claims.items():
+        parts[source] = min(claim, total)
+        total -= parts[source]
+    parts["shared_error"] = 0.0
+    parts["rewards" if shown.draws.shift is independent.draws.shift else "shared_error"] += total
+    return parts
+
+
+def reversing_error(share: np.ndarray, lift: np.ndarray) -> float | None:
+    """The least share of the target that, given the wrong intent, reverses the overall lift.
+
+    The worst case moves rows from the intents that favour the result most to the one that favours
+    it least. None when every intent agrees, so that no mix of them could reverse it.
+    """
+    overall = share @ lift
+    favour = lift * np.sign(overall)
+    if favour.min() >= 0:
+        return None
+    order = np.argsort(-favour)
+    lost = np.cumsum(share[order] * (favour[order] - favour.min()))
+    enough = int(np.searchsorted(lost, abs(overall))) + 1
+    moved = np.cumsum(share[order])
+    return float(np.interp(abs(overall), [0, *lost[:enough]], [0, *moved[:enough]]))

@@ -1,0 +1,101 @@
+"""Find columns by name, and remember the role that each was given."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from bayesope.columns.options import ReadOptions
+from bayesope.problems import InputError
+from bayesope.tables.files import Recogniser
+from bayesope.tables.names import after_prefix, column_key, listing, quoted, tidy
+from bayesope.tables.table import Table
+
+_PREFIXES = ("mapper_", "policy_", "choice_", "predicted_value_")
+_USUAL = ("reward", "propensity", "predicted_reward", "intent", "count", "action", "position")
+
+
+def recogniser(options: ReadOptions) -> Recogniser:
+    """Whether a column could have a role under these options."""
+    named = [getattr(options, role) or role for role in _USUAL]
+    named += [name for name in (options.unit, options.sample_weight) if name]
+    for given in (options.mappers or (), options.policies or ()):
+        sources = given.values() if isinstance(given, Mapping) else given
+        named += [source for source in sources if isinstance(source, str)]
+    keys = set(map(column_key, named))
+    return lambda column: column_key(column) in keys or column_key(column).startswith(_PREFIXES)
+
+
+class Header:
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self._keys = [column_key(name) for name in table.columns]
+        self._roles: dict[int, str] = {}
+
+    @property
+    def roles(self) -> dict[str, str]:
+        named = [(number, name) for number, name in enumerate(self.table.columns) if name]
+        return {name: self._roles.get(number, "ignored") for number, name in named}
+
+    def find(self, name: Any) -> int | None:
+        """The column of that name; its exact spelling settles a tie."""
+        matches = [number for number, key in enumerate(self._keys) if key == column_key(name)]
+        exact = [number for number in matches if tidy(self.table.columns[number]) == tidy(name)]
+        if len(matches) > 1 and len(exact) != 1:
+            raise InputError(
+                f"{self.table.name} has {len(matches)} columns named {quoted(name)}. "
+                "Remove or rename all but one."
+            )
+        return next(iter(exact or matches), None)
+
+    def find_any(self, *names: str) -> int | None:
+        return next((column for column in map(self.find, names) if column is not None), None)
+
+    def give(self, column: int, role: str) -> int:
+        self._roles.setdefault(column, role)
+        return column
+
+    def release(self, column: int) -> None:
+        del self._roles[column]
+
+    def take(self, role: str, name: str | None) -> int | None:
+        """The column named for a role or, with no name, the free one called as the role is."""
+        column = self.find(role if name is None else name)
+        if column is None or (name is None and column in self._roles):
+            return None
+        return self.give(column, role)
+
+    def require(self, role: str, name: str | None) -> int:
+        column = self.take(role, name)
+        if column is None:
+            raise self.lacks(f"{role} column" + (f" {quoted(name)}" if name else ""), role)
+        return column
+
+    def lacks(self, what: str, option: str) -> InputError:
+        return InputError(
+            f"There is no {what} in {self.table.name}, whose columns are "
+            f"{listing(filter(None, self.table.columns), 40)}. "
+            f"Name the right one with --{option.replace('_', '-')}."
+        )
+
+    def prefixed(self, prefix: str) -> dict[str, int]:
+        """The columns `<prefix>_<name>` that have no role yet, by name."""
+        found: dict[str, int] = {}
+        for number, column in enumerate(self.table.columns):
+            name = after_prefix(column, prefix)
+            if name is None or number in self._roles:
+                continue
+            if column_key(name) in map(column_key, found):
+                raise InputError(
+                    f"{self.table.name} has two columns named {quoted(column)}, case and spacing "
+                    "apart. Remove or rename one."
+                )
+            found[name] = number
+        return found
+
+
+def named_sources(given: Any, prefix: str) -> dict[str, str]:
+    """{name: column} for --mappers or --policies."""
+    if isinstance(given, Mapping):
+        return dict(given)
+    return {
+        after_prefix(name, prefix) or after_prefix(name, "choice") or name: name for name in given
+    }

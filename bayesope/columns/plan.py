@@ -1,0 +1,128 @@
+"""What to read from one table, the rules that its values must keep, and which rows break them."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Literal
+
+import narwhals as nw
+
+from bayesope.problems import InputError
+from bayesope.tables.names import listing, quoted, rows_phrase
+from bayesope.tables.table import ROW, Field, Frame, Kind, Table
+
+Part = Literal["log", "target", "labelled"]
+
+LARGEST = 1e100  # so that squares stay finite
+ALMOST_ONE = 1 + 1e-6  # a probability of 1 that was rounded in single precision
+SMALLEST_PROPENSITY = 1e-30
+SUM_TOLERANCE = 0.02  # of probabilities that were rounded for export
+PROBABILITY = "a probability from 0 to 1"
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`holds` is true on every good row. The other fields word the message for a bad one."""
+
+    holds: nw.Expr
+    columns: tuple[int, ...]
+    wanted: str
+    list_all: bool = False  # list the distinct bad values, not only the first
+
+
+@dataclass
+class Plan:
+    """Our names for a row's values: m0, m1... (mappers), audited, n (count), s (sample weight),
+    unit (its hash), reward, propensity, p1, p2... (candidates' probabilities), predicted and
+    v1, v2... (predicted values)."""
+
+    table: Table
+    fields: dict[str, Field] = field(default_factory=dict)
+    derived: dict[str, nw.Expr] = field(default_factory=dict)
+    lookup: Frame | None = None  # a policy table, joined on the columns that it shares with ours
+    rules: list[Rule] = field(default_factory=list)
+    mappers: dict[str, str] = field(default_factory=dict)  # name: our name
+    policies: tuple[str, ...] = ()
+    reward_cap: float | None = None
+
+    @property
+    def label_keys(self) -> list[str]:
+        return [*self.mappers.values(), *(["audited"] if "audited" in self.fields else [])]
+
+    @property
+    def modelled(self) -> set[int]:
+        return {n for n in range(1, len(self.policies) + 1) if f"v{n}" in self.fields}
+
+    def read(self, alias: str, column: int, kind: Kind) -> nw.Expr:
+        self.fields[alias] = Field(column, kind)
+        return nw.col(alias)
+
+    def read_number(self, alias: str, column: int, low: float, high: float, wanted: str) -> None:
+        # NaN is above every number in each engine, so it breaks the rule too.
+        number = self.read(alias, column, "number")
+        self.rules.append(Rule((number >= low) & (number <= high), (column,), wanted))
+
+    def rows(self, extra: dict[str, Field] | None = None, *, numbered: bool = False) -> Frame:
+        """The rows that count for anything, under our names."""
+        frame = self.table.select(self.fields | (extra or {}), numbered=numbered)
+        for alias in ("n", "s"):
+            if alias in self.fields:
+                frame = frame.filter(nw.col(alias).is_null() | (nw.col(alias) != 0))
+        if self.lookup is not None:
+            keys = [alias for alias in self.lookup.collect_schema() if alias in self.fields]
+            frame = frame.join(self.lookup, on=keys, how="left")
+        return frame.with_columns(**self.derived) if self.derived else frame
+
+    def factors(self) -> dict[str, nw.Expr]:
+        """The factors of the sums, under the names that `sums` gives them."""
+        found: dict[str, nw.Expr] = {
+            alias: nw.col(alias) for alias in ("n", "s") if alias in self.fields
+        }
+        if "reward" in self.fields:
+            reward, cap = nw.col("reward"), self.reward_cap
+            found["r"] = reward if cap is None else reward.clip(None, cap)
+        for number in range(1, len(self.policies) + 1):
+            found[f"w{number}"] = weight = nw.col(f"p{number}") / nw.col("propensity")
+            if number in self.modelled:
+                found[f"v{number}"] = nw.col(f"v{number}")
+                found[f"c{number}"] = nw.col(f"v{number}") - weight * nw.col("predicted")
+        return found
+
+
+_GROUPED_DIGITS = re.compile(r"\d[.,'\s]\d{3}(\D|$)")
+
+
+def check_values(plan: Plan) -> None:
+    broken = {f"rule{n}": _broken(rule).cast(nw.Float64) for n, rule in enumerate(plan.rules)}
+    counts = plan.table.fetch(plan.rows().select(**broken).select(nw.all().sum()))
+    for rule, (count,) in zip(plan.rules, counts.values(), strict=True):
+        if count > 0:
+            raise InputError(_message(plan, rule, count))
+
+
+def _broken(rule: Rule) -> nw.Expr:
+    return ~rule.holds.fill_null(False)
+
+
+def _message(plan: Plan, rule: Rule, count: float) -> str:
+    table = plan.table
+    shown = {f"shown{n}": Field(column, "text") for n, column in enumerate(rule.columns)}
+    bad = plan.rows(shown, numbered=True).filter(_broken(rule)).select(ROW, *shown)
+    first = table.fetch(bad.top_k(1, by=ROW, reverse=True))
+    row = int(first.pop(ROW)[0])
+    values = [str(column[0]) for column in first.values()]
+    names = [table.columns[column] for column in rule.columns]
+    message = (
+        f"In {table.name}, {'column' if len(names) == 1 else 'columns'} {listing(names)} should "
+        f"hold {rule.wanted}, which fails on {rows_phrase(count)}. "
+        + (f"The first is {table.place(row)}: " if row else "One is ")
+        + ", ".join(quoted(value) if value.strip() else "empty or NaN" for value in values[:12])
+        + ". "
+    )
+    if rule.list_all:
+        distinct = table.fetch(bad.select(*shown).unique().sort(*shown).head(21))
+        keys = [", ".join(key) for key in zip(*distinct.values(), strict=True)]
+        more = " and more" if len(keys) > 20 else ""
+        return f"{message}Unmatched: {listing(keys[:20], 20)}{more}. Make the two agree."
+    if any(_GROUPED_DIGITS.search(value) and not value.startswith("0") for value in values):
+        message += "Write numbers without thousands separators. "
+    return message + "Correct or remove those rows."

@@ -1,1 +1,0 @@
-"""From one table's rows to its sums: give columns roles, check values, group and add."""

@@ -1,1 +1,0 @@
-"""Estimate how the traffic moved: the spectral estimator, its guarantees and its rivals."""

@@ -1,0 +1,150 @@
+"""The divergence between two policies, and the ways to choose a correction's strength."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize
+
+from bayesope.frequentist.arguments import (
+    Array,
+    check_alpha,
+    check_delta,
+    columns,
+    distributions,
+    positive,
+    within,
+)
+from bayesope.frequentist.corrections import shrink
+from bayesope.problems import InputError
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """I_alpha = E[w^alpha] under the logging policy. `exact` is false for a sample mean."""
+
+    value: float
+    alpha: float = 2.0
+    exact: bool = True
+
+    def __post_init__(self) -> None:
+        check_alpha(self.alpha)
+        within("divergence", self.value, 1 - 1e-9, np.inf, "[)")
+
+
+def as_divergence(divergence: Divergence | float) -> Divergence:
+    """A bare number stands for an exact I_2."""
+    return divergence if isinstance(divergence, Divergence) else Divergence(divergence)
+
+
+def exact_divergence(
+    policy: Array, logging: Array, *, alpha: float = 2.0, shift: Array = None
+) -> Divergence:
+    """I_alpha on these contexts, from both policies' (row, action) probabilities."""
+    policy, logging = distributions("policy", policy), distributions("logging", logging)
+    alpha = check_alpha(alpha)
+    if policy.shape != logging.shape:
+        raise InputError(f"policy has shape {policy.shape} and logging {logging.shape}.")
+    if (policy[logging == 0] > 0).any():
+        raise InputError("policy takes an action that logging never does: no divergence is finite.")
+    ratio = np.divide(policy, logging, out=np.zeros_like(policy), where=logging > 0)
+    by_row, shift = columns(policy=(logging * ratio**alpha).sum(1), shift=shift)
+    return Divergence(max(1.0, float(np.mean(shift**alpha * by_row))), alpha)
+
+
+def estimated_divergence(weight: Array, *, alpha: float = 2.0) -> Divergence:
+    """The sample mean of w^alpha, and at least 1. Heavy weights make it too small."""
+    (weight,) = columns(weight=weight)
+    return Divergence(max(1.0, float(np.mean(weight ** check_alpha(alpha)))), alpha, exact=False)
+
+
+def lambda_star(rows: float, divergence: Divergence, delta: float) -> float:
+    alpha, tail = divergence.alpha, np.log(1 / delta)
+    return float((2 * tail / (3 * (alpha - 1) ** 2 * divergence.value * rows)) ** (1 / alpha))
+
+
+def optimal_lambda(rows: float, divergence: Divergence | float, *, delta: float = 0.05) -> float:
+    """lambda* = (2 t / (3 (alpha - 1)^2 I_alpha n))^(1/alpha), with t = log(1 / delta).
+
+    `delta` is the risk in one tail. IS-TR's threshold is 1 / lambda*.
+    """
+    lambda_ = lambda_star(positive("rows", rows), as_divergence(divergence), check_delta(delta))
+    if lambda_ > 1:
+        raise InputError(
+            f"rows is {rows}, too few for lambda*, which would be {lambda_:.3g} and must be at "
+            "most 1. Use more rows or a larger delta, or give lambda_."
+        )
+    return lambda_
+
+
+def _minimise(loss: Callable[[float], float], grid: np.ndarray) -> float:
+    """The best point of a log-spaced grid, refined between its neighbours."""
+    losses = [loss(point) for point in grid]
+    best = int(np.argmin(losses))
+    bracket = np.log(grid[[max(best - 1, 0), min(best + 1, len(grid) - 1)]])
+    found = optimize.minimize_scalar(
+        lambda log: loss(np.exp(log)), bounds=bracket, method="bounded", options={"xatol": 1e-3}
+    )
+    return float(np.exp(found.x) if found.fun < losses[best] else grid[best])
+
+
+def tight_lambda(rows: float, divergence: Divergence | float, *, delta: float = 0.05) -> float:
+    """lambda**, which minimises a sharper bound that has no bias when the policies are equal.
+
+    With e = (1 - l) I_2 + l, the bound is 2 t / (3 n l) + l sqrt((I_2 - 1) e) + sqrt(2 t e / n).
+    """
+    divergence = as_divergence(divergence)
+    if divergence.alpha != 2:
+        raise InputError(f"divergence has alpha {divergence.alpha}; lambda** needs alpha 2.")
+    rate, second = np.log(1 / check_delta(delta)) / positive("rows", rows), divergence.value
+
+    def bound(lambda_: float) -> float:
+        moment = (1 - lambda_) * second + lambda_
+        bias = lambda_ * np.sqrt(max(second - 1, 0) * moment)
+        return 2 * rate / (3 * lambda_) + bias + np.sqrt(2 * rate * moment)
+
+    return _minimise(bound, np.geomspace(1e-12, 1, 121))
+
+
+def squared_pull(weight: Array, strength: float) -> Array:
+    """(h w_h)^2, whose mean rises with h from 0 to the share of weights above 0."""
+    pull = weight * strength / (weight * strength + (1 - strength))
+    return pull * pull
+
+
+def solve_lambda(mean_pull: Callable[[float], float], rows: float, delta: float) -> float:
+    goal = 2 * np.log(1 / delta) / (3 * np.sqrt(rows))
+    ends = np.log([1e-30, 1 - 1e-9])
+    if not mean_pull(np.exp(ends[0])) < goal < mean_pull(np.exp(ends[1])):
+        raise InputError(
+            "weight is above 0 on too few rows to choose lambda from the data at this delta. "
+            "Use lambda*, or give lambda_."
+        )
+    root = optimize.brentq(lambda log: mean_pull(np.exp(log)) - goal, *ends, xtol=1e-8)
+    return float(np.exp(root) / rows**0.25)
+
+
+def empirical_lambda(weight: Array, *, delta: float = 0.05) -> float:
+    """Lambda without I_2: h / n^(1/4), where h^2 mean(w_h^2) = 2 t / (3 sqrt(n))."""
+    (weight,) = columns(weight=weight)
+    return solve_lambda(
+        lambda strength: squared_pull(weight, strength).mean(), len(weight), check_delta(delta)
+    )
+
+
+def shrinkage_loss(weight: np.ndarray, reward: np.ndarray, tau: Array, rows: int = 1) -> Array:
+    """What `shrinkage_tau` minimises, over the last axis."""
+    shrunk = shrink(weight, tau)
+    bias = (reward**2).max(-1) * ((weight - shrunk) ** 2).mean(-1)
+    return (shrunk * reward).var(-1) / rows + bias
+
+
+def shrinkage_tau(weight: Array, reward: Array, *, per_row: bool = False) -> float:
+    """IS-OS's tau, which minimises var(w_tau r) / n + max(r^2) mean((w - w_tau)^2).
+
+    `per_row` drops the 1 / n, as the poster's table does. The bias then stays as the log grows.
+    """
+    weight, reward = columns(weight=weight, reward=reward)
+    rows = 1 if per_row else len(weight)
+    grid = np.geomspace(1e-2, 1e4 * rows * max(weight.max(), 1) ** 2, 10)
+    return _minimise(lambda tau: shrinkage_loss(weight, reward, tau, rows), grid)

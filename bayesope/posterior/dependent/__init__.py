@@ -1,1 +1,0 @@
-"""The default model: dependent mappers, shared error and drift."""

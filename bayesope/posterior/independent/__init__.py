@@ -1,1 +1,0 @@
-"""The paper's model: mappers that err independently, given the intent."""

@@ -1,1 +1,0 @@
-"""NUTS, its settings and diagnostics, and the draws that every model hands on."""

@@ -1,1 +1,0 @@
-"""From draws of the shift to each policy's value."""

@@ -1,1 +1,0 @@
-"""From draws to a decision: verdicts, the doubts that hold them back, and what to do next."""

@@ -1,1 +1,0 @@
-"""What a result keeps: its summary, its provenance, its ArviZ groups and their files."""

@@ -1,0 +1,97 @@
+"""A summary as text for a terminal. Users' text is never read as markup or control codes."""
+
+import io
+import shutil
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from rich import box
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from bayesope.review import sentences, tables
+from bayesope.review.tables import Table
+from bayesope.review.verdict import candidates
+from bayesope.review.wording import VERDICT_WORDS, printable
+
+WIDTH = 100  # when the output is no terminal
+MOST_INTENTS = 20
+COLOURS = {"ship": "bold green", "do_not_ship": "bold red", "cannot_tell": "bold yellow"}
+RULE_UNDER_HEAD = box.Box("    \n    \n -- \n    \n    \n    \n    \n    \n", ascii=True)
+
+
+def as_text(summary: Mapping[str, Any], extra: Iterable[Table] = (), colour: bool = False) -> str:
+    """The evidence, any `extra` tables, the warnings and, last of all, the verdicts."""
+    shown = [
+        tables.columns(summary),
+        tables.shift(summary, MOST_INTENTS),
+        tables.values(summary),
+        tables.lifts(summary),
+        tables.weights(summary),
+        tables.independent(summary),
+        tables.uncertainty(summary),
+        tables.checks(summary),
+        tables.reward_drift(summary, MOST_INTENTS),
+        tables.forecasts(summary),
+        tables.audit_next(summary, 5) if sentences.wants_audit(summary) else None,
+        *extra,
+    ]
+    parts: list[RenderableType] = [_text(sentences.scope(summary)), Text()]
+    for table in filter(None, shown):
+        parts += _table(table)
+    if drift := sentences.drift(summary):
+        parts += [Text("Drift", "bold"), _indented(drift), Text()]
+    parts += [
+        _text(sentences.sampling(summary), "dim"),
+        *_warnings(summary),
+        *_verdicts(summary),
+    ]
+    return _render(parts, colour)
+
+
+def table_as_text(table: Table) -> str:
+    return _render(_table(table), colour=False)
+
+
+def _render(parts: Iterable[RenderableType], colour: bool) -> str:
+    output = io.StringIO()
+    width = min(max(shutil.get_terminal_size((WIDTH, 0)).columns, 60), 130)
+    console = Console(file=output, width=width, force_terminal=colour, force_jupyter=False)
+    for part in parts:
+        console.print(part)
+    return "\n".join(line.rstrip() for line in output.getvalue().rstrip().split("\n"))
+
+
+def _text(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)
+
+
+def _indented(text: str, style: str = "") -> Padding:
+    return Padding(_text(text, style), (0, 0, 0, 2))
+
+
+def _table(table: Table) -> list[RenderableType]:
+    grid = RichTable(box=RULE_UNDER_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for index, heading in enumerate(table.header):
+        is_text = index in table.text_columns
+        grid.add_column(_text(heading), justify="left" if is_text else "right", overflow="fold")
+    for row in table.rows:
+        grid.add_row(*map(_text, row))
+    note = [_indented(table.note, "dim")] if table.note else []
+    return [_text(table.title, "bold"), Padding(grid, (0, 0, 0, 2)), *note, Text()]
+
+
+def _warnings(summary: Mapping[str, Any]) -> list[RenderableType]:
+    lines = [_indented(f"{found['code']}: {found['message']}") for found in summary["warnings"]]
+    return [Text(), Text("Warnings", "bold yellow"), *lines] if lines else []
+
+
+def _verdicts(summary: Mapping[str, Any]) -> list[RenderableType]:
+    parts: list[RenderableType] = []
+    for name, review in candidates(summary).items():
+        verdict = Text(VERDICT_WORDS[review["verdict"]], COLOURS[review["verdict"]])
+        parts += [Text(), Text.assemble(_text(f"{name}: ", "bold"), verdict)]
+        parts += map(_indented, sentences.explanation(summary, review))
+    return parts

@@ -1,1 +1,0 @@
-"""A summary as tables and sentences, and their printing in a terminal."""

@@ -1,0 +1,1 @@
+"""NUTS, its retries and its convergence, for any model."""

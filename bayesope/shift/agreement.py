@@ -1,0 +1,217 @@
+"""What the mappers' agreement says of errors that the independent model misses, and where.
+
+Two kinds are added to the believed P(intent | cell), as odds:
+
+- *Dependence.* Mappers that fail on the same rows are worth fewer independent ones. Raising their
+  joint likelihood to a power below 1 says so, and gives a lone dissenter its real chance.
+- *Shared error.* All mappers take a row for another intent. It leaves no trace in their outputs,
+  and is spread over pairs of intents as their own confusions are.
+"""
+
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+from scipy import special
+
+from bayesope.cells.statistics import NOT_RUN, CellStatistics
+from bayesope.sampling.arrays import TINY, distinct_rows
+from bayesope.shift.draws import right_labels
+from bayesope.shift.priors import Priors
+from bayesope.shift.start import Estimate
+
+_UNKNOWN_DISAGREEMENT = 0.25  # assumed when no two mappers name intents on the same rows
+_OWN_LABELS = 0.05  # of the rows; fewer are strays
+_ROWS_FOR_MISFIT = 20_000  # a table; more would not change the answer
+_REPLICATES = 3
+
+
+@dataclass(frozen=True)
+class Agreement:
+    disagreement: float  # how often two mappers name different intents on a logged row
+    bias: float  # total variation between a mapper's use of the labels and the mappers' mean use
+    dependence: float  # 0 when the data rule out dependence; 1 when they show it or cannot tell
+
+
+def measure_agreement(
+    cells: CellStatistics, mode: Estimate, typical_misfit: float, rng: np.random.Generator
+) -> Agreement:
+    disagreement = _disagreement(cells)
+    # Two intents leave the independent model nothing to misfit, and past ten it grows no further.
+    typical = typical_misfit * (min(len(cells.intents), 10) - 2) * disagreement
+    return Agreement(
+        disagreement, _bias(cells, disagreement), _dependence(cells, mode, typical, rng)
+    )
+
+
+def always_run(cells: CellStatistics) -> np.ndarray:
+    """The mappers that saw every row of the log and the target."""
+    seen = cells.source_count + cells.target_count > 0
+    return np.flatnonzero((cells.outputs[seen] != NOT_RUN).all(0))
+
+
+def label_use(cells: CellStatistics) -> np.ndarray:
+    """(mapper, intent): the share of its logged answers that name each intent.
+
+    NaN for a mapper with a label set of its own: in place of some intents, it gives other labels
+    or abstains.
+    """
+    intents = len(cells.intents)
+    rows = np.zeros((len(cells.mappers), intents))
+    for mapper, given in enumerate(cells.outputs.T):
+        named = (given >= 0) & (given < intents)
+        counts = np.bincount(given[named], cells.source_count[named], intents)
+        own = cells.source_count @ (given >= intents)
+        if counts.all() or own < _OWN_LABELS * cells.source_count.sum():
+            rows[mapper] = counts
+    total = rows.sum(1, keepdims=True)
+    return np.divide(rows, total, out=np.full(rows.shape, np.nan), where=total > 0)
+
+
+def _disagreement(cells: CellStatistics) -> float:
+    named = (cells.outputs >= 0) & (cells.outputs < len(cells.intents))
+    differ = compared = 0.0
+    for first, second in combinations(range(len(cells.mappers)), 2):
+        rows = cells.source_count * (named[:, first] & named[:, second])
+        differ += rows @ (cells.outputs[:, first] != cells.outputs[:, second])
+        compared += rows.sum()
+    return float((differ + 10 * _UNKNOWN_DISAGREEMENT) / (compared + 10))
+
+
+def _bias(cells: CellStatistics, disagreement: float) -> float:
+    use = label_use(cells)
+    use = use[~np.isnan(use).any(1)]
+    if len(use) < 2:
+        return 0.0
+    seen = np.abs(use - use.mean(0)).sum(1).mean() / 2
+    chance = (
+        0.4
+        * np.sqrt(disagreement * (1 - 1 / len(use)) * use.mean(0) / cells.source_count.sum()).sum()
+    )
+    return float(np.sqrt(max(seen**2 - chance**2, 0)))
+
+
+def _dependence(
+    cells: CellStatistics, mode: Estimate, typical: float, rng: np.random.Generator
+) -> float:
+    """An upper limit on the independent model's misfit, as a share of the `typical` one."""
+    mappers = always_run(cells)
+    if len(mappers) < 3 or typical <= 0:  # the model would fit any table
+        return 1.0
+    confusion = mode.confusion[mappers]
+    excess = variance = kept = total = 0.0
+    expected = np.zeros(confusion.shape)
+    for count, share in (
+        (cells.source_count, mode.source_share),
+        (cells.target_count, mode.target_share),
+    ):
+        if count.sum() < 1:
+            continue
+        rows = int(min(count.sum(), _ROWS_FOR_MISFIT))
+        observed = _deviance(cells.outputs[:, mappers], _thin(count, rows, rng), share, confusion)
+        replicated = [
+            _deviance(_simulate(share, confusion, rows, rng), np.ones(rows), share, confusion)
+            for _ in range(_REPLICATES)
+        ]
+        deviance, seen_cells = np.mean(replicated, axis=0)
+        excess, variance = excess + observed[0] - deviance, variance + 2.5 * seen_cells
+        kept, total = kept + rows, total + count.sum()
+        expected += count.sum() * share[:, None] * confusion
+    # The fit has absorbed one unit of deviance for each confusion entry that the rows pin down.
+    excess += (expected / (expected + 1)).sum() * kept / total
+    return float(np.clip((max(excess, 0) + 1.5 * np.sqrt(variance)) / (2 * kept * typical), 0, 1))
+
+
+def _thin(count: np.ndarray, rows: int, rng: np.random.Generator) -> np.ndarray:
+    keep, whole = rows / count.sum(), np.floor(count)
+    return np.asarray(rng.binomial(whole.astype(np.int64), keep) + (count - whole) * keep)
+
+
+def _simulate(
+    share: np.ndarray, confusion: np.ndarray, rows: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Outputs (row, mapper) of independent mappers."""
+    intent = rng.choice(len(share), rows, p=share / share.sum())
+    labels = confusion.shape[-1]
+    # Laid end to end, the intents' distribution functions need one search for all rows.
+    places = [
+        np.searchsorted(matrix.cumsum(), intent + rng.random(rows)) - intent * labels
+        for matrix in confusion
+    ]
+    return np.clip(np.stack(places, 1), 0, labels - 1)
+
+
+def _deviance(
+    outputs: np.ndarray, count: np.ndarray, share: np.ndarray, confusion: np.ndarray
+) -> tuple[float, int]:
+    """Twice the log-likelihood ratio against the saturated model, and the distinct outputs."""
+    first, place = distinct_rows(outputs[count > 0])
+    outputs, count = outputs[count > 0][first], np.bincount(place, count[count > 0])
+    joint = np.tile(share, (len(outputs), 1))
+    for matrix, given in zip(confusion, outputs.T, strict=True):
+        joint *= matrix.T[given]
+    return float(2 * count @ np.log(count / (count.sum() * joint.sum(1) + 1e-300))), len(count)
+
+
+@dataclass(frozen=True)
+class HiddenError:
+    """Each array is (cell, intent)."""
+
+    believed: np.ndarray  # the independent model's probability, before any audit of the cell
+    dependent: np.ndarray  # odds added for each unit of dependence; 0 where the mappers agree
+    shared: np.ndarray  # odds added for each unit of shared error
+    anywhere: np.ndarray  # (intent,) and for each unit of its floor
+
+    def odds(self, dependence: float, shared: float, floor: float) -> np.ndarray:
+        hidden = dependence * self.dependent + shared * self.shared + floor * self.anywhere
+        return self.believed + hidden
+
+
+def hidden_error(cells: CellStatistics, mode: Estimate, priors: Priors) -> HiddenError:
+    """One unit adds odds of 1 on average: to the disputed logged rows, or to all of them."""
+    share, confusion = mode.source_share, mode.confusion
+    likelihood = log_likelihood(cells.outputs, confusion)
+    believed = special.softmax(np.log(share) + likelihood, axis=1)
+    best = believed.argmax(1)
+    leaks = _mistaken_for(confusion, share, priors.evenly)
+
+    right = right_labels(confusion)
+    # Abstentions and stray labels are no intent's right label, so they dispute nothing.
+    answered = np.column_stack(list(map(np.isin, cells.outputs.T, right)))
+    power = priors.worth / np.maximum(answered.sum(1, keepdims=True), 2)
+    smoothed = log_likelihood(cells.outputs, _smoothed(confusion, share, leaks, priors.evenly))
+    tempered = special.softmax(np.log(share) + power * smoothed, axis=1)
+    dependent = tempered * (best[:, None] != np.arange(len(share)))
+    wrong = (cells.outputs != right.T[best]) & (cells.outputs != NOT_RUN)
+    rows = (cells.source_count + 1e-9) * (wrong & answered).any(1)
+    dependent *= wrong.any(1, keepdims=True) * rows.sum() / (rows @ dependent.sum(1) + TINY)
+    return HiddenError(believed, dependent, (believed / share) @ leaks.T, share)
+
+
+def log_likelihood(outputs: np.ndarray, confusion: np.ndarray) -> np.ndarray:
+    total = np.zeros((len(outputs), confusion.shape[1]))
+    for matrix, given in zip(confusion, outputs.T, strict=True):
+        ran = given != NOT_RUN
+        total[ran] += np.log(matrix.T + 1e-12)[given[ran]]
+    return total
+
+
+def _smoothed(
+    confusion: np.ndarray, share: np.ndarray, leaks: np.ndarray, part: float
+) -> np.ndarray:
+    """Each mapper's errors, with a part replaced by errors that any of them might make."""
+    intents = len(share)
+    errors = confusion[:, :, :intents] * (1 - np.eye(intents))
+    usual = (errors.sum(2) @ share)[:, None, None] * leaks / share[:, None]
+    smooth = confusion.copy()
+    smooth[:, :, :intents] += part * (usual - errors)
+    return smooth
+
+
+def _mistaken_for(confusion: np.ndarray, share: np.ndarray, evenly: float) -> np.ndarray:
+    """(intent, label): shares of all misplaced rows. Confusions run both ways."""
+    intents = len(share)
+    seen = confusion[:, :, :intents].mean(0)
+    other = share[:, None] * (1 - np.eye(intents))
+    seen = other * (seen + seen.T)
+    return np.asarray((1 - evenly) * seen / (seen.sum() + TINY) + evenly * other / other.sum())

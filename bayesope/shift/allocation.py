@@ -1,0 +1,149 @@
+"""From draws of the default model's sites to draws of the shares and of P(intent | cell).
+
+NUTS integrates out how each pattern splits over intents. Here those splits are drawn again, for the
+log and for the target, and the rows are dealt out accordingly.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesope.cells.statistics import NOT_AUDITED, CellStatistics
+from bayesope.sampling.arrays import TINY, summing
+from bayesope.shift.dependent_chains import Sites
+from bayesope.shift.dependent_model import PRIOR_ROWS, Shifted, steadiness
+from bayesope.shift.patterns import Patterns, Pooling
+
+_NEWTON_STEPS = 4
+# Beta shapes for the part of a fallback's rows that are of any intent: most often none, or all.
+_STRANGERS = (0.15, 0.4)
+
+
+def draw_splits(
+    patterns: Patterns, sites: Sites, fallback: int | None, rng: np.random.Generator
+) -> dict[str, np.ndarray]:
+    """P(slot | pattern) in each table, as (draw, pattern, slot), and the share that fell back.
+
+    `fallback` is the pattern of a default label. Its rows beyond those expected may be of its own
+    intent, or of any.
+    """
+    shifted, purity = sites["shifted"], sites["purity"][:, None]
+    in_log = _split_in_log(patterns, shifted, purity, rng)
+    pure = _shares(in_log * shifted.tilt)
+    fallen_back = np.zeros(len(pure))
+    if fallback is not None:
+        seen = patterns.target_rows[fallback] / patterns.target_rows.sum()
+        fallen_back = np.maximum(seen - shifted.expected[:, fallback], 0)
+        strangers = rng.beta(*_STRANGERS, (len(pure), 1))
+        anything = _shares(sites["target_mass"][:, patterns.intent[fallback]])
+        surplus = strangers * anything + (1 - strangers) * (np.arange(pure.shape[-1]) == 0)
+        pure[:, fallback] += fallen_back[:, None] / seen * (surplus - pure[:, fallback])
+    firm = steadiness(patterns, sites["hidden_scale"][:, None])[..., None]
+    concentration = firm * pure
+    if labels := patterns.labels.get("target"):
+        audits = labels.rows.sum(1, keepdims=True)
+        concentration += labels.rows * audits / (audits + firm)  # the rest of them shaped `pure`
+    in_target = _shares(_gamma(concentration, rng)).astype(np.float32)
+    return {"in_log": in_log, "in_target": in_target, "fallen_back": fallen_back}
+
+
+def _split_in_log(
+    patterns: Patterns, shifted: Shifted, purity: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """A draw that ignores the target's counts is tilted towards them, as far as their errors say.
+
+    That is Matheron's rule, on the log scale.
+    """
+    split, psi, doubt = shifted.split, shifted.psi, shifted.doubt
+    drawn = _shares(_gamma(split.shape, rng) / split.rate)
+    if not patterns.target_rows.any():
+        return drawn
+    expected = shifted.expected * patterns.target_rows.sum()
+    other_noise = shifted.noise - doubt + 1 / expected
+    # What the pattern's count says of its ratio, with that count's own error drawn afresh.
+    seen = _gamma(patterns.target_rows / (expected * other_noise) + PRIOR_ROWS, rng) * other_noise
+    trust = (patterns.real & ~patterns.apart) * purity * doubt / (doubt + other_noise)
+    ratio = (drawn * psi).sum(-1)
+    wanted = ratio * (seen * shifted.ratio / ratio) ** trust
+    return _shares(_tilt(drawn, psi - wanted[..., None], 1 / split.rate))
+
+
+def _tilt(odds: np.ndarray, excess: np.ndarray, looseness: np.ndarray) -> np.ndarray:
+    """Odds under which `excess` averages 0, with loose slots moving most."""
+    direction = excess * looseness
+    direction /= np.abs(direction).max(-1, keepdims=True) + 1e-300
+    odds, direction = odds.astype(np.float32), direction.astype(np.float32)
+    sides = np.stack([np.maximum(excess, 0), np.maximum(-excess, 0)]).astype(np.float32)
+    for _ in range(_NEWTON_STEPS):
+        total = np.einsum("sdpj,dpj->sdp", sides, odds) + TINY
+        slope = np.einsum("sdpj,dpj->sdp", sides, odds * direction) / total
+        step = np.diff(np.log(total), axis=0)[0] / (slope[0] - slope[1] + 1e-6)
+        odds = odds * np.exp(np.clip(step, -3, 3)[..., None] * direction)
+    return odds
+
+
+def _gamma(shape: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return np.asarray(rng.standard_gamma(shape) + 1e-15 * shape)
+
+
+def _shares(mass: np.ndarray) -> np.ndarray:
+    return np.asarray(mass / mass.sum(-1, keepdims=True))
+
+
+def draw_shares(
+    cells: CellStatistics,
+    pooling: Pooling,
+    count: np.ndarray,
+    split: np.ndarray,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """One table's shares (draw, intent): audited rows as labelled, the rest as split."""
+    intents, audited = len(cells.intents), cells.audited != NOT_AUDITED
+    known = np.bincount(cells.audited[audited], count[audited], intents)
+    unaudited = np.bincount(pooling.pattern, count * ~audited, split.shape[1])
+    by_intent = summing(pooling.patterns.intent.ravel(), intents)
+    dealt = by_intent @ (split * unaudited[:, None]).reshape(len(split), -1).T
+    return _shares(rng.standard_gamma(known + dealt.T + PRIOR_ROWS) + TINY)
+
+
+@dataclass(frozen=True)
+class CellSplit:
+    """P(intent | cell): a cell's own typical split, moved as far as its pattern's has moved."""
+
+    typical: np.ndarray  # (cell, intent)
+    pattern: np.ndarray  # (cell,)
+    slot: np.ndarray  # (pattern, intent) place on the last axis of `change`, or the one past it
+    change: np.ndarray  # (pattern x (slot + 1), draw) factors on the typical split
+
+    @classmethod
+    def of(
+        cls, cells: CellStatistics, pooling: Pooling, typical: np.ndarray, probability: np.ndarray
+    ) -> "CellSplit":
+        intent = pooling.patterns.intent
+        typical = typical / typical.sum(1, keepdims=True)
+        pooled = np.take_along_axis(pooling.mean @ typical, intent, 1) + 1e-12
+        slot = np.full((len(intent), typical.shape[1]), intent.shape[1])
+        np.put_along_axis(slot, intent, np.arange(intent.shape[1]), 1)
+        change = np.zeros((len(intent), intent.shape[1] + 1, len(probability)), np.float32)
+        change[:, :-1] = np.moveaxis(probability, 0, -1) / pooled[..., None].astype(np.float32)
+        # An audited cell has its one intent, whatever its pattern does.
+        audited = np.flatnonzero(cells.audited != NOT_AUDITED)
+        typical[audited] = np.eye(typical.shape[1])[cells.audited[audited]]
+        change = np.maximum(change, 1e-12, out=change).reshape(-1, len(probability))
+        return cls(typical, pooling.pattern, slot, change)
+
+    def __call__(self, draws: np.ndarray, cell: np.ndarray, intent: np.ndarray) -> np.ndarray:
+        odds = self.change[:, draws][self._row(cell, intent)]
+        odds *= self.typical[cell, intent, None].astype(np.float32)
+        by_cell = summing(cell, len(self.pattern))
+        return np.asarray((odds / (by_cell @ odds + 1e-35)[cell]).T)
+
+    def mean(self) -> np.ndarray:
+        cell, intent = np.arange(len(self.typical))[:, None], np.arange(self.typical.shape[1])
+        odds = self.typical * self.change.mean(1)[self._row(cell, intent)]
+        return np.asarray(odds / odds.sum(1, keepdims=True))
+
+    def _row(self, cell: np.ndarray, intent: np.ndarray) -> np.ndarray:
+        pattern = self.pattern[cell]
+        width = len(self.change) // len(self.slot)
+        return np.asarray(pattern * width + self.slot[pattern, intent])

@@ -1,0 +1,91 @@
+"""Posterior draws as plain NumPy arrays: what passes between the stages of a fit."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bayesope.sampling.arrays import TINY
+
+CONFUSION_DRAWS_UP_TO = 30  # intents
+_NEXT_TO_NEVER = 0.01
+
+# (draws, cell, intent) -> (draw, entry): P(intent[entry] | cell[entry]) in the log. `draws` indexes
+# the chains laid end to end. A caller asks for the plausible pairs only, a few draws at a time.
+IntentGivenCell = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class DriftDraws:
+    """How the target differs from a pure shift of the log."""
+
+    scale: np.ndarray  # (chain, draw): a part m of the traffic moves by about scale x sqrt(m)
+    hidden_scale: np.ndarray  # (chain, draw) the same for what the mappers cannot see
+    fallen_back: np.ndarray  # (chain, draw) share of the target with a default label
+    fallback: str | None  # that label, if any draw has one
+    silent: np.ndarray  # (cell,) every mapper abstained
+    apart: np.ndarray  # (cell,) silent or the default label: the log says nothing of their number
+    intent_given_cell: IntentGivenCell  # in the target
+    mean_intent_given_cell: np.ndarray  # (cell, intent)
+
+
+@dataclass(frozen=True)
+class ShiftDraws:
+    """The posterior of one model of the mappers. It has seen no rewards."""
+
+    model: str
+    source_share: np.ndarray  # (chain, draw, intent)
+    target_share: np.ndarray  # (chain, draw, intent); the source's when there is no target
+    intent_given_cell: IntentGivenCell
+    mean_intent_given_cell: np.ndarray  # (cell, intent)
+    mean_confusion: np.ndarray  # (mapper, intent, label)
+    confusion: np.ndarray | None = None  # (chain, draw, mapper, intent, label), up to 30 intents
+    # Intents whose few logged rows may all be other intents' rows, misplaced.
+    unsupported: tuple[int, ...] = ()
+    sample_stats: dict[str, np.ndarray] = field(default_factory=dict)  # ArviZ names; (chain, draw)
+    # (draws, cell) -> (table, draw, entry): P(the cell's outputs and audited intent) in the log and
+    # in the target. None if the model does not say.
+    cell_probability: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
+    drift: DriftDraws | None = None  # None for a model of pure shifts
+    parameters: dict[str, np.ndarray] = field(default_factory=dict)  # (chain, draw[, intent])
+
+
+@dataclass(frozen=True)
+class ValueDraws:
+    """Shares and rewards under one model. Policy 0 is the logging policy."""
+
+    shift: ShiftDraws
+    intent_value: np.ndarray  # (chain, draw, policy, intent), in the reward's units
+    log_intent_value: np.ndarray | None = None  # the same on the log's traffic, if that differs
+    reward_scale: np.ndarray | None = None  # (chain, draw) drift that the target's rewards showed
+
+    @property
+    def value(self) -> np.ndarray:
+        """(chain, draw, policy): each policy's value on the target."""
+        return np.einsum("cdpi,cdi->cdp", self.intent_value, self.shift.target_share)
+
+    @property
+    def covariance(self) -> np.ndarray:
+        """(policy, policy) of those values."""
+        return np.atleast_2d(np.cov(np.concatenate(self.value).T, bias=True))
+
+
+def mean_psi(shift: ShiftDraws) -> np.ndarray:
+    return np.asarray(shift.target_share.mean((0, 1)) / (shift.source_share.mean((0, 1)) + TINY))
+
+
+def mean_in_target(shift: ShiftDraws) -> np.ndarray:
+    """(cell, intent): P(intent | cell) in the target."""
+    if shift.drift:
+        return shift.drift.mean_intent_given_cell
+    odds = shift.mean_intent_given_cell * mean_psi(shift)
+    return np.asarray(odds / (odds.sum(1, keepdims=True) + TINY))
+
+
+def right_labels(confusion: np.ndarray) -> np.ndarray:
+    """(mapper, intent): the intent's own label or, for a mapper that lacks it, its usual one."""
+    own = np.arange(confusion.shape[1])
+    usual, given = confusion.argmax(-1), confusion[:, own, own]
+    # A rule for other intents keeps silent on this one, and only the prior lends it the label.
+    withheld = (usual >= len(own)) & (given < _NEXT_TO_NEVER)
+    return np.where((given > 0) & ~withheld, own, usual)

@@ -1,0 +1,152 @@
+"""The independent model as index arrays: which probabilities explain which rows.
+
+All probabilities lie in one flat vector of *entries*: the source shares, the target shares, then
+the confusion matrices. Each Dirichlet-distributed run of entries is a *simplex*. A *group* is one
+cell's rows in one table. An *explanation* is an intent that a group's rows may have; its
+probability is a product of entries, one share and one for each mapper.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from bayesope.cells.statistics import NOT_AUDITED, NOT_RUN, CellStatistics
+from bayesope.shift.priors import Priors
+
+SOURCE, TARGET, LABELLED = 0, 1, 2
+_BLOCK = 2_000_000  # numbers in one (cell, intent) block
+
+
+@dataclass(frozen=True)
+class Entries:
+    """The flat vector of probabilities. Index `size` stands for a factor of one."""
+
+    shape: tuple[int, int, int]  # (mapper, intent, label)
+    concentration: np.ndarray  # (entry,) of the prior; 0 where a mapper lacks the label
+    simplex: np.ndarray  # (entry,)
+
+    @classmethod
+    def of(cls, cells: CellStatistics, priors: Priors) -> "Entries":
+        confusion = priors.confusion(cells)
+        mappers, intents, labels = confusion.shape
+        shares = np.repeat([priors.source_share, priors.target_share], intents)
+        lengths = [intents] * 2 + [labels] * (mappers * intents)
+        simplex = np.repeat(np.arange(len(lengths)), lengths)
+        return cls((mappers, intents, labels), np.append(shares, confusion), simplex)
+
+    @property
+    def size(self) -> int:
+        return len(self.simplex)
+
+    def normalise(self, mass: np.ndarray) -> np.ndarray:
+        return mass / np.bincount(self.simplex, mass)[self.simplex]
+
+    def split(self, flat: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Source shares, target shares and confusion matrices, from the last axis."""
+        intents = self.shape[1]
+        source, target, confusion = np.split(flat, [intents, 2 * intents], axis=-1)
+        return source, target, confusion.reshape(*flat.shape[:-1], *self.shape)
+
+    def of_outputs(self, outputs: np.ndarray, intent: np.ndarray) -> np.ndarray:
+        """(pair, mapper): the entries behind `outputs` (pair, mapper), given `intent` (pair,)."""
+        mappers, intents, labels = self.shape
+        first = 2 * intents + (np.arange(mappers) * intents + intent[:, None]) * labels
+        return np.where(outputs == NOT_RUN, self.size, first + outputs)
+
+
+@dataclass(frozen=True)
+class Explanations:
+    """Explanations, sorted by group."""
+
+    size: int  # entries; as an index, a factor of one
+    rows: np.ndarray  # (group,)
+    table: np.ndarray  # (group,) SOURCE, TARGET or LABELLED
+    cell: np.ndarray  # (group,)
+    group: np.ndarray  # (explanation,)
+    intent: np.ndarray  # (explanation,)
+    factors: np.ndarray  # (explanation, 1 + mapper) entries
+    offset: np.ndarray  # (explanation,) log of a further, fixed factor
+
+    @cached_property
+    def incidence(self) -> sparse.csr_array:
+        """(explanation, entry): one where the entry is a factor."""
+        used = self.factors < self.size
+        starts = np.append(0, used.sum(1).cumsum())
+        return sparse.csr_array(
+            (np.ones(starts[-1]), self.factors[used], starts), shape=(len(used), self.size)
+        )
+
+    def weigh(self, probability: np.ndarray) -> tuple[np.ndarray, float]:
+        """Each explanation's probability within its group, and the log-likelihood of all rows."""
+        weight = np.exp(self.incidence @ safe_log(probability) + self.offset) + 1e-300
+        total = np.bincount(self.group, weight, len(self.rows))
+        return weight / total[self.group], float(self.rows @ np.log(total))
+
+    def counts(self, responsibility: np.ndarray) -> np.ndarray:
+        """(entry,) expected rows behind each entry."""
+        return (responsibility * self.rows[self.group]) @ self.incidence
+
+    def only(self, kept: np.ndarray) -> "Explanations":
+        """The explanations of a mask, without the groups that it empties."""
+        groups, group = np.unique(self.group[kept], return_inverse=True)
+        return Explanations(
+            self.size,
+            self.rows[groups],
+            self.table[groups],
+            self.cell[groups],
+            group,
+            self.intent[kept],
+            self.factors[kept],
+            self.offset[kept],
+        )
+
+
+def safe_log(probability: np.ndarray) -> np.ndarray:
+    return np.log(np.maximum(probability, 1e-300))
+
+
+def possible_intents(cells: CellStatistics) -> np.ndarray:
+    """(cell, intent): the audited intent where there is one, else every intent."""
+    audited = cells.audited[:, None]
+    return (audited == NOT_AUDITED) | (audited == np.arange(len(cells.intents)))
+
+
+def intent_probabilities(
+    outputs: np.ndarray, share: np.ndarray, confusion: np.ndarray
+) -> np.ndarray:
+    """(cell, intent) P(intent | outputs), for one set of shares and confusion matrices."""
+    log_weight = np.tile(safe_log(share), (len(outputs), 1))
+    for given, matrix in zip(outputs.T, confusion, strict=True):
+        log_weight += np.vstack([safe_log(matrix.T), np.zeros(len(share))])[given]  # NOT_RUN is -1
+    weight = np.exp(log_weight - log_weight.max(1, keepdims=True))
+    return weight / weight.sum(1, keepdims=True)
+
+
+def plausible_intents(
+    cells: CellStatistics, share: np.ndarray, confusion: np.ndarray, least: float
+) -> np.ndarray:
+    """(cell, intent): `possible_intents`, less those whose probability is under `least`."""
+    plausible = possible_intents(cells)
+    open_cells = np.flatnonzero(cells.audited == NOT_AUDITED)
+    for block in np.array_split(open_cells, 1 + plausible.size // _BLOCK):
+        probability = intent_probabilities(cells.outputs[block], share, confusion)
+        plausible[block] = probability >= least * probability.max(1, keepdims=True)
+    return plausible
+
+
+def explain(cells: CellStatistics, entries: Entries, allowed: np.ndarray) -> Explanations:
+    """The explanations that `allowed` (cell, intent) admits, for every group that is evidence."""
+    counts = np.stack([cells.source_count, cells.target_count, cells.labelled_count])
+    audited = cells.audited != NOT_AUDITED
+    evidence = (counts > 0) & (audited | (cells.outputs != NOT_RUN).any(1))
+    evidence[LABELLED] &= audited
+    table, cell = np.nonzero(evidence)
+    group, intent = np.nonzero(allowed[cell])
+    share = table[group] * len(cells.intents) + intent
+    share[table[group] == LABELLED] = entries.size  # that table's mix of intents means nothing
+    factors = np.column_stack([share, entries.of_outputs(cells.outputs[cell[group]], intent)])
+    return Explanations(
+        entries.size, counts[table, cell], table, cell, group, intent, factors, np.zeros(len(group))
+    )

@@ -1,0 +1,182 @@
+"""Sample the independent model: from cell statistics to draws of the shift."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from numpyro.infer.util import log_density
+
+from bayesope.cells.statistics import CellStatistics
+from bayesope.sampling.arrays import Array, summing
+from bayesope.sampling.nuts import Chains, Plan, sample_until_converged
+from bayesope.sampling.settings import SamplerSettings
+from bayesope.shift.coordinates import Coordinates, laplace_coordinates
+from bayesope.shift.draws import CONFUSION_DRAWS_UP_TO, ShiftDraws
+from bayesope.shift.explanations import SOURCE, TARGET, Entries
+from bayesope.shift.independent_model import ModelInput, collapsed_model, model_input
+from bayesope.shift.lumping import FreeModel, free_model, is_exact
+from bayesope.shift.priors import Priors
+from bayesope.shift.start import Start, refine
+
+_DRAWS_FOR_MEAN = 256
+_BLOCK = 200_000  # numbers in one (pair, draw) block
+
+
+def sample_shift(
+    cells: CellStatistics,
+    spectral: Start | None,
+    *,
+    priors: Priors = Priors(),  # noqa: B008
+    settings: SamplerSettings = SamplerSettings(),  # noqa: B008
+    seed: int = 0,
+    progress: Callable[[str], None] | None = None,
+) -> ShiftDraws:
+    """Sample the independent model, starting near `spectral`."""
+    report = progress or (lambda message: None)
+    exact = is_exact(cells, settings.exact)
+    mode = refine(cells, spectral, priors)
+    free = free_model(cells, Entries.of(cells, priors), mode, exact)
+    rng = np.random.default_rng(seed)
+    if len(free.doubtful.rows):
+        pass
+
+        log_mass, statistics = run_chains(cells, free, settings, rng, report)
+        mass = np.exp(log_mass, out=log_mass)
+    else:  # every intent is known, so the posterior is Dirichlet
+        shape = (settings.num_chains, settings.num_samples)
+        mass = rng.standard_gamma(free.mass, (*shape, len(free.mass)))
+        statistics = {"diverging": np.zeros(shape, bool)}
+    return _shift_draws(cells, free, mass, statistics)
+
+
+def _shift_draws(
+    cells: CellStatistics, model: FreeModel, mass: np.ndarray, statistics: dict[str, np.ndarray]
+) -> ShiftDraws:
+    intents, simplex = len(cells.intents), model.free.simplex
+    probability = np.maximum(mass, 1e-300, out=mass)
+    for chain in probability:
+        chain /= np.add.reduceat(chain, np.unique(simplex, return_index=True)[1], 1)[:, simplex]
+    source, target = (probability[..., at : at + intents].copy() for at in (0, intents))
+    confusion = None
+    if intents <= CONFUSION_DRAWS_UP_TO:
+        confusion = model.entries.split(probability[..., model.owner] * model.part)[2]
+    of_cells = _Cells(cells.outputs, model, probability.reshape(-1, len(simplex)))
+    return ShiftDraws(
+        model="independent",
+        source_share=source,
+        target_share=target if cells.target_count.any() else source,
+        intent_given_cell=of_cells.intent_given_cell,
+        mean_intent_given_cell=of_cells.mean_intent_given_cell(),
+        mean_confusion=model.entries.split(probability.mean((0, 1))[model.owner] * model.part)[2],
+        confusion=confusion,
+        sample_stats=statistics,
+        cell_probability=of_cells.cell_probability,
+    )
+
+
+@dataclass(frozen=True)
+class _Cells:
+    """What the model says of cells, worked out on demand from the draws of the free entries."""
+
+    outputs: np.ndarray  # (cell, mapper)
+    model: FreeModel
+    probability: np.ndarray  # (draw, free entry)
+
+    def intent_given_cell(
+        self, draws: np.ndarray, cell: np.ndarray, intent: np.ndarray
+    ) -> np.ndarray:
+        asked, place = np.unique(cell, return_inverse=True)
+        allowed = self.model.allowed[asked]
+        wanted = (allowed.cumsum().reshape(allowed.shape) - 1)[place, intent]
+        blocks = [
+            (joint[wanted] / total[place]).T for joint, total in self._joint(draws, asked, SOURCE)
+        ]
+        return np.concatenate(blocks) * allowed[place, intent]
+
+    def cell_probability(self, draws: np.ndarray, cell: np.ndarray) -> np.ndarray:
+        return np.stack(
+            [
+                np.concatenate([total.T for _, total in self._joint(draws, cell, table)])
+                for table in (SOURCE, TARGET)
+            ]
+        )
+
+    def mean_intent_given_cell(self) -> np.ndarray:
+        """(cell, intent), over evenly spaced draws."""
+        allowed, kept = self.model.allowed, len(self.probability)
+        draws = np.arange(0, kept, max(kept // _DRAWS_FOR_MEAN, 1))
+        cell = np.nonzero(allowed)[0]
+        blocks = self._joint(draws, np.arange(len(allowed)), SOURCE)
+        mean = np.zeros(allowed.shape)
+        mean[allowed] = sum((joint / total[cell]).sum(1) for joint, total in blocks) / len(draws)
+        return mean
+
+    def _joint(
+        self, draws: np.ndarray, cell: np.ndarray, table: int
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """By blocks of draws: P(cell, intent) of the allowed pairs (pair, draw), and P(cell)."""
+        model = self.model
+        place, intent = np.nonzero(model.allowed[cell])
+        factors = model.entries.of_outputs(self.outputs[cell[place]], intent)
+        fixed = np.append(model.part, 1)[factors].prod(1, keepdims=True)
+        owners = np.append(model.owner, model.free.size)[factors]
+        by_cell = summing(place, len(cell))
+        for block in np.array_split(
+            draws, 1 + min(len(draws) * len(place) // _BLOCK, len(draws) // 8)
+        ):
+            by_entry = np.ones((model.free.size + 1, len(block)))
+            by_entry[:-1] = self.probability[block].T
+            joint = fixed * by_entry[table * model.allowed.shape[1] + intent]
+            for owner in owners.T:
+                joint *= by_entry[owner]
+            joint += 1e-300
+            yield joint, by_cell @ joint
+
+
+_DISPERSION = 2.0  # of the first positions, in posterior standard deviations
+# A quarter turn of a standard normal gives an independent draw. A full U-turn costs twice as
+# much and lands on the mirror image, which does nothing for the tails.
+_REACH = 2.2
+
+
+class _Posterior(NamedTuple):
+    data: ModelInput
+    coordinates: Coordinates
+
+    def potential(self, position: Array) -> Array:
+        log_mass, log_jacobian = self.coordinates.log_mass(position)
+        density = log_density(collapsed_model, (self.data,), {}, {"log_mass": log_mass})[0]
+        return -density - log_jacobian
+
+    def parameters(self, position: Array) -> Array:
+        return self.coordinates.log_mass(position)[0]
+
+
+def run_chains(
+    cells: CellStatistics,
+    model: FreeModel,
+    settings: SamplerSettings,
+    rng: np.random.Generator,
+    progress: Callable[[str], None],
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Log masses (chain, draw, free entry) and the sampler's statistics."""
+    data = model_input(cells, model)
+    coordinates = laplace_coordinates(model, len(data.concentration))
+    streams = rng.spawn(settings.num_chains)
+    chains = Chains(_Posterior(data, coordinates), coordinates.scale > 0, _DISPERSION, streams)
+    plan = Plan(0, False, float(settings.target_accept_prob), int(settings.max_tree_depth), _REACH)
+    progress("Compiling the sampler")
+    chains.compile(plan)
+    progress(f"Sampling {settings.num_chains} chains")
+    chains.warm_up(plan, settings.num_warmup)
+    watched = partial(_shares, intents=len(cells.intents))
+    run = sample_until_converged(chains, plan, settings, watched, progress)
+    return run.parameters, run.statistics
+
+
+def _shares(log_mass: np.ndarray, intents: int) -> list[np.ndarray]:
+    masses = np.split(np.exp(log_mass[..., : 2 * intents]), 2, axis=-1)
+    source, target = (mass / mass.sum(-1, keepdims=True) for mass in masses)
+    return [source, target, target / source]

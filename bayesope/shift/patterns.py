@@ -1,0 +1,192 @@
+"""The default model's first stage: the confusions, and cells pooled into patterns of votes.
+
+A few cells are each their own pattern. Among many, a pattern is a leading intent with no dissent,
+with dissent for one label, or with mixed dissent. Each has a few slots, one for every intent that
+its rows may really have.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from bayesope.cells.statistics import ABSTAINED, NOT_RUN, CellStatistics
+from bayesope.sampling.arrays import TINY, bucket, distinct_rows, pad, summing
+from bayesope.shift.agreement import (
+    Agreement,
+    HiddenError,
+    always_run,
+    hidden_error,
+    log_likelihood,
+    measure_agreement,
+)
+from bayesope.shift.draws import right_labels
+from bayesope.shift.priors import Priors
+from bayesope.shift.start import Estimate, Start, refine
+
+_SLOTS = 16
+_SILENT, _UNANIMOUS, _MIXED = range(3)  # other kinds of dissent are 3 + the label
+_PATTERNS_PER_INTENT, _PATTERNS_AT_LEAST = 4, 64  # the rarest dissents beyond that count as mixed
+
+
+class Labels(NamedTuple):
+    """The rows of one table whose intent is known."""
+
+    rows: np.ndarray  # (pattern, slot)
+    slot: np.ndarray  # where `rows`, laid flat, is not 0; padded
+    seen: np.ndarray  # and its values there
+    by_intent: np.ndarray  # (intent,)
+
+
+class Patterns(NamedTuple):
+    """Arrays (pattern,) or (pattern, slot), padded with empty patterns to share compilations."""
+
+    intent: np.ndarray  # the first slot is the leader's
+    believed: np.ndarray  # the independent model's P(intent | pattern)
+    dependent: np.ndarray  # odds added for each unit of dependence
+    shared: np.ndarray  # odds added for each unit of shared error
+    anywhere: np.ndarray  # and for each unit of its floor
+    dissent: np.ndarray  # (pattern,) share of the mappers against the leader, less the log's mean
+    source_rows: np.ndarray  # (pattern,) audited or not
+    target_rows: np.ndarray
+    real: np.ndarray  # (pattern,) false for padding
+    apart: np.ndarray  # (pattern,) traffic of its own: the log says nothing of its share today
+    labels: dict[str, Labels]  # of the tables `source`, `labelled` and `target`, if they have any
+
+
+@dataclass(frozen=True)
+class Pooling:
+    patterns: Patterns
+    pattern: np.ndarray  # (cell,)
+    mean: sparse.csr_array  # (pattern, cell) averages over a pattern's cells, by their logged rows
+    unanimous: np.ndarray  # (pattern,)
+
+
+def silent_cells(cells: CellStatistics) -> np.ndarray:
+    """(cell,): some mapper saw the row, and none gave an answer."""
+    abstained = np.append(np.equal(cells.labels, ABSTAINED), False)[cells.outputs]
+    return np.asarray(abstained.any(1) & (abstained | (cells.outputs < 0)).all(1))
+
+
+def pool_cells(
+    cells: CellStatistics, confusion: np.ndarray, hidden: HiddenError, typical: np.ndarray
+) -> Pooling:
+    """`typical` (cell, intent) ranks each pattern's intents for its slots."""
+    leader, wrong, dissent, key = _votes(cells, confusion)
+    first, pattern = distinct_rows(key)
+    size, intents = _padded(len(first)), len(cells.intents)
+    total = summing(pattern, size).astype(float)
+    weight = cells.source_count + 1e-3 * (cells.target_count + cells.labelled_count) + 1e-12
+    mean = total.multiply(weight / (total @ weight)[pattern]).tocsr()
+
+    known = np.equal.outer(cells.audited, np.arange(intents))
+    counts = {
+        "source": cells.source_count,
+        "labelled": cells.labelled_count,
+        "target": cells.target_count,
+    }
+    labels = {table: total @ (known * count[:, None]) for table, count in counts.items()}
+    order = mean @ typical + (sum(labels.values()) > 0)
+    order[np.arange(len(first)), leader[first]] = np.inf
+    intent = np.argsort(-order, axis=1, kind="stable")[:, :_SLOTS]
+
+    def slots(values: np.ndarray) -> np.ndarray:
+        """With each pattern's total kept."""
+        kept = np.take_along_axis(values, intent, 1)
+        return kept * (values.sum(1, keepdims=True) / (kept.sum(1, keepdims=True) + TINY))
+
+    believed = slots(mean @ hidden.believed) + 1e-9
+    believed[len(first) :] = 1
+    rows, against = total @ cells.source_count, mean @ (wrong.mean(1) * (dissent != _SILENT))
+    patterns = Patterns(
+        intent=intent.astype(np.int32),
+        believed=believed,
+        dependent=slots(mean @ hidden.dependent),
+        shared=slots(mean @ hidden.shared),
+        anywhere=slots(np.tile(hidden.anywhere, (size, 1))),
+        dissent=against - rows @ against / rows.sum(),
+        source_rows=rows,
+        target_rows=total @ cells.target_count,
+        real=np.arange(size) < len(first),
+        apart=pad(dissent[first] == _SILENT, size),
+        labels={table: _labels(each, intent) for table, each in labels.items() if each.any()},
+    )
+    return Pooling(patterns, pattern, mean, pad(dissent[first] == _UNANIMOUS, size))
+
+
+def _labels(by_pattern: np.ndarray, intent: np.ndarray) -> Labels:
+    rows = np.take_along_axis(by_pattern, intent, 1)
+    slot = np.flatnonzero(rows)
+    room = bucket(len(slot), least=min(4 * len(rows), rows.size))
+    return Labels(
+        rows, pad(slot, room).astype(np.int32), pad(rows.flat[slot], room), by_pattern.sum(0)
+    )
+
+
+def _votes(cells: CellStatistics, confusion: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Each cell's leader, the mappers against it, its kind of dissent and its pattern's key.
+
+    Only the mappers that saw every row take part.
+    """
+    mappers, silent = always_run(cells), silent_cells(cells)
+    outputs = cells.outputs[:, mappers]
+    leader = log_likelihood(outputs, confusion[mappers]).argmax(1) * ~silent
+    wrong = outputs != right_labels(confusion)[mappers].T[leader]
+    support = (outputs[:, :, None] == outputs[:, None, :]).sum(2) * wrong
+    runner_up = np.take_along_axis(outputs, support.argmax(1, keepdims=True), 1)[:, 0]
+    dissent = np.where(2 * support.max(1) > wrong.sum(1), _MIXED + 1 + runner_up, _MIXED)
+    dissent[~wrong.any(1)] = _UNANIMOUS
+    dissent[silent] = _SILENT
+    own = np.column_stack([outputs, silent])
+    if len(distinct_rows(own)[0]) <= _PATTERNS_AT_LEAST:
+        return leader, wrong, dissent, own
+
+    first, pattern = distinct_rows(np.column_stack([leader, dissent]))
+    rows = np.bincount(pattern, cells.source_count + cells.target_count)
+    rows[dissent[first] <= _MIXED] = np.inf
+    intents = len(cells.intents)
+    most = max(_PATTERNS_AT_LEAST, _PATTERNS_PER_INTENT * intents) - intents
+    rare = np.argsort(-rows, kind="stable")[most:]
+    dissent[np.isin(pattern, rare)] = _MIXED
+    return leader, wrong, dissent, np.column_stack([leader, dissent])
+
+
+def _padded(size: int) -> int:
+    return 16 if size <= 16 else -(-size // 64) * 64
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the independent model's mode makes of the cells."""
+
+    mode: Estimate
+    agreement: Agreement
+    hidden: HiddenError
+
+    def dependence_odds(self, priors: Priors) -> float:
+        """The prior's median: lower as far as the independent model's good fit rules it out."""
+        return max(priors.dependence * self.agreement.dependence, 1e-3)
+
+    def shared_odds(self, priors: Priors, given: float | None) -> float:
+        """The prior's median, with the floor. `given` is the user's own, as a share of rows."""
+        if given is not None:
+            return float(given / (1 - given))
+        gain = priors.shared_gain * self.agreement.disagreement
+        return priors.shared_floor + gain * self.dependence_odds(priors) ** 2
+
+
+def read_cells(
+    cells: CellStatistics, spectral: Start | None, priors: Priors, rng: np.random.Generator
+) -> Reading:
+    """Rows on which every mapper abstained say nothing of the confusions, and take no part."""
+    silent = silent_cells(cells)
+    heard = replace(
+        cells,
+        outputs=np.where(silent[:, None], NOT_RUN, cells.outputs),
+        source_count=cells.source_count * ~silent,
+        target_count=cells.target_count * ~silent,
+    )
+    mode = refine(heard, spectral, priors)
+    agreement = measure_agreement(heard, mode, priors.typical_misfit, rng)
+    return Reading(mode, agreement, hidden_error(heard, mode, priors))

@@ -1,0 +1,186 @@
+"""DuckDB: the embedded engine for files, pandas and Arrow, and for users' own relations."""
+
+import json
+import os
+import re
+import tempfile
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import narwhals as nw
+import numpy as np
+
+from bayesope.problems import InputError
+from bayesope.tables.table import (
+    HASH_DIGITS,
+    LARGEST_WHOLE,
+    NO_INTEGER,
+    ROW,
+    SPACES,
+    WHOLE_WITH_POINT,
+    Field,
+    Frame,
+    Table,
+)
+
+_TOKEN = uuid.uuid4().hex
+_INTEGERS = {"tinyint", "smallint", "integer", "bigint", "utinyint", "usmallint", "uinteger"}
+_FLOATS = {"float", "double"}
+_NUMBERS = _INTEGERS | _FLOATS | {"ubigint", "hugeint", "decimal", "boolean"}
+_LISTS = {int: '["BIGINT"]', float: '["DOUBLE"]', str: '["VARCHAR"]'}
+_THOUSANDS = r"\s*-?[1-9][0-9]{0,2}(\.[0-9]{3})+\s*"
+
+
+def connect() -> duckdb.DuckDBPyConnection:
+    """A database of our own that downloads nothing, and spills to disk before it outgrows memory.
+
+    Connections that are open together share it, so that many partitions share one memory limit.
+    """
+    name = f"bayesope-{_TOKEN}-{os.getpid()}"
+    connection = duckdb.connect(
+        f":memory:{name}",
+        config={
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "enable_external_file_cache": False,
+            "memory_limit": f"{max(600, 100 * (os.cpu_count() or 1))}MB",
+            "temp_directory": str(Path(tempfile.gettempdir()) / name),
+        },
+    )
+    connection.execute("SET enable_progress_bar = false")
+    return connection
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Turn the engine's complaints about a file into ours."""
+    try:
+        yield
+    except (
+        duckdb.InvalidInputException,
+        duckdb.IOException,
+        duckdb.ConversionException,
+    ) as error:
+        raise InputError(f"Cannot read {name}: {_cause(str(error))}") from None
+
+
+def _cause(message: str) -> str:
+    line = re.search(r"Error on Line: (\d+)", message)
+    where = f"line {line[1]}" if line else "a line"
+    if widths := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", message):
+        amount = "more" if int(widths[2]) > int(widths[1]) else "fewer"
+        return (
+            f"{where} has {amount} fields than the header's {widths[1]}. Remove notes and totals, "
+            "and put quotes around values that hold the delimiter."
+        )
+    if re.search("invalid unicode|not utf-8", message, re.IGNORECASE):
+        return f"{where} is not UTF-8. Name the encoding with --encoding, such as cp1252."
+    if "unterminated quote" in message:
+        return f"{where} has a quote that is not closed. Close it, or double it inside quotes."
+    return f"{message.splitlines()[0].split('Error: ', 1)[-1].rstrip('. ')}. Export it again."
+
+
+class DuckTable(Table):
+    decimal_comma = False
+    may_have_blank_rows = False
+
+    def __init__(self, name: str, relation: Any, columns: list[str] | None = None) -> None:
+        self.name = name
+        self.relation = relation
+        self.columns = list(relation.columns) if columns is None else columns
+        self._types = [kind.id for kind in relation.types]
+
+    def select(self, fields: Mapping[str, Field], *, numbered: bool = False) -> Frame:
+        relation = self.relation
+        parts = [f"{self._read(field)} AS {alias}" for alias, field in fields.items()]
+        with reading(self.name):
+            if numbered:
+                relation = relation.project(f"*, row_number() OVER () AS bayesope_{ROW}")
+                parts.append(f"bayesope_{ROW} AS {ROW}")
+            if self.may_have_blank_rows:
+                relation = relation.filter(self._not_blank(fields))
+            return nw.from_native(relation.project(", ".join(parts)))
+
+    def small(self, columns: Mapping[str, list[Any]]) -> Frame:
+        # Built on the relation itself, since a user's relation does not give up its connection;
+        # and from JSON, since a list of 200,000 constants takes half a minute to bind.
+        call, constant = duckdb.FunctionExpression, duckdb.ConstantExpression
+        lists = {
+            alias: call("from_json", constant(json.dumps(each)), constant(_LISTS[type(each[0])]))
+            for alias, each in columns.items()
+        }
+        one_row = self.relation.limit(0).aggregate("count(*)")
+        return nw.from_native(one_row.select(*(call("unnest", lists[n]).alias(n) for n in lists)))
+
+    def fetch(self, frame: Frame) -> dict[str, np.ndarray]:
+        with reading(self.name):
+            found = frame.to_native().fetchnumpy()
+        return {
+            alias: np.ma.filled(values.astype(float), np.nan) if np.ma.isMA(values) else values
+            for alias, values in found.items()
+        }
+
+    def _not_blank(self, fields: Mapping[str, Field]) -> str:
+        """Spreadsheets save blank rows as `,,`. With labels alone, that is all abstaining."""
+        used = {field.column for field in fields.values()}
+        others = [column for column in range(len(self.columns)) if column not in used]
+        only_labels = all(field.kind == "label" for field in fields.values())
+        if only_labels and not any(self.columns[column] for column in others):
+            return "true"
+        return f"coalesce({', '.join(f'#{c + 1}' for c in [*used, *others[:3]])}) IS NOT NULL"
+
+    def _read(self, field: Field) -> str:
+        column, stored = f"#{field.column + 1}", self._types[field.column]
+        if field.kind in ("number", "whole"):
+            if stored in _NUMBERS:
+                return f"{column}::DOUBLE"
+            return self._parsed(f"{column}::VARCHAR", whole=field.kind == "whole")
+        if field.kind == "label" and stored in _INTEGERS:
+            return f"coalesce({column}::BIGINT, {NO_INTEGER})"
+        text = _text(column, stored)
+        if field.kind in ("text", "label"):
+            return text
+        if stored not in _INTEGERS | _FLOATS:
+            text = _trimmed(text)
+        if field.kind == "key":
+            return f"lower({text})"
+        return f"('0x' || left(md5(nullif({text}, '')), {HASH_DIGITS}))::BIGINT"
+
+    def _parsed(self, text: str, *, whole: bool) -> str:
+        plain = f"replace({text}, ',', '.')" if self.decimal_comma else text
+        typed = f"replace(trim({plain}, '{SPACES}'), chr(8722), '-')"
+        number = (
+            f"coalesce(try_cast({plain} AS DOUBLE), try_cast({typed} AS DOUBLE), "
+            f"CASE lower({typed}) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END)"
+        )
+        if whole or self.decimal_comma:
+            doubtful = plain if whole else text
+            return f"CASE WHEN NOT regexp_full_match({doubtful}, '{_THOUSANDS}') THEN {number} END"
+        return number
+
+
+def _trimmed(text: str) -> str:
+    """Trimming costs as much as hashing, so only text that may need it pays."""
+    untidy = " OR ".join(f"contains({text}, '{part}')" for part in [*SPACES, ".0"])
+    tidied = f"regexp_replace(trim({text}, '{SPACES}'), '{WHOLE_WITH_POINT}', '\\1')"
+    return f"CASE WHEN {untidy} THEN {tidied} ELSE {text} END"
+
+
+def _text(column: str, stored: str) -> str:
+    if stored == "boolean":
+        return f"CASE WHEN {column} THEN 'True' WHEN NOT {column} THEN 'False' ELSE '' END"
+    if stored in _FLOATS:
+        return (
+            f"CASE WHEN {column} IS NULL OR isnan({column}) THEN '' "
+            f"WHEN {column} = floor({column}) AND abs({column}) < {LARGEST_WHOLE} "
+            f"THEN {column}::BIGINT::VARCHAR ELSE {column}::VARCHAR END"
+        )
+    return f"coalesce({column}::VARCHAR, '')"

@@ -1,0 +1,83 @@
+"""Polars frames, eager or lazy, reduced by its streaming engine."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import polars as pl
+
+from bayesope.tables.table import (
+    HASH_DIGITS,
+    LARGEST_WHOLE,
+    NO_INTEGER,
+    ROW,
+    SMALL,
+    SPACES,
+    WHOLE_WITH_POINT,
+    Field,
+    Frame,
+    Table,
+)
+
+
+class PolarsTable(Table):
+    def __init__(self, name: str, frame: pl.DataFrame | pl.LazyFrame) -> None:
+        self.name = name
+        self._frame = frame.lazy()
+        schema = self._frame.collect_schema()
+        self.columns, self._types = schema.names(), schema.dtypes()
+        self.is_small = isinstance(frame, pl.DataFrame) and frame.height <= SMALL
+
+    def select(self, fields: Mapping[str, Field], *, numbered: bool = False) -> Frame:
+        frame = self._frame.select(**{alias: self._read(field) for alias, field in fields.items()})
+        return nw.from_native(frame.with_row_index(ROW, offset=1) if numbered else frame)
+
+    def small(self, columns: Mapping[str, list[Any]]) -> Frame:
+        return nw.from_native(pl.LazyFrame(dict(columns)))
+
+    def fetch(self, frame: Frame) -> dict[str, np.ndarray]:
+        found = frame.to_native().collect(engine="streaming")
+        return {column.name: column.to_numpy() for column in found}
+
+    def _read(self, field: Field) -> pl.Expr:
+        column, stored = pl.nth(field.column), self._types[field.column]
+        if field.kind in ("number", "whole"):
+            if stored.is_numeric() or stored == pl.Boolean:
+                return column.cast(pl.Float64)
+            text = _text(column, stored).str.strip_chars(SPACES).str.to_lowercase()
+            return text.replace({"true": "1", "false": "0"}).cast(pl.Float64, strict=False)
+        if field.kind == "label" and stored.is_integer() and stored not in (pl.UInt64, pl.Int128):
+            return column.cast(pl.Int64).fill_null(NO_INTEGER)
+        text = _text(column, stored)
+        if field.kind in ("text", "label"):
+            return text
+        text = text.str.strip_chars(SPACES).str.replace(WHOLE_WITH_POINT, "${1}")
+        if field.kind == "key":
+            return text.str.to_lowercase()
+        return text.map_batches(_hashes, return_dtype=pl.Int64, is_elementwise=True)
+
+
+def _text(column: pl.Expr, stored: pl.DataType) -> pl.Expr:
+    if stored == pl.Boolean:
+        text = column.cast(pl.String).str.to_titlecase()
+    elif stored.is_float():
+        whole = (column == column.floor()) & (column.abs() < LARGEST_WHOLE)
+        as_integer = column.cast(pl.Int64, strict=False).cast(pl.String)
+        text = pl.when(whole).then(as_integer).otherwise(column.fill_nan(None).cast(pl.String))
+    elif stored.is_nested() or stored == pl.Object:
+        text = column.map_elements(str, return_dtype=pl.String)
+    else:
+        text = column.cast(pl.String)
+    return text.fill_null("")
+
+
+def _hashes(texts: pl.Series) -> pl.Series:
+    """Polars has no MD5, and its own hash differs between versions."""
+    hashes = {
+        text: int(hashlib.md5(text.encode(), usedforsecurity=False).hexdigest()[:HASH_DIGITS], 16)
+        for text in texts.unique()
+        if text
+    }
+    return pl.Series(list(map(hashes.get, texts.to_list())), dtype=pl.Int64)

@@ -1,0 +1,93 @@
+"""PySpark frames. Every step is a native Spark expression, so executors need no Python."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from pyspark.sql import Column, functions, types
+
+from bayesope.tables.table import (
+    HASH_DIGITS,
+    LARGEST_WHOLE,
+    NO_INTEGER,
+    ROW,
+    SPACES,
+    WHOLE_WITH_POINT,
+    Field,
+    Frame,
+    Table,
+)
+
+_SPARK_TYPES = {int: "bigint", float: "double", str: "string"}
+
+
+class SparkTable(Table):
+    def __init__(self, name: str, frame: Any) -> None:
+        self.name = name
+        self.columns = list(frame.columns)
+        self._types = [column.dataType for column in frame.schema.fields]
+        self._frame = frame.toDF(*(f"c{number}" for number in range(len(self.columns))))
+
+    def select(self, fields: Mapping[str, Field], *, numbered: bool = False) -> Frame:
+        columns = [self._read(field).alias(alias) for alias, field in fields.items()]
+        numbers = [functions.lit(0).alias(ROW)] if numbered else []
+        return nw.from_native(self._frame.select(*columns, *numbers))
+
+    def small(self, columns: Mapping[str, list[Any]]) -> Frame:
+        kinds = ", ".join(
+            f"{name}: {_SPARK_TYPES[type(each[0])]}" for name, each in columns.items()
+        )
+        rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        parsed = functions.from_json(functions.lit(json.dumps(rows)), f"array<struct<{kinds}>>")
+        one_row = self._frame.sparkSession.range(1, numPartitions=1)
+        return nw.from_native(one_row.select(functions.inline(parsed)).hint("broadcast"))
+
+    def fetch(self, frame: Frame) -> dict[str, np.ndarray]:
+        native = frame.to_native()
+        rows = native.collect()
+        return {
+            column.name: np.array([row[number] for row in rows], dtype=_dtype(column.dataType))
+            for number, column in enumerate(native.schema.fields)
+        }
+
+    def _read(self, field: Field) -> Column:
+        column, stored = functions.col(f"c{field.column}"), self._types[field.column]
+        if field.kind in ("number", "whole"):
+            if isinstance(stored, types.NumericType | types.BooleanType):
+                return column.cast("double")
+            word = functions.lower(_trimmed(column.cast("string")))
+            truth = functions.when(word == "true", 1.0).when(word == "false", 0.0)
+            return functions.coalesce(word.try_cast("double"), truth)
+        if field.kind == "label" and isinstance(stored, types.IntegralType):
+            return functions.coalesce(column.cast("bigint"), functions.lit(NO_INTEGER))
+        text = _text(column, stored)
+        if field.kind in ("text", "label"):
+            return text
+        text = functions.regexp_replace(_trimmed(text), WHOLE_WITH_POINT, "$1")
+        if field.kind == "key":
+            return functions.lower(text)
+        digits = functions.substring(functions.md5(text), 1, HASH_DIGITS)
+        return functions.when(text != "", functions.conv(digits, 16, 10).cast("bigint"))
+
+
+def _dtype(stored: types.DataType) -> type:
+    if isinstance(stored, types.StringType):
+        return object
+    return np.int64 if isinstance(stored, types.IntegralType) else float
+
+
+def _trimmed(text: Column) -> Column:
+    return functions.btrim(text, functions.lit(SPACES))
+
+
+def _text(column: Column, stored: types.DataType) -> Column:
+    text = column.cast("string")
+    if isinstance(stored, types.BooleanType):
+        text = functions.initcap(text)
+    elif isinstance(stored, types.FloatType | types.DoubleType):
+        whole = (column == functions.rint(column)) & (functions.abs(column) < LARGEST_WHOLE)
+        as_integer = column.try_cast("bigint").cast("string")
+        text = functions.when(whole, as_integer).when(~functions.isnan(column), text)
+    return functions.coalesce(text, functions.lit(""))

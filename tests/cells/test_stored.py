@@ -1,0 +1,111 @@
+"""Saved cell statistics give the review that the rows give."""
+
+import re
+from pathlib import Path
+
+import duckdb
+import pandas as pd
+import pytest
+
+from bayesope.cells.reduction import save_cell_statistics
+from bayesope.problems import InputError
+from tests.cells.tables import RICH, ReadOptions, assert_same, log_table, reduce, rich_log, traffic
+
+HERE = Path(__file__).parent
+
+
+def save(table, path, **options):
+    save_cell_statistics(table, path, options=ReadOptions(**options))
+    return path
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    return save(log_table(), tmp_path_factory.mktemp("saved") / "log.parquet")
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv"])
+def test_partitions_merge(suffix, tmp_path):
+    log, target = rich_log(), traffic().assign(user=range(300), reward=0.5)
+    expected = reduce(log, target, **RICH)
+    days = [save(log[n::2], tmp_path / "days" / f"{n}.{suffix}", **RICH) for n in range(2)]
+    today = save(target, tmp_path / f"target.{suffix}", **RICH)
+    merged = save(days, tmp_path / f"merged.{suffix}")
+    for source in (tmp_path / "days", merged, [days[0], log[1::2]]):
+        found = reduce(source, today, **RICH)
+        assert_same(found, expected)
+        assert found.rows is None
+        assert found.inputs["log"]["units"] == expected.inputs["log"]["units"]
+    assert_same(reduce(merged, today), expected)
+
+
+def test_options_apply_at_the_review(saved):
+    log, target = log_table(), traffic()
+    options = {"mappers": "a,c", "policies": "old", "label_map": {"returns": "delivery"}}
+    assert_same(reduce(saved, target, **options), reduce(log, target, **options))
+    assert_same(reduce(saved), reduce(log))
+    assert_same(reduce(saved, saved), reduce(log, log))
+    assert_same(reduce(saved, target, with_rewards=False), reduce(log, target, with_rewards=False))
+
+
+def test_awkward_names_are_kept(tmp_path):
+    log = log_table(intents=['a"b', "=1+1", "007"])
+    log = log.rename(columns={"mapper_a": 'mapper_a"b.c', "policy_new": "policy_=1+1"})
+    for name in ("log.csv", "log.parquet"):
+        assert_same(reduce(save(log, tmp_path / name), by_intent=True), reduce(log, by_intent=True))
+
+
+def test_a_version_1_file_still_opens():
+    found = reduce(HERE / "version_1" / "cells.csv", by_intent=True)
+    assert_same(found, reduce(HERE / "version_1" / "log.csv", by_intent=True, **RICH))
+    assert_same(reduce(HERE / "version_1" / "cells.parquet", by_intent=True), found)
+
+
+def test_the_sql_in_the_docs_makes_the_same_table():
+    page = (HERE.parents[1] / "docs" / "large-logs.md").read_text(encoding="utf-8")
+    for_log, for_target = re.findall(r"```sql\n(.*?)```", page, re.DOTALL)
+    log = rich_log().drop(columns=["count", "intent", "predicted_reward", "predicted_value_old"])
+    warehouse = duckdb.connect()
+    warehouse.register("log", log)
+    warehouse.register("target", traffic())
+    assert_same(reduce(warehouse.sql(for_log), warehouse.sql(for_target)), reduce(log, traffic()))
+
+
+def test_policies_may_be_numbered_in_any_order(saved):
+    swapped = pd.read_parquet(saved).assign(policy_1="old", policy_2="new")
+    log = log_table().rename(columns={"policy_new": "policy_old", "policy_old": "policy_new"})
+    assert_same(reduce(swapped.rename(columns=str.upper)), reduce(log))
+
+
+@pytest.mark.parametrize(
+    ("damage", "options", "message"),
+    [
+        (lambda table: table.assign(bayesope_cells=2), {}, "version '2'.*Upgrade"),
+        (lambda table: table.drop(columns="sum_w1_r"), {}, "lacks the columns 'sum_w1_r'"),
+        (lambda table: table.drop(columns="sum_w1_w2"), {}, "lacks the columns 'sum_w1_w2'"),
+        (lambda table: table.assign(row_count=-1), {}, "'row_count'.*'-1'"),
+        (lambda table: table.assign(sum_r=None), {}, "'sum_r'.*empty"),
+        (lambda table: pd.concat([table, table.assign(policy_1="x")]), {}, "do not merge"),
+        (lambda table: [table, table.assign(policy_1="x")], {}, "differ in their policies"),
+        (lambda table: table, {"unit": "user"}, "without --unit"),
+        (lambda table: table, {"reward_cap": 0.5}, "without --reward-cap 0.5"),
+        (lambda table: table, {"reward_range": (0, 0.5)}, "outside --reward-range"),
+        (lambda table: table, {"policies": "best"}, "no policy 'best'"),
+    ],
+)
+def test_damaged_or_unsuited_statistics_are_refused(saved, damage, options, message):
+    with pytest.raises(InputError, match=message):
+        reduce(damage(pd.read_parquet(saved)), **options)
+
+
+def test_nothing_else_is_overwritten(saved, tmp_path):
+    rows = tmp_path / "log.csv"
+    log_table().to_csv(rows)
+    before = rows.read_bytes(), saved.read_bytes()
+    with pytest.raises(InputError, match="is not cell statistics"):
+        save(rows, rows)
+    with pytest.raises(InputError, match="propensity"):
+        save(log_table().assign(propensity=0), saved)
+    with pytest.raises(InputError, match="listed twice"):
+        reduce([saved, saved])
+    assert (rows.read_bytes(), saved.read_bytes()) == before

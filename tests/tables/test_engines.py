@@ -1,0 +1,164 @@
+"""One answer from every engine."""
+
+import os
+import shutil
+import sys
+
+import duckdb
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+from bayesope.problems import InputError
+from tests.cells.tables import RICH, assert_same, log_table, reduce, rich_log, traffic
+
+AWKWARD = ["<script>", "=1+1", 'a"b', "$x^$", "it's; --", "`t.x`", "^.*$", "{0} %s \\", "配送"]
+TERMS = [
+    ("new", lambda row: (row.weight * row.cell_factor).clip(0.1, 2.0) * row.reward),
+    ("old", lambda row: row.indicator(row.weight > 1) / (1 + row.cell_factor**2)),
+]
+
+
+@pytest.fixture(scope="module")
+def spark(tmp_path_factory):
+    """Two executors, each a process of its own, on the loopback interface."""
+    pyspark = pytest.importorskip("pyspark", reason="needs the `spark` extra")
+    if not (shutil.which("java") or os.environ.get("JAVA_HOME")):
+        pytest.skip("Spark needs Java 17")
+    folder = tmp_path_factory.mktemp("spark")
+    home = folder / "home"  # workers write under Spark's home, which should stay as installed
+    home.mkdir()
+    for part in ("bin", "jars", "python"):
+        (home / part).symlink_to(f"{pyspark.__path__[0]}/{part}")
+    settings = {
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.executor.memory": "512m",
+        "spark.executor.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+        "spark.python.sql.dataFrameDebugging.enabled": "false",
+        "spark.sql.adaptive.enabled": "false",
+        "spark.sql.codegen.factoryMode": "NO_CODEGEN",  # on small tables, compiling is the cost
+        "spark.sql.codegen.wholeStage": "false",
+        "spark.sql.shuffle.partitions": "2",
+        "spark.sql.warehouse.dir": str(folder / "warehouse"),
+        "spark.ui.enabled": "false",
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SPARK_HOME", str(home))
+        patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
+        patch.setenv("SPARK_LOCAL_HOSTNAME", "localhost")
+        patch.setenv("PYSPARK_PYTHON", sys.executable)
+        builder = pyspark.sql.SparkSession.builder.master("local-cluster[2,1,512]")
+        session = builder.config(map=settings).getOrCreate()
+        yield session
+        gateway = session.sparkContext._gateway
+        session.stop()
+        gateway.shutdown()
+        gateway.proc.stdin.close()  # the driver's JVM ends when its input does
+        gateway.proc.wait(30)
+
+
+@pytest.fixture(params=["csv", "parquet", "arrow", "duckdb", "polars", "lazy", "spark"])
+def convert(request, tmp_path):
+    """Hands a pandas frame over as another engine's table."""
+
+    def converted(frame):
+        path = tmp_path / f"{len(list(tmp_path.iterdir()))}.{request.param}"
+        arrow = pa.Table.from_pandas(frame, preserve_index=False)
+        if request.param in ("csv", "parquet"):
+            getattr(frame, f"to_{request.param}")(path, index=False)
+            return path
+        if request.param == "spark":
+            frame.set_axis([f"c{n}" for n in range(frame.shape[1])], axis=1).to_parquet(path)
+            session = request.getfixturevalue("spark")
+            return session.read.parquet(str(path)).toDF(*frame.columns).repartition(2)
+        if request.param == "duckdb":
+            return duckdb.connect().from_arrow(arrow)
+        if request.param == "arrow":
+            return arrow
+        return pl.from_arrow(arrow) if request.param == "polars" else pl.from_arrow(arrow).lazy()
+
+    converted.engine = request.param
+    return converted
+
+
+def assert_same_passes(first, second):
+    factor = np.linspace(0.5, 2, len(first.cells.audited))
+    assert_same(first.rows.sums(TERMS, factor), second.rows.sums(TERMS, factor))
+
+
+def test_every_statistic_agrees(convert):
+    log = rich_log()
+    target = traffic().assign(user=[f" user {n % 70}" for n in range(300)], reward=0.5)
+    expected = reduce(log, target, **RICH)
+    found = reduce(convert(log.astype({"user": float})), convert(target), **RICH)
+    assert_same(found, expected)
+    assert_same(found.cells, expected.cells, rtol=0)
+    assert_same_passes(found, expected)
+    assert found.facts["largest_rows"]["logging"] == pytest.approx(
+        expected.facts["largest_rows"]["logging"]
+    )
+
+
+def test_awkward_text_stays_text(convert):
+    names = {"mapper_a": 'mapper_a"b.`c', "mapper_b": "mapper_<script>", "truth": "'); DROP x; --"}
+    log = log_table(intents=AWKWARD).rename(columns=names)
+    log = log.assign(**{"policy_=1+1 $x^$": 0.5})
+    expected, found = reduce(log, by_intent=True), reduce(convert(log), by_intent=True)
+    assert found.cells.intents == tuple(sorted(AWKWARD))
+    assert found.cells.mappers == ("<script>", 'a"b.`c', "c")
+    assert found.rewards.policies == ("=1+1 $x^$", "new", "old")
+    assert_same(found, expected)
+    assert_same_passes(found, expected)
+
+
+def test_typed_labels_and_a_policy_table(convert):
+    log = log_table(intents=[0, 1]).drop(columns=["truth", "policy_old"])
+    gaps = np.arange(400) % 9 == 0
+    log = log.assign(
+        mapper_a=log.mapper_a.astype(float).mask(gaps),
+        mapper_b=log.mapper_b.astype("Int64").mask(np.roll(gaps, 1)),
+        mapper_c=log.mapper_c.astype(str).astype("category"),
+        reward=log.reward.astype(bool),
+        action=np.arange(400.0) % 2,
+    )
+    table = pd.DataFrame({"action": [0, 1], "policy_old": [0.25, 0.75]})
+    expected = reduce(log, by_intent=True, policy_table=table)
+    found = reduce(convert(log), by_intent=True, policy_table=table)
+    assert found.cells.labels == ("0", "1", "")
+    assert_same(found, expected)
+    assert_same_passes(found, expected)
+
+
+def test_a_bad_value_is_found(convert):
+    log = log_table().astype({"propensity": str})
+    log.loc[[40, 41], "propensity"] = "NaN"
+    place = "One is" if convert.engine == "spark" else "row 41"
+    with pytest.raises(InputError, match=f"'propensity'.*2 rows.*{place}.*'NaN'"):
+        reduce(convert(log))
+
+
+def test_spark_reduces_on_executors_of_its_own(spark):
+    from pyspark.sql import functions
+
+    rows = spark.range(200_000, numPartitions=4)
+    labels = {f"mapper_{name}": rows.id % 3 for name in "ab"}
+    numbers = {"reward": rows.id % 2, "propensity": functions.lit(0.5), "policy_new": rows.id % 2}
+    reduction = reduce(rows.withColumns(labels | numbers), by_intent=True)
+    assert reduction.cells.source_count.tolist() == [66_667, 66_667, 66_666]
+    assert reduction.rewards.totals[:, 1, 1].sum() == 200_000
+    executors = spark.sparkContext._jsc.sc().statusStore().executorList(True)
+    listed = [executors.apply(number) for number in range(executors.size())]
+    assert [each.totalTasks() for each in listed if each.id() == "driver"] == [0]
+    assert len(listed) > 1
+
+
+def test_a_users_database_is_left_as_it_was():
+    connection = duckdb.connect()
+    connection.from_df(log_table()).create("log")
+    reduction = reduce(connection.table("log"), traffic())
+    assert_same_passes(reduction, reduce(log_table(), traffic()))
+    assert connection.sql("SHOW TABLES").fetchall() == [("log",)]
