@@ -8,11 +8,8 @@ from pathlib import Path
 import bayesope
 
 PACKAGE = Path(bayesope.__file__).parent
-LAYERS = [
-    *("problems", "limits", "tables", "columns", "cells", "data", "frequentist", "sampling"),
-    *("shift", "posterior", "value", "checks", "fit", "review", "api", "learning", "__init__"),
-    *("commands", "cli", "__main__"),
-]
+LAYERS = """problems records options limits tables columns cells data frequentist sampling shift
+posterior value checks fit by review api learning __init__ commands cli __main__""".split()  # noqa: SIM905
 HEIGHT = {name: height for height, name in enumerate(LAYERS)}
 ENGINES = {"duckdb", "narwhals", "polars", "pyarrow", "pyspark"}
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
@@ -11,6 +10,7 @@ import numpy as np
 
 from bayesope.cells.statistics import NOT_AUDITED, WEIGHT, WEIGHTED_REWARD, RewardSums
 from bayesope.problems import Caveat
+from bayesope.records import encode
 from bayesope.review.doubts import unsupported
 from bayesope.review.draws import NamedDraws
 from bayesope.review.mix import review_mix
@@ -67,7 +67,7 @@ def summarise(
     findings: Findings, draws: NamedDraws, criteria: Criteria, provenance: Mapping[str, Any]
 ) -> dict[str, Any]:
     fit = findings.fit
-    summary = plain(_grounds(findings, criteria) | {"provenance": provenance})
+    summary = encode(_grounds(findings, criteria) | {"provenance": provenance})
     stated = {name: draws.on_mix(mix) for name, mix in findings.mixes.items()}
     summary["warnings"] += [asdict(caveat) for caveat in _unsupported_mixes(summary, stated)]
     review = review_mix(summary, draws)
@@ -84,7 +84,7 @@ def summarise(
     summary["logging_policy"] = review["logging_policy"]
     for part in ("shift", "policies"):
         summary[part] = {name: entry | summary[part][name] for name, entry in review[part].items()}
-    return plain(summary)
+    return encode(summary)
 
 
 def _unsupported_mixes(
@@ -160,7 +160,7 @@ def _policy_grounds(findings: Findings) -> dict[str, Any]:
     return {
         "policies": {
             name: {
-                **findings.panel.policies[name],
+                **encode(findings.panel.policies[name]),
                 "weights": _weights(rewards, index),
                 "sensitivity": sensitivity.get(name),
             }
@@ -180,14 +180,3 @@ def _weights(rewards: RewardSums, policy: int) -> dict[str, float]:
         "effective_sample_size": totals[WEIGHT] ** 2 / squares if squares else 0.0,
         "largest": rewards.largest_weight[:, policy].max(),
     }
-
-
-def plain(value: Any) -> Any:
-    """Nested values as strict JSON has them: no NumPy types, no tuples, None for NaN."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return {str(key): plain(entry) for key, entry in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(entry) for entry in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,124 @@
+"""An option is declared once, as a field of a record in the layer that uses it.
+
+The declaration gives a verb its keyword, with its type and its entry in `help()`, and gives the
+command its flag. A verb's record inherits the groups of options that it takes.
+"""
+
+import inspect
+import math
+import textwrap
+from collections.abc import Callable, Mapping
+from dataclasses import MISSING, Field, dataclass, field, fields
+from difflib import get_close_matches
+from functools import wraps
+from numbers import Real
+from typing import Any, ParamSpec, TypeVar
+
+from bayesope.problems import InputError
+
+Keywords = ParamSpec("Keywords")
+Chosen = TypeVar("Chosen")
+Answer = TypeVar("Answer")
+Check = Callable[[Any, str], Any]  # from the value given and its flag, to the value to keep
+
+
+@dataclass(frozen=True)
+class Declaration:
+    meaning: str
+    check: Check | None = None  # not called on None, where that is the default
+    python: str = ""  # what the keyword takes beyond the flag
+    flag: Mapping[str, Any] | None = None  # for argparse; None where there is no flag
+
+
+def option(
+    default: Any, meaning: str, check: Check | None = None, python: str = "", **flag: Any
+) -> Any:
+    """A field. Further keywords, such as `metavar`, go to argparse; with none there is no flag."""
+    declared = Declaration(meaning, check, python, flag or None)
+    return field(default=default, metadata={Declaration: declared})
+
+
+def declaration(option: Field[Any]) -> Declaration:
+    return option.metadata[Declaration]
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.rstrip("_").replace("_", "-")
+
+
+@dataclass(frozen=True, eq=False)
+class Options:
+    """The base of every group of options. Each is checked once, before any table is read."""
+
+    def __post_init__(self) -> None:
+        for each in fields(self):
+            given, check = getattr(self, each.name), declaration(each).check
+            if check and (given is not None or each.default is not None):
+                object.__setattr__(self, each.name, check(given, flag_of(each.name)))
+
+    def part(self, kind: type[Chosen], **others: Any) -> Chosen:
+        """The options that another record shares with this one: what a lower layer is given."""
+        own = {
+            name: getattr(self, name)
+            for name in inspect.signature(kind).parameters
+            if hasattr(self, name)
+        }
+        return kind(**own | others)
+
+
+def number(wanted: str, allowed: Callable[[Any], bool] = math.isfinite) -> Check:
+    def check(given: Any, flag: str) -> Any:
+        if isinstance(given, bool) or not isinstance(given, Real) or not allowed(given):
+            raise InputError(f"{flag} is {given!r}. Give {wanted}.")
+        return given
+
+    return check
+
+
+def names(given: Any, flag: str) -> tuple[Any, ...]:
+    """From a list, or from "a,b"."""
+    if isinstance(given, str):
+        return tuple(name.strip() for name in given.split(",") if name.strip())
+    try:
+        return tuple(given)
+    except TypeError:
+        raise InputError(f"{flag} is {given!r}. Give a list of names.") from None
+
+
+def takes(
+    record: Callable[Keywords, Chosen],
+) -> Callable[[Callable[[Chosen], Answer]], Callable[Keywords, Answer]]:
+    """Turn a function of a record into a verb whose parameters are the record's fields."""
+    parameters = inspect.signature(record).parameters
+
+    def decorate(function: Callable[[Chosen], Answer]) -> Callable[Keywords, Answer]:
+        @wraps(function)
+        def verb(*tables: Keywords.args, **given: Keywords.kwargs) -> Answer:
+            for name in sorted(given.keys() - parameters):
+                close = get_close_matches(name, parameters, 1)
+                hint = f"Did you mean {close[0]}?" if close else "See docs/reference.md."
+                raise InputError(f"{function.__name__} has no option {name}. {hint}")
+            return function(record(*tables, **given))
+
+        answer = function.__annotations__["return"]
+        verb.__annotations__ = {name: each.annotation for name, each in parameters.items()}
+        verb.__annotations__["return"] = answer
+        verb.__dict__["__signature__"] = inspect.Signature(
+            list(parameters.values()), return_annotation=answer
+        )
+        verb.__doc__ = (inspect.getdoc(function) or "").replace(
+            "\nReturns\n", f"\nParameters\n----------\n{_documented(record)}\n\nReturns\n"
+        )
+        return verb
+
+    return decorate
+
+
+def _documented(record: Any) -> str:
+    entries = []
+    for each in sorted(fields(record), key=lambda each: each.kw_only is True):
+        declared = declaration(each)
+        default = "" if each.default in (None, MISSING) else f"Default: {each.default!r}."
+        text = " ".join(filter(None, (declared.meaning, declared.python, default)))
+        entries += [each.name, textwrap.indent(textwrap.fill(text, 84), " " * 4)]
+    return "\n".join(entries)
