@@ -5,14 +5,13 @@
 """
 
 import argparse
-from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
-from experiments.calibration.design import Case, Trial, cases
+from experiments.calibration.design import Case, cases
 from experiments.calibration.drift import FAMILIES
 from experiments.calibration.report import report
 from experiments.calibration.rivals import measure_rivals
@@ -35,19 +34,21 @@ def main() -> None:
         return
 
     chosen = list(cases(options.rounds))
-    fit: Callable[[Trial], dict[str, Any]] = measure_rivals
     if options.step == "rivals":  # the release is not asked to use labels or rewards in a target
         chosen = [c for c in chosen if c.data_set not in FAMILIES or not (c.audited or c.earned)]
-    else:
-        from experiments.calibration.measure import measure as fit
+
+    def fit(**fields: Any) -> dict[str, Any]:
+        case = Case(**fields)
+        if options.step == "rivals":
+            return measure_rivals(case.draw(options.data))
+        from experiments.calibration.measure import ONE_CHAIN, measure
+
+        settings = None if case.sampled_in_full else ONE_CHAIN
+        return measure(case.draw(options.data), settings=settings)
 
     number, workers = options.worker
     jobs = tqdm(list(map(asdict, chosen[number::workers])), disable=None)
-    resume(
-        options.state / f"{options.step}.jsonl",
-        lambda **case: fit(Case(**case).draw(options.data)),
-        jobs,
-    )
+    resume(options.state / f"{options.step}.jsonl", fit, jobs)
 
 
 if __name__ == "__main__":

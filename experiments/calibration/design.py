@@ -72,6 +72,11 @@ class Case:
     earned: bool = False  # a real shift's target shows the logger's rewards
     seed: int = REPORTING_SEED
 
+    @property
+    def sampled_in_full(self) -> bool:
+        """These logs also measure convergence. The others get one short chain, to save hours."""
+        return self.number < len(ALPHAS) and not (self.audited or self.labelled or self.earned)
+
     def draw(self, data: Path) -> Trial:
         name = zlib.crc32(self.data_set.encode())
         rng = np.random.default_rng([self.seed, name, self.rows, self.number])

@@ -15,6 +15,7 @@ from bayesope.shift.draws import ValueDraws
 from bayesope.shift.priors import Priors
 from experiments.calibration.design import Trial
 
+ONE_CHAIN = SamplerSettings(num_chains=1, num_samples=500, thinning=1, retries=0)
 # The default's draws do not depend on the independent model's, which feed only the checks.
 _COMPARISON = SamplerSettings(num_chains=1, num_warmup=40, num_samples=100, thinning=1, retries=0)
 

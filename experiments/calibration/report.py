@@ -45,6 +45,7 @@ def interval_scores(limits: np.ndarray, truth: np.ndarray) -> dict[str, float]:
 
 def _scored(result: dict[str, Any]) -> dict[str, Any]:
     row: dict[str, Any] = {key: result[key] for key in _KEYS} | result["sampler"]
+    row["in_full"] = Case(**{key: result[key] for key in _KEYS}).sampled_in_full
     row["kind"] = DATA_SETS.get(result["data_set"], ("real", True))[0]
     for quantity, values in result["truth"].items():
         truth = np.array(values)
@@ -156,9 +157,10 @@ def _rates(plain: pd.DataFrame) -> dict[str, Row]:
             "Logs": str(len(logs)),
             "Ships at a lift of 0": _percent(logs["default_lift_too_high"]),
             "`mappers_drifted`": _percent(logs["mappers_drifted"]),
-            "R-hat at most 1.01 at once": _percent(logs["first_r_hat"] <= 1.01),
-            "Samples longer": _percent(logs["retries"] > 0),
-            "`not_converged`": _percent(logs["not_converged"]),
+            "Sampled in full": str(len(full := logs[logs["in_full"]])),
+            "R-hat at most 1.01 at once": _percent(full["first_r_hat"] <= 1.01),
+            "Samples longer": _percent(full["retries"] > 0),
+            "`not_converged`": _percent(full["not_converged"]),
         }
         for name, logs in groups.items()
     }
