@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
+from bayesope.cells.facts import Facts
 from bayesope.cells.statistics import ABSTAINED, NOT_AUDITED, NOT_RUN, CellStatistics
 from bayesope.cells.sums import NEVER_RUN, TableSums, combine, group_codes, rounded
 from bayesope.cells.taxonomy import choose_taxonomy, label_caveats, label_facts
@@ -98,14 +98,14 @@ class Assembly:
     cells: CellStatistics
     cell: dict[str, np.ndarray]  # by table: each group's cell
     evidence: dict[str, Evidence]
-    facts: dict[str, Any]
+    facts: Facts
     caveats: tuple[Caveat, ...]
 
 
 def assemble(tables: dict[str, TableSums], options: ReadOptions, label_map: LabelMap) -> Assembly:
     sizes = [len(sums.rows) for sums in tables.values()]
     intents = labels = mappers = tuple[str, ...]()
-    facts: dict[str, Any] = {}
+    facts = Facts()
     caveats: tuple[Caveat, ...] = ()
     if any(sums.labels or sums.audited is not None for sums in tables.values()):
         stated = stated_intents(options.intents)

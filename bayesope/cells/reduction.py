@@ -11,6 +11,7 @@ import duckdb
 import numpy as np
 
 from bayesope.cells.assembly import Assembly, absent_mappers, assemble, reconcile
+from bayesope.cells.facts import Facts, Input
 from bayesope.cells.reading import Reading, check_named_columns, read_table
 from bayesope.cells.rewards import (
     cap_facts,
@@ -35,12 +36,7 @@ _FEW_UNITS = 40
 
 @dataclass(frozen=True)
 class Reduction:
-    """Tables are keyed "log", "target" and "labelled".
-
-    `inputs[table]` holds name, fingerprint, rows, effective_rows and units (an estimate, or None).
-    `facts` holds those that apply of largest_rows, reward_cap, pooled_labels, extra_labels and
-    merged_spellings.
-    """
+    """Tables are keyed "log", "target" and "labelled"."""
 
     cells: CellStatistics
     rewards: RewardSums | None
@@ -48,8 +44,8 @@ class Reduction:
     rows: LoggedRows | None = None  # None without rewards, or from saved statistics
     has_target: bool = False
     roles: dict[str, dict[str, str]] = field(default_factory=dict)  # {table: {column: role}}
-    inputs: dict[str, dict[str, Any]] = field(default_factory=dict)
-    facts: dict[str, Any] = field(default_factory=dict)
+    inputs: dict[str, Input] = field(default_factory=dict)
+    facts: Facts = field(default_factory=Facts)
     caveats: tuple[Caveat, ...] = ()
 
 
@@ -106,15 +102,11 @@ def _few_units(tables: dict[str, TableSums], assembly: Assembly) -> Iterator[Cav
             )
 
 
-def _describe(reading: Reading, assembly: Assembly, part: str) -> dict[str, Any]:
-    evidence = assembly.evidence[part]
-    return {
-        "name": reading.sums.name,
-        "fingerprint": reading.fingerprint,
-        "rows": evidence.rows,
-        "effective_rows": evidence.effective_rows,
-        "units": evidence.units,
-    }
+def _describe(reading: Reading, assembly: Assembly, part: str) -> Input:
+    worth = assembly.evidence[part]
+    return Input(
+        reading.sums.name, reading.fingerprint, worth.rows, worth.effective_rows, worth.units
+    )
 
 
 def _with_rewards(
@@ -133,16 +125,14 @@ def _with_rewards(
         limits = reward_range([log, target], options.reward_range)
         target_rewards = reward_sums(target, assembly.cell["target"], size, limits, None)
     parts = _log_parts(reading, assembly.cell["log"])
-    facts = reduction.facts | {"largest_rows": largest_rows(rewards, parts)}
-    if log.reward_cap is not None:
-        facts["reward_cap"] = cap_facts(log)
+    largest, cap = largest_rows(rewards, parts), cap_facts(log)
     return replace(
         reduction,
         rewards=rewards,
         target_rewards=target_rewards,
         rows=None if parts is None else EngineRows(parts),
-        facts=facts,
-        caveats=(*reduction.caveats, *reward_caveats(rewards, facts)),
+        facts=replace(reduction.facts, largest_rows=largest, reward_cap=cap),
+        caveats=(*reduction.caveats, *reward_caveats(rewards, largest.logging, cap)),
     )
 
 

@@ -1,11 +1,12 @@
 """Lay a table's reward sums out on the cell axis, and say what its extremes carry."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from itertools import product
-from typing import Any
 
 import numpy as np
 
+from bayesope.cells.facts import Carried, LargestRows, RewardCap
 from bayesope.cells.scan import LogPart, largest_weighted_rewards
 from bayesope.cells.statistics import WEIGHTED_REWARD, RewardSums, UnitSums
 from bayesope.cells.sums import (
@@ -121,21 +122,21 @@ def _unit_sums(sums: TableSums, bucket: np.ndarray, cell: np.ndarray) -> UnitSum
     return UnitSums(numbered, cell[first], _totals(_regrouped(sums, entry, len(first))))
 
 
-def cap_facts(sums: TableSums) -> dict[str, Any]:
-    """The rows that were capped, and what that took from the mean reward."""
+def cap_facts(sums: TableSums) -> RewardCap | None:
+    if sums.reward_cap is None:
+        return None
     cut, weight = sums.columns["capped_amount"].sum(), sums.total().sum()
     uncapped = sums.total(("r",)).sum() + cut
-    return {
-        "cap": sums.reward_cap,
-        "rows": int(sums.columns["capped_rows"].sum()),
-        "total_cut": float(f"{cut:.10g}"),
-        "mean_cut": float(f"{cut / weight:.10g}"),
-        "share_cut": float(f"{cut / abs(uncapped):.10g}") if uncapped else None,
-    }
+    return RewardCap(
+        cap=sums.reward_cap,
+        rows=int(sums.columns["capped_rows"].sum()),
+        total_cut=float(f"{cut:.10g}"),
+        mean_cut=float(f"{cut / weight:.10g}"),
+        share_cut=float(f"{cut / abs(uncapped):.10g}") if uncapped else None,
+    )
 
 
-def largest_rows(rewards: RewardSums, parts: Sequence[LogPart] | None) -> dict[str, Any]:
-    """The share of each policy's unshifted estimate on its largest row, and on its largest ten."""
+def largest_rows(rewards: RewardSums, parts: Sequence[LogPart] | None) -> LargestRows:
     totals = np.abs(rewards.totals[:, :, WEIGHTED_REWARD].sum(axis=0))
     shares = []
     for policy, total in enumerate(totals):
@@ -143,25 +144,23 @@ def largest_rows(rewards: RewardSums, parts: Sequence[LogPart] | None) -> dict[s
         few = None
         if parts and one and one >= _NEGLIGIBLE and rewards.reward_range != (0.0, 1.0):
             few = float(largest_weighted_rewards(parts, policy, _FEW).sum() / total)
-        shares.append({"largest_row": one, "largest_ten_rows": few})
-    return {"logging": shares[0], "policies": dict(zip(rewards.policies, shares[1:], strict=True))}
+        shares.append(Carried(one, few))
+    return LargestRows(shares[0], dict(zip(rewards.policies, shares[1:], strict=True)))
 
 
-def reward_caveats(rewards: RewardSums, facts: dict[str, Any]) -> Iterator[Caveat]:
-    shares = facts["largest_rows"]["logging"]
-    few = shares["largest_ten_rows"]
+def reward_caveats(rewards: RewardSums, shares: Carried, cap: RewardCap | None) -> Iterator[Caveat]:
+    few = shares.largest_ten_rows
     if few is not None and few > max(_HEAVY, 10 * _FEW / rewards.rows.sum()):
         yield Caveat(
             "heavy_rewards",
             f"The ten largest rewards carry {few:.0%} of the log's total, and the largest "
-            f"{shares['largest_row']:.0%}. Larger ones may be unseen; compare with --reward-cap.",
-            details=shares,
+            f"{shares.largest_row:.0%}. Larger ones may be unseen; compare with --reward-cap.",
+            details=asdict(shares),
         )
-    cap = facts.get("reward_cap")
-    if cap and cap["rows"]:
+    if cap and cap.rows:
         yield Caveat(
             "rewards_capped",
-            f"{cap['rows']:,} rewards were capped at {cap['cap']:g}, which cut the log's mean "
-            f"reward by {cap['mean_cut']:.4g}. Values and lifts are those of the capped reward.",
-            details=cap,
+            f"{cap.rows:,} rewards were capped at {cap.cap:g}, which cut the log's mean "
+            f"reward by {cap.mean_cut:.4g}. Values and lifts are those of the capped reward.",
+            details=asdict(cap),
         )

@@ -1,12 +1,12 @@
 """Decide which labels are intents, further outputs or pooled, and tell the user of it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 
+from bayesope.cells.facts import Facts, PooledLabels
 from bayesope.cells.statistics import ABSTAINED, NOT_RUN
 from bayesope.cells.sums import RARE
 from bayesope.cells.vocabulary import OTHER, Vocabulary
@@ -166,17 +166,14 @@ _ENOUGH_ROWS = 20  # below it, chance explains a mapper that looks constant or l
 _MOST_LISTED = 50
 
 
-def label_facts(vocabulary: Vocabulary, taxonomy: Taxonomy) -> dict[str, Any]:
-    facts = {
-        "pooled_labels": _pooled(vocabulary, taxonomy),
-        "extra_labels": {
-            mapper: words
-            for mapper, uses in zip(vocabulary.mappers, vocabulary.uses, strict=False)
-            if (words := _commonest(vocabulary, uses * taxonomy.is_extra))
-        },
-        "merged_spellings": dict(list(vocabulary.merged.items())[:_MOST_LISTED]),
+def label_facts(vocabulary: Vocabulary, taxonomy: Taxonomy) -> Facts:
+    extra = {
+        mapper: words
+        for mapper, uses in zip(vocabulary.mappers, vocabulary.uses, strict=False)
+        if (words := _commonest(vocabulary, uses * taxonomy.is_extra))
     }
-    return {name: fact for name, fact in facts.items() if fact}
+    merged = dict(list(vocabulary.merged.items())[:_MOST_LISTED])
+    return Facts(_pooled(vocabulary, taxonomy), extra, merged)
 
 
 def label_caveats(vocabulary: Vocabulary, taxonomy: Taxonomy, stated: bool) -> Iterator[Caveat]:
@@ -202,10 +199,10 @@ def label_caveats(vocabulary: Vocabulary, taxonomy: Taxonomy, stated: bool) -> I
     if pooled := _pooled(vocabulary, taxonomy):
         yield Caveat(
             "labels_pooled",
-            f"Labels that are not intents were pooled as one output, {pooled['share']:.2%} of the "
-            f"mappers' answers: {listing(pooled['labels'], 8)}. If one is an intent or a slip for "
+            f"Labels that are not intents were pooled as one output, {pooled.share:.2%} of the "
+            f"mappers' answers: {listing(pooled.labels, 8)}. If one is an intent or a slip for "
             "one, say so with --intents or --label-map.",
-            details=pooled,
+            details=asdict(pooled),
         )
 
 
@@ -214,16 +211,13 @@ def _commonest(vocabulary: Vocabulary, uses: np.ndarray) -> list[str]:
     return [vocabulary.words[word] for word in order if uses[word] > 0]
 
 
-def _pooled(vocabulary: Vocabulary, taxonomy: Taxonomy) -> dict[str, Any]:
+def _pooled(vocabulary: Vocabulary, taxonomy: Taxonomy) -> PooledLabels | None:
     uses = vocabulary.uses[:-1].sum(axis=0)
     pooled = uses * taxonomy.is_pooled
     if not pooled.any():
-        return {}
-    return {
-        "labels": _commonest(vocabulary, pooled),
-        "distinct": int(taxonomy.is_pooled.sum()),
-        "share": float(pooled.sum() / uses.sum()),
-    }
+        return None
+    share = float(pooled.sum() / uses.sum())
+    return PooledLabels(_commonest(vocabulary, pooled), int(taxonomy.is_pooled.sum()), share)
 
 
 def _constant(vocabulary: Vocabulary) -> dict[str, str]:

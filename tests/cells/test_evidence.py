@@ -27,15 +27,15 @@ def test_repeat_users_have_the_design_effect_of_their_labels():
         found += [reduction.cells.source_count.sum(), reduction.cells.target_count.sum()]
     # Each estimate has about 2 x 170 degrees of freedom.
     assert np.mean(found) == pytest.approx(expected, rel=4 * np.sqrt(2 / 340 / len(found)))
-    assert reduction.inputs["log"]["units"] == pytest.approx(300, rel=0.25)
+    assert reduction.inputs["log"].units == pytest.approx(300, rel=0.25)
     assert reduction.caveats == ()
 
 
 def test_units_of_one_row_lose_nothing_beyond_noise():
     table = repeat_users(20_000, 1, 0)
     described = shift(table, table, unit="user").inputs["log"]
-    assert 20_000 * (1 - 4 * np.sqrt(2 / 510)) < described["effective_rows"] <= 20_000
-    assert described["units"] == pytest.approx(20_000, rel=0.25)
+    assert 20_000 * (1 - 4 * np.sqrt(2 / 510)) < described.effective_rows <= 20_000
+    assert described.units == pytest.approx(20_000, rel=0.25)
 
 
 @pytest.mark.parametrize("users", [1, 12])

@@ -103,8 +103,8 @@ def test_junk_is_pooled_and_listed(strings):
     assert found.cells.labels == (*INTENTS, "other")
     pooled = found.cells.source_count @ (found.cells.outputs == 3)
     assert pooled.tolist() == (~table[MAPPERS].isin(INTENTS)).sum().tolist()
-    assert found.facts["pooled_labels"]["share"] == pytest.approx(0.02, abs=0.002)
-    assert found.facts["pooled_labels"]["labels"][0] in message(found, "labels_pooled")
+    assert found.facts.pooled_labels.share == pytest.approx(0.02, abs=0.002)
+    assert found.facts.pooled_labels.labels[0] in message(found, "labels_pooled")
 
 
 def test_one_offs_in_a_long_table_are_pooled_in_the_engine():

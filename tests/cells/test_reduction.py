@@ -1,6 +1,7 @@
 """Every sum against the same sum taken row by row."""
 
 import json
+from dataclasses import astuple
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import pytest
 
 from bayesope.cells.statistics import WEIGHT, WEIGHTED_REWARD
 from bayesope.problems import InputError
+from bayesope.records import decode, encode
 from tests.cells.tables import (
     RICH,
     assert_same,
@@ -96,14 +98,16 @@ def test_a_further_pass(rich):
 def test_the_cap_and_the_largest_rows_are_reported(rich):
     reduction, log, terms, _ = rich
     scale, facts = log["count"] * log.weight, reduction.facts
-    assert facts["reward_cap"]["rows"] == log["count"][log.reward > 4].sum()
+    assert facts.reward_cap.rows == log["count"][log.reward > 4].sum()
     cut = scale @ np.maximum(log.reward - 4, 0)
-    assert facts["reward_cap"]["mean_cut"] == pytest.approx(cut / scale.sum())
+    assert facts.reward_cap.mean_cut == pytest.approx(cut / scale.sum())
     sizes = np.sort(np.repeat(np.abs(log.weight * terms[:, 1, 1]), log["count"]))
     shares = np.array([sizes[-1], sizes[-10:].sum()]) / abs(scale @ terms[:, 1, 1])
-    assert list(facts["largest_rows"]["policies"]["new"].values()) == pytest.approx(shares)
+    assert astuple(facts.largest_rows.policies["new"]) == pytest.approx(shares)
     assert "rewards_capped" in codes(reduction)
-    json.dumps([facts, reduction.inputs, [c.details for c in reduction.caveats]], allow_nan=False)
+    json.dumps([caveat.details for caveat in reduction.caveats], allow_nan=False)
+    for record in (facts, reduction.inputs["log"]):
+        assert decode(json.loads(json.dumps(encode(record))), type(record)) == record
 
 
 def test_one_huge_basket_is_flagged():

@@ -35,7 +35,7 @@ def test_partitions_merge(suffix, tmp_path):
         found = reduce(source, today, **RICH)
         assert_same(found, expected)
         assert found.rows is None
-        assert found.inputs["log"]["units"] == expected.inputs["log"]["units"]
+        assert found.inputs["log"].units == expected.inputs["log"].units
     assert_same(reduce(merged, today), expected)
 
 

@@ -98,8 +98,8 @@ def test_every_statistic_agrees(convert):
     assert_same(found, expected)
     assert_same(found.cells, expected.cells, rtol=0)
     assert_same_passes(found, expected)
-    assert found.facts["largest_rows"]["logging"] == pytest.approx(
-        expected.facts["largest_rows"]["logging"]
+    assert vars(found.facts.largest_rows.logging) == pytest.approx(
+        vars(expected.facts.largest_rows.logging)
     )
 
 

@@ -99,9 +99,7 @@ def test_nothing_is_guessed_from_the_first_rows(tmp_path):
     reduction = reduce(path, by_intent=True)
     assert reduction.cells.intents == ("007", "7")
     assert reduction.rewards.totals[0, 0, 1] == pytest.approx(3)
-    assert (
-        reduction.inputs["log"]["fingerprint"][7:] == hashlib.sha256(path.read_bytes()).hexdigest()
-    )
+    assert reduction.inputs["log"].fingerprint[7:] == hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def test_a_json_key_may_first_appear_late(tmp_path):
