@@ -1,174 +1,68 @@
-"""From cell statistics to the posterior of shares and values, with its checks."""
+"""From cell statistics to the posterior: first of the shares, then of the policies' values."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
 
 import numpy as np
 
 from bayesope.cells.reduction import Reduction
-from bayesope.cells.statistics import NOT_AUDITED, CellStatistics
-from bayesope.checks.audits import audit_needed, audit_next
-from bayesope.checks.mappers import run_checks
-from bayesope.checks.reward_drift import corrected_by, reward_drift
-from bayesope.checks.sensitivity import sensitivity
-from bayesope.checks.support import policy_caveats, unsupported_intents
-from bayesope.checks.traffic import describe_drift, interval, outgrown_intents, unsupported_traffic
-from bayesope.problems import Caveat
-from bayesope.sampling.convergence import MAX_R_HAT, MIN_ESS, Convergence, diagnose
+from bayesope.cells.statistics import NOT_AUDITED, CellStatistics, RewardSums
+from bayesope.sampling.convergence import Convergence, diagnose
 from bayesope.sampling.settings import SamplerSettings
-from bayesope.shift.agreement import always_run
+from bayesope.shift.agreement import Agreement, always_run
 from bayesope.shift.draws import ShiftDraws, ValueDraws
-from bayesope.shift.independent import sample_shift
+from bayesope.shift.model_options import BUILT_IN_MODELS, ModelOptions
 from bayesope.shift.patterns import read_cells
 from bayesope.shift.priors import Priors
 from bayesope.shift.start import Start, refine
-from bayesope.value.valuation import policy_values
+from bayesope.value.target_rewards import TargetRewards, corrected_by, value_target_rewards
+from bayesope.value.valuation import Valuation, policy_values
 
-Model = str | Callable[..., Any]
 # Intents times policies. Past it the two models are valued in turn, to save memory.
 _MOST_VALUED_AT_ONCE = 3_000
 
 
 @dataclass(frozen=True)
-class PosteriorFit:
-    draws: ValueDraws  # of the model asked for; no policies without rewards
-    independent: ValueDraws | None  # when it is not the one above
+class Shifts:
+    """What the mappers' outputs say. No reward has been seen, so any metric can be valued on it."""
+
+    shown: ShiftDraws  # of the model asked for
+    independent: ShiftDraws  # for comparison and for the checks; may be the one shown
     sampled: ShiftDraws  # the model whose likelihood ArviZ gets
-    convergence: Convergence  # of the model asked for
-    independent_convergence: Convergence | None = None
-    drift: dict[str, Any] | None = None
-    checks: dict[str, Any] = field(default_factory=dict)
-    shared_error: dict[str, Any] | None = None
-    sensitivity: dict[str, dict[str, Any]] = field(default_factory=dict)
-    audit_next: list[dict[str, Any]] = field(default_factory=list)
-    unexplored: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))  # (policy, intent)
-    drifted: ValueDraws | None = None
-    reward_drift: dict[str, Any] | None = None
-    caveats: tuple[Caveat, ...] = ()
+    agreement: Agreement | None  # None when no row's intent rests on the mappers
+    shared_odds: float | None = None  # the prior's median, if the default model was fitted
 
 
-def fit_posterior(
-    reduction: Reduction,
-    spectral: Start | None,
-    *,
-    model: Model = "auto",
-    shared_error: float | None = None,
-    priors: Priors | None = None,
-    settings: SamplerSettings | None = None,
-    comparison: SamplerSettings | None = None,
-    seed: int = 0,
-    level: float = 0.9,
-    baseline: int = 0,
-    progress: Callable[[str], None] | None = None,
-) -> PosteriorFit:
-    """`baseline` is the policy that lifts are measured against; 0 is the logging policy.
+@dataclass(frozen=True)
+class Posterior:
+    reduction: Reduction
+    options: ModelOptions
+    shifts: Shifts
+    # Of the model shown and then, if it is another, the independent one. Empty without rewards.
+    valuations: Sequence[Valuation] = ()
+    target_rewards: TargetRewards | None = None
 
-    Beside the default, the independent model is only for comparison. It is sampled with the
-    `comparison` settings, or else with `settings` and no retries.
-    """
-    cells, report = reduction.cells, progress or (lambda message: None)
-    settings, priors = settings or SamplerSettings(), priors or Priors()
-    rng = np.random.default_rng([seed, 1])
-    reading = read_cells(cells, spectral, priors, rng) if _in_doubt(cells) else None
-    caveats = audit_needed(cells, reading.agreement) if reading else []
-    default = reading if model == "auto" and len(always_run(cells)) else None
-    once = (comparison or replace(settings, retries=0)) if default else settings
-    shown = independent = sampled = sample_shift(
-        cells, spectral, priors=priors, settings=once, seed=seed, progress=report
-    )
-    hidden = None
-    if callable(model):
-        from bayesope.shift.custom import sample_custom
+    @cached_property
+    def draws(self) -> ValueDraws:
+        return self._valued(self.shifts.shown, 0)
 
-        mode = refine(cells, spectral, priors)
-        shown = sampled = sample_custom(model, cells, mode, settings, seed, report)
-    elif default:
-        from bayesope.shift.dependent import sample_dependent
+    @cached_property
+    def independent(self) -> ValueDraws | None:
+        other = self.shifts.independent
+        return None if other is self.shifts.shown else self._valued(other, 1)
 
-        shown = sample_dependent(cells, default, priors, shared_error, settings, rng, report)
-        hidden = _shared_error(shown, default.shared_odds(priors, shared_error), level)
-        if reduction.rewards:
-            caveats += [*unsupported_traffic(cells, shown), *outgrown_intents(cells, shown)]
-    elif reading and model == "auto":
-        caveats.append(_NO_COMMON_MAPPER)
+    @cached_property
+    def convergence(self) -> Convergence:
+        return convergence_of(self.draws)
 
-    report("Valuing the policies")
-    fit = _valued(reduction, shown, independent, priors, model == "auto", baseline, seed)
-    report("Checking the fit")
-    fit = _checked(cells, fit, independent, seed)
-    caveats += [*unsupported_intents(cells, shown), *fit.caveats]
-    if not fit.convergence.ok:
-        caveats.insert(0, _not_converged(fit.convergence))
-    drift = describe_drift(cells, shown, fit.draws.reward_scale, level)
-    return replace(fit, sampled=sampled, shared_error=hidden, drift=drift, caveats=tuple(caveats))
-
-
-def _in_doubt(cells: CellStatistics) -> bool:
-    """Whether any row's intent rests on the mappers."""
-    unaudited = (cells.source_count + cells.target_count) @ (cells.audited == NOT_AUDITED)
-    return bool(unaudited > 0 and len(cells.mappers) and len(cells.intents) > 1)
-
-
-def _shared_error(shift: ShiftDraws, prior_odds: float, level: float) -> dict[str, Any]:
-    """As shares of rows, not odds."""
-    rate, dependence = (shift.parameters[name] for name in ("shared_error", "dependence"))
-    return {
-        "rate": interval(rate / (1 + rate), level),
-        "dependence": interval(dependence / (1 + dependence), level),
-        "prior_median": prior_odds / (1 + prior_odds),
-    }
-
-
-def _valued(
-    reduction: Reduction,
-    shown: ShiftDraws,
-    independent: ShiftDraws,
-    priors: Priors,
-    correcting: bool,
-    baseline: int,
-    seed: int,
-) -> PosteriorFit:
-    cells, sums = reduction.cells, reduction.rewards
-    shifts = [shown] if shown is independent else [shown, independent]
-    if sums is None:
-        empty = [
-            ValueDraws(shift, np.zeros((*shift.target_share.shape[:2], 0, len(cells.intents))))
-            for shift in shifts
-        ]
-        return _fit_of(empty)
-    # One stream for each, so that the independent model's answer is the same whichever is shown.
-    streams = [np.random.default_rng([seed, 2]) for _ in shifts]
-    large = len(cells.intents) * len(sums.policies) > _MOST_VALUED_AT_ONCE
-    with ThreadPoolExecutor(1 if large else len(shifts)) as pool:
-        valued = list(pool.map(partial(policy_values, cells, sums, priors=priors), shifts, streams))
-    drift = None
-    if reduction.target_rewards is not None:
-        rng = np.random.default_rng([seed, 3])
-        drift = reward_drift(
-            cells, reduction.target_rewards, valued[0].draws, sums.reward_range, rng
-        )
-        if correcting:
-            valued[0] = corrected_by(drift, valued[0], priors, rng)
-    return replace(
-        _fit_of([valuation.draws for valuation in valued]),
-        sensitivity=sensitivity(cells, sums.policies, valued[0], valued[-1], baseline),
-        unexplored=valued[0].unexplored,
-        drifted=drift.drifted if drift else None,
-        reward_drift=drift.findings if drift else None,
-        caveats=(*policy_caveats(cells, sums, valued[0]), *(drift.caveats if drift else ())),
-    )
-
-
-def _fit_of(models: list[ValueDraws]) -> PosteriorFit:
-    """The shown model's draws come first, and then perhaps the independent one's."""
-    shown, *other = models
-    if not other:
-        return PosteriorFit(shown, None, shown.shift, convergence_of(shown))
-    compared = convergence_of(other[0])
-    return PosteriorFit(shown, other[0], shown.shift, convergence_of(shown), compared)
+    def _valued(self, shift: ShiftDraws, place: int) -> ValueDraws:
+        if self.valuations:
+            return self.valuations[place].draws
+        chains, length, intents = shift.target_share.shape
+        return ValueDraws(shift, np.zeros((chains, length, 0, intents)))
 
 
 def convergence_of(draws: ValueDraws) -> Convergence:
@@ -177,37 +71,69 @@ def convergence_of(draws: ValueDraws) -> Convergence:
     return diagnose(watched, shift.sample_stats)
 
 
-def _checked(
-    cells: CellStatistics, fit: PosteriorFit, independent: ShiftDraws, seed: int
-) -> PosteriorFit:
-    if not len(cells.mappers):
-        return fit
-    shown, values = fit.draws.shift, fit.draws.intent_value.mean((0, 1))
-    checks = run_checks(
-        cells, independent, seed=seed, intent_value=values if values.size else None, shown=shown
-    )
-    return replace(
-        fit,
-        checks=checks.findings,
-        audit_next=audit_next(cells, shown),
-        caveats=(*checks.caveats, *fit.caveats),
-    )
+def sample_shifts(
+    cells: CellStatistics,
+    spectral: Start | None,
+    options: ModelOptions,
+    comparison: SamplerSettings | None = None,
+) -> Shifts:
+    """Beside the default, the independent model gets the `comparison` settings, or no retries."""
+    from bayesope.shift.independent import sample_shift
+
+    settings, priors = options.settings or SamplerSettings(), options.priors or Priors()
+    model, seed, report = options.model, options.seed, options.report
+    if not callable(model) and model not in BUILT_IN_MODELS:
+        from bayesope.shift.custom import load_model
+
+        model = load_model(Path(model))
+    rng = np.random.default_rng([seed, 1])
+    reading = read_cells(cells, spectral, priors, rng) if _in_doubt(cells) else None
+    default = reading if model == "auto" and len(always_run(cells)) else None
+    once = (comparison or replace(settings, retries=0)) if default else settings
+    paper = sample_shift(cells, spectral, priors=priors, settings=once, seed=seed, progress=report)
+    shifts = Shifts(paper, paper, paper, reading.agreement if reading else None)
+    if callable(model):
+        from bayesope.shift.custom import sample_custom
+
+        own = sample_custom(model, cells, refine(cells, spectral, priors), settings, seed, report)
+        return replace(shifts, shown=own, sampled=own)
+    if default:
+        from bayesope.shift.dependent import sample_dependent
+
+        rate = options.shared_error
+        shown = sample_dependent(cells, default, priors, rate, settings, rng, report)
+        return replace(shifts, shown=shown, shared_odds=default.shared_odds(priors, rate))
+    return shifts
 
 
-_NO_COMMON_MAPPER = Caveat(
-    "audit_needed",
-    "No mapper ran on every row of both tables, so shared error cannot be modelled and these are "
-    "the independent model's intervals, which are too narrow for real mappers. Run one mapper on "
-    "every row.",
-)
+def _in_doubt(cells: CellStatistics) -> bool:
+    """Whether any row's intent rests on the mappers."""
+    unaudited = (cells.source_count + cells.target_count) @ (cells.audited == NOT_AUDITED)
+    return bool(unaudited > 0 and len(cells.mappers) and len(cells.intents) > 1)
 
 
-def _not_converged(convergence: Convergence) -> Caveat:
-    message = (
-        f"The sampler did not converge: R-hat {convergence.r_hat:.3f} "
-        f"(at most {MAX_R_HAT}), effective draws "
-        f"{min(convergence.ess_bulk, convergence.ess_tail):.0f} (at least {MIN_ESS}), "
-        f"{convergence.divergences} divergences (none allowed). Do not trust the intervals. "
-        "Sample longer, merge intents that the mappers cannot tell apart, or add labels."
-    )
-    return Caveat("not_converged", message)
+def value_policies(reduction: Reduction, shifts: Shifts, options: ModelOptions) -> Posterior:
+    cells, sums, priors = reduction.cells, reduction.rewards, options.priors or Priors()
+    options.report("Valuing the policies")
+    if sums is None:
+        return Posterior(reduction, options, shifts)
+    valuations, earned = _valuations(cells, sums, shifts, priors, options.seed), None
+    if reduction.target_rewards is not None:
+        rng = np.random.default_rng([options.seed, 3])
+        earned = value_target_rewards(
+            cells, reduction.target_rewards, valuations[0].draws, sums.reward_range, rng
+        )
+        if options.model == "auto":
+            valuations[0] = corrected_by(earned, valuations[0], priors, rng)
+    return Posterior(reduction, options, shifts, valuations, earned)
+
+
+def _valuations(
+    cells: CellStatistics, sums: RewardSums, shifts: Shifts, priors: Priors, seed: int
+) -> list[Valuation]:
+    models = [shifts.shown, *([shifts.independent] * (shifts.independent is not shifts.shown))]
+    # One stream for each, so that the independent model's answer is the same whichever is shown.
+    streams = [np.random.default_rng([seed, 2]) for _ in models]
+    large = len(cells.intents) * len(sums.policies) > _MOST_VALUED_AT_ONCE
+    with ThreadPoolExecutor(1 if large else len(models)) as pool:
+        return list(pool.map(partial(policy_values, cells, sums, priors=priors), models, streams))

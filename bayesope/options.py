@@ -56,15 +56,6 @@ class Options:
             if check and (given is not None or each.default is not None):
                 object.__setattr__(self, each.name, check(given, flag_of(each.name)))
 
-    def part(self, kind: type[Chosen], **others: Any) -> Chosen:
-        """The options that another record shares with this one: what a lower layer is given."""
-        own = {
-            name: getattr(self, name)
-            for name in inspect.signature(kind).parameters
-            if hasattr(self, name)
-        }
-        return kind(**own | others)
-
 
 def number(wanted: str, allowed: Callable[[Any], bool] = math.isfinite) -> Check:
     def check(given: Any, flag: str) -> Any:

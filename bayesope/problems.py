@@ -1,7 +1,9 @@
-"""The two ways that bayesope reports trouble: it refuses, or it answers with a caveat."""
+"""The two ways that bayesope reports trouble: it refuses, or it answers with a warning."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
+
+from bayesope.records import always
 
 
 class InputError(ValueError):
@@ -9,10 +11,13 @@ class InputError(ValueError):
 
 
 @dataclass(frozen=True)
-class Caveat:
+class Finding:
     """A reason to doubt a result: one entry of its `warnings`."""
 
     code: str
-    message: str
-    policy: str | None = None  # the candidate that it concerns, or None for the whole review
-    details: dict[str, Any] = field(default_factory=dict)  # plain JSON values
+    message: str  # what was seen, and what to do
+    policy: str | None = always()  # the candidate that it concerns, or None for the whole review
+    details: dict[str, Any] = always(dict)  # the numbers behind it, which differ by code
+
+
+Caveat = Finding

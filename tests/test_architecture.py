@@ -8,8 +8,8 @@ from pathlib import Path
 import bayesope
 
 PACKAGE = Path(bayesope.__file__).parent
-LAYERS = """problems records options limits tables columns cells data frequentist sampling shift
-posterior value checks fit by review api learning __init__ commands cli __main__""".split()  # noqa: SIM905
+LAYERS = """records problems wording options limits tables columns cells data frequentist sampling
+shift posterior value fit checks review by verbs api learning __init__ cli __main__""".split()  # noqa: SIM905
 HEIGHT = {name: height for height, name in enumerate(LAYERS)}
 ENGINES = {"duckdb", "narwhals", "polars", "pyarrow", "pyspark"}
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from bayesope.commands.demo import write_tables
+from bayesope.cli.demo import write_tables
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

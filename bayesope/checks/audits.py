@@ -1,11 +1,13 @@
 """Whether the mappers can be trusted without labels, and which rows to label next."""
 
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
 from bayesope.cells.statistics import NOT_AUDITED, NOT_RUN, CellStatistics
-from bayesope.problems import Caveat
+from bayesope.checks.evidence import Evidence
+from bayesope.checks.findings import AuditCell, Doubt, Stakes, coded
+from bayesope.problems import Finding
 from bayesope.shift.agreement import Agreement, label_use
 from bayesope.shift.draws import ShiftDraws, mean_psi
 
@@ -18,7 +20,27 @@ _ENOUGH_LABELS_PER_INTENT = 50
 _CELLS_LISTED = 12
 
 
-def audit_needed(cells: CellStatistics, agreement: Agreement) -> list[Caveat]:
+def audit_needed(evidence: Evidence) -> Iterator[Finding]:
+    shifts = evidence.posterior.shifts
+    if shifts.agreement is None:
+        return
+    yield from weak_mappers(evidence.cells, shifts.agreement)
+    if evidence.posterior.options.model == "auto" and shifts.shared_odds is None:
+        yield Finding(
+            "audit_needed",
+            "No mapper ran on every row of both tables, so shared error cannot be modelled and "
+            "these are the independent model's intervals, which are too narrow for real mappers. "
+            "Run one mapper on every row.",
+        )
+
+
+def weak_mapper_doubts(stakes: Stakes) -> Iterator[Doubt]:
+    if coded(stakes.warnings, "audit_needed"):
+        clause = "the mappers are too weak to trust without an audit"
+        yield Doubt("audit_needed", clause, stakes.on_any_mix)
+
+
+def weak_mappers(cells: CellStatistics, agreement: Agreement) -> list[Finding]:
     """Weak mappers betray themselves: they disagree, or use the labels at different rates."""
     audited = cells.audited != NOT_AUDITED
     rows = cells.source_count + cells.target_count + cells.labelled_count
@@ -39,7 +61,7 @@ def audit_needed(cells: CellStatistics, agreement: Agreement) -> list[Caveat]:
         f"far above what the intervals allow. Fill in `intent` on at least {wanted:,} random rows, "
         "or pass a labelled table."
     )
-    return [Caveat("audit_needed", message, details={"disagreement": disagreement})]
+    return [Finding("audit_needed", message, details={"disagreement": disagreement})]
 
 
 def _lopsided_label(cells: CellStatistics) -> str | None:
@@ -64,11 +86,10 @@ def _lopsided_label(cells: CellStatistics) -> str | None:
     )
 
 
-def audit_next(cells: CellStatistics, shift: ShiftDraws) -> list[dict[str, Any]]:
+def audit_next(cells: CellStatistics, shift: ShiftDraws) -> list[AuditCell]:
     """The cells that deserve the largest shares of the next audits (Neyman's allocation).
 
-    A row is worth labelling when the intents that it may have differ in psi. `priority` is its
-    chance of being picked, relative to picking rows at random.
+    A row is worth labelling when the intents that it may have differ in psi.
     """
     probability, psi = shift.mean_intent_given_cell, np.minimum(mean_psi(shift), 100)
     spread = probability @ psi**2 - (probability @ psi) ** 2
@@ -79,15 +100,15 @@ def audit_next(cells: CellStatistics, shift: ShiftDraws) -> list[dict[str, Any]]
         return []
     share = worth * cells.source_count / total
     return [
-        {
-            "outputs": {
+        AuditCell(
+            outputs={
                 mapper: None if label == NOT_RUN else cells.labels[label]
                 for mapper, label in zip(cells.mappers, cells.outputs[cell], strict=True)
             },
-            "share": float(share[cell]),
-            "rows": float(cells.source_count[cell]),
-            "priority": float(worth[cell] * cells.source_count.sum() / total),
-        }
+            share=float(share[cell]),
+            rows=float(cells.source_count[cell]),
+            priority=float(worth[cell] * cells.source_count.sum() / total),
+        )
         for cell in np.argsort(-share, kind="stable")[:_CELLS_LISTED]
         if share[cell] > 0
     ]

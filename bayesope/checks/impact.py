@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TypedDict
 
 import numpy as np
 
@@ -84,9 +85,16 @@ def renaming_moves(fit: MeanFit, classes: np.ndarray, mistaken_for: np.ndarray) 
     return fit.target_share[classes, None] * (identity[mistaken_for] - identity[classes])
 
 
-def reach(moves: np.ndarray, intent_value: np.ndarray | None) -> dict[str, float | None]:
-    """The largest change in a target share, and in a policy's value, over moves (..., intent)."""
+class Reach(TypedDict):
+    """The largest change in a target share, and in a policy's value."""
+
+    share_move: float
+    value_move: float | None
+
+
+def reach(moves: np.ndarray, intent_value: np.ndarray | None) -> Reach:
+    """Over moves (..., intent). `intent_value` is (policy, intent)."""
     value = None
     if intent_value is not None and len(intent_value):
         value = float(np.abs(moves @ intent_value.T).max())
-    return {"share_move": float(np.abs(moves).max()), "value_move": value}
+    return Reach(share_move=float(np.abs(moves).max()), value_move=value)

@@ -1,7 +1,7 @@
 """Checks of the mappers, made on every run. docs/checks.md describes them."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from itertools import combinations
 from typing import Any
 
@@ -10,6 +10,21 @@ from scipy.special import xlogy
 
 from bayesope.cells.statistics import ABSTAINED, NOT_RUN, CellStatistics
 from bayesope.checks import impact
+from bayesope.checks.findings import (
+    Dependence,
+    Doubt,
+    LabelChange,
+    MapperChange,
+    MapperChecks,
+    MapperUse,
+    Naming,
+    NextStep,
+    Pair,
+    Stakes,
+    Steadiness,
+    Usefulness,
+    coded,
+)
 from bayesope.checks.predictive import (
     Completed,
     DriftTest,
@@ -18,8 +33,8 @@ from bayesope.checks.predictive import (
     drift_tests,
     pair_tests,
 )
-from bayesope.checks.traffic import evident_drift
-from bayesope.problems import Caveat
+from bayesope.problems import Finding
+from bayesope.records import encode
 from bayesope.shift.draws import ShiftDraws
 from bayesope.shift.priors import audit_counts, label_counts
 from bayesope.shift.start import unnamed_classes
@@ -32,13 +47,29 @@ _LEAST_INFORMATION = 0.02  # of the entropy of the intents
 _NAMING_AUDITS = 5  # audited rows that fix a class's name
 _LISTED = 5  # names in a message
 
-Finding = dict[str, Any]
+_SURE, _LIKELY = 0.99, 0.5
+# Real mappers' hidden errors pass for less than this under a pure shift, at any size.
+_LEAST_HARDNESS, _LEAST_DRIFT = 0.05, 0.02
+_FAULTS = {
+    "mapper_uninformative": "says next to nothing about the intent",
+    "mapper_inverted": "mostly gives one intent's label to another, as if its labels were swapped",
+}
+_DOUBTS = {
+    "mappers_drifted": (
+        "a mapper behaves differently in the two tables",
+        NextStep("mappers", None, "Label both tables with the same version of each mapper."),
+    ),
+    "classes_unnamed": (
+        "some classes may not be the intents that they are named after",
+        NextStep("audit", None, "Audit rows of those intents, or merge them with --label-map."),
+    ),
+}
 
 
 @dataclass(frozen=True)
-class Checks:
-    findings: dict[str, Finding] = field(default_factory=dict)  # plain JSON values, by check
-    caveats: tuple[Caveat, ...] = ()
+class MapperReport:
+    checks: MapperChecks
+    findings: list[Finding]
 
 
 @dataclass(frozen=True)
@@ -47,9 +78,13 @@ class _Case:
     fit: impact.MeanFit
     completed: Completed
     intent_value: np.ndarray | None
+    findings: list[Finding] = field(default_factory=list)
 
-    def reach(self, moves: np.ndarray) -> dict[str, float | None]:
+    def reach(self, moves: np.ndarray) -> impact.Reach:
         return impact.reach(moves, self.intent_value)
+
+    def warn(self, code: str, message: str, **details: Any) -> None:
+        self.findings.append(Finding(code, message, details=details))
 
 
 def run_checks(
@@ -59,40 +94,42 @@ def run_checks(
     seed: int,
     intent_value: np.ndarray | None = None,
     shown: ShiftDraws | None = None,
-) -> Checks:
+) -> MapperReport:
     """Check the independent fit. `intent_value` (policy, intent) gives the effects on the value.
 
     If the `shown` model has drift, it has a say in whether the mappers drifted.
     """
     if not cells.mappers or len(cells.intents) < 2:
-        return Checks()
+        return MapperReport(MapperChecks(), [])
     rng = np.random.default_rng(seed)
     case = _Case(cells, impact.MeanFit.of(shift), complete(cells, shift, rng), intent_value)
-    results = {"dependence": _dependence(case, rng)}
+    dependence, drift = _dependence(case, rng), None
     if cells.target_count.any():
-        modelled = shown if shown and shown.drift else None
-        results["drift"] = _drift(case, modelled, results["dependence"][0]["fired"], rng)
-    results["names"] = _names(case)
-    results["mappers"] = _poor_mappers(case)
-    return Checks(
-        {name: finding for name, (finding, _) in results.items()},
-        tuple(caveat for _, caveats in results.values() for caveat in caveats),
-    )
+        drift = _drift(case, shown if shown and shown.drift else None, dependence.fired, rng)
+    return MapperReport(MapperChecks(dependence, drift, _names(case), _uses(case)), case.findings)
 
 
-def _dependence(case: _Case, rng: np.random.Generator) -> tuple[Finding, list[Caveat]]:
+def faulty_mapper_doubts(stakes: Stakes) -> Iterator[Doubt]:
+    """Faulty mappers misstate the mix, which matters as far as the lift differs by intent."""
+    for code, (clause, step) in _DOUBTS.items():
+        for found in coded(stakes.warnings, code):
+            swing = min(found.details["share_move"] * np.ptp(stakes.gain), stakes.on_any_mix)
+            yield Doubt(code, clause, swing, step)
+
+
+def _dependence(case: _Case, rng: np.random.Generator) -> Dependence:
     cells = case.cells
     tests = sorted(pair_tests(case.completed, rng), key=lambda test: -abs(test.score))
     worst_by_pair: dict[tuple[int, int], PairTest] = {}
     for test in tests:
         worst_by_pair.setdefault(test.mappers, test)
-    pairs = [_pair_finding(cells, test, len(tests)) for test in worst_by_pair.values()]
+    pairs = [_pair(cells, test, len(tests)) for test in worst_by_pair.values()]
     copies = _copies(cells)
-    failed = [pair for pair in pairs if pair["fired"]]
+    failed = [pair for pair in pairs if pair.fired]
     reach = case.reach(impact.hidden_error_move(case.fit))
-    finding = {"fired": bool(failed or copies), "pairs": pairs, "copies": copies, **reach}
-    if not finding["fired"]:
-        return finding, []
+    check = Dependence(fired=bool(failed or copies), pairs=pairs, copies=copies, **reach)
+    if not check.fired:
+        return check
 
     if copies:
         seen = (
@@ -101,44 +138,41 @@ def _dependence(case: _Case, rng: np.random.Generator) -> tuple[Finding, list[Ca
         )
     else:
         worst = failed[0]
-        what = "are both wrong" if worst["statistic"] == "both_wrong" else "make the same mistake"
-        where = f", most clearly on {_list(worst['intents'])}" if worst["intents"] else ""
+        what = "are both wrong" if worst.statistic == "both_wrong" else "make the same mistake"
+        where = f", most clearly on {_list(worst.intents)}" if worst.intents else ""
         others = f" {len(failed)} of {len(pairs)} pairs fail this check." * (len(failed) > 1)
         seen = (
-            f"Mappers {_list(worst['mappers'])} are not independent: they {what} on about "
-            f"{np.mean(worst['observed']):,.0f} rows where independence predicts "
-            f"{np.mean(worst['replicated']):,.0f}{where}.{others}"
+            f"Mappers {_list(worst.mappers)} are not independent: they {what} on about "
+            f"{np.mean(worst.observed):,.0f} rows where independence predicts "
+            f"{np.mean(worst.replicated):,.0f}{where}.{others}"
         )
     hidden = case.fit.source_share @ case.fit.hidden_errors().sum(1)
     message = (
         f"{seen} Errors that all mappers share cannot be seen. Were they on {hidden:.0%} of rows, "
         f"they would move {_moves(reach)}. Audited rows measure them."
     )
-    details = {"pairs": copies + [pair["mappers"] for pair in failed], **reach}
-    details["intents"] = failed[0]["intents"] if failed else []
-    return finding, [Caveat("mappers_dependent", message, details=details)]
+    named, intents = copies + [pair.mappers for pair in failed], failed[0].intents if failed else []
+    case.warn("mappers_dependent", message, pairs=named, **reach, intents=intents)
+    return check
 
 
-def _pair_finding(cells: CellStatistics, test: PairTest, tests: int) -> Finding:
+def _pair(cells: CellStatistics, test: PairTest, tests: int) -> Pair:
     aligned = test.intent_score * np.sign(test.score)
     p_value = min(test.p_value * tests, 1.0)
-    return {
-        "mappers": [cells.mappers[mapper] for mapper in test.mappers],
-        "statistic": test.statistic,
-        "fired": p_value < _DEPENDENCE_LEVEL,
-        "score": float(test.score),
-        "p_value": p_value,
-        "intents": [cells.intents[at] for at in np.argsort(-aligned)[:3] if aligned[at] > 2],
-        **_samples(test),
-    }
+    return Pair(
+        mappers=[cells.mappers[mapper] for mapper in test.mappers],
+        statistic=test.statistic,
+        fired=p_value < _DEPENDENCE_LEVEL,
+        score=float(test.score),
+        p_value=p_value,
+        intents=[cells.intents[at] for at in np.argsort(-aligned)[:3] if aligned[at] > 2],
+        observed=_for_a_plot(test.observed),
+        replicated=_for_a_plot(test.replicated),
+    )
 
 
-def _samples(test: PairTest | DriftTest) -> Finding:
-    """Enough draws of a statistic for a plot."""
-    step = max(len(test.observed) // 40, 1)
-    return {
-        name: getattr(test, name)[::step].round(2).tolist() for name in ("observed", "replicated")
-    }
+def _for_a_plot(draws: np.ndarray) -> list[float]:
+    return list(draws[:: max(len(draws) // 40, 1)].round(2).tolist())
 
 
 def _copies(cells: CellStatistics) -> list[list[str]]:
@@ -160,40 +194,37 @@ def _copies(cells: CellStatistics) -> list[list[str]]:
 
 def _drift(
     case: _Case, modelled: ShiftDraws | None, dependent: bool, rng: np.random.Generator
-) -> tuple[Finding, list[Caveat]]:
+) -> Steadiness:
     """The test of each mapper assumes that they are independent, and the default model does not."""
     cells = case.cells
     tests = drift_tests(case.completed, impact.stranger_changes(case.fit), rng)
     limit = np.quantile(np.max([test.replicated for test in tests], axis=0), 1 - _DRIFT_LEVEL)
     failed = sorted((t for t in tests if t.score > max(limit, 2)), key=lambda test: -test.score)
-    evident = modelled and evident_drift(modelled)
+    evident = modelled and _evident_drift(modelled)
     if modelled and dependent and not evident:
         failed = []
-    finding: Finding = {
-        "fired": bool(failed or evident),
-        "limit": float(max(limit, 2)),
-        "mappers": [_drift_finding(cells, test, any(test is t for t in failed)) for test in tests],
-    }
+    changes = [_change(cells, test, any(test is t for t in failed)) for test in tests]
+    check = Steadiness(fired=bool(failed or evident), limit=float(max(limit, 2)), mappers=changes)
     if modelled and evident and not failed:
         reach = case.reach(modelled.target_share.mean((0, 1)) - case.fit.target_share)
         message = (
             f"{evident} The intervals allow for that; a model that does not moves {_moves(reach)}. "
             "Check that the same versions labelled both tables."
         )
-        details: Finding = {"mappers": [], "changes": [], **reach}
-        return finding | reach, [Caveat("mappers_drifted", message, details=details)]
+        case.warn("mappers_drifted", message, mappers=[], changes=[], **reach)
+        return replace(check, **reach)
     if not failed:
-        return finding, []
+        return check
 
-    worst = finding["mappers"][failed[0].mapper]
+    worst = changes[failed[0].mapper]
     reach = case.reach(impact.move_without(cells, case.fit, [failed[0].mapper], in_log=False))
     seen = "gives an intent its usual label on {:.0%} of rows in the log and {:.0%} in the target"
     seen = seen.format(*failed[0].usual_rate)
-    for change in worst["changes"][:1]:
-        verb = "abstains on" if change["label"] == ABSTAINED else f"says {change['label']!r} for"
+    for change in worst.changes[:1]:
+        verb = "abstains on" if change.label == ABSTAINED else f"says {change.label!r} for"
         seen += (
-            f"; it {verb} {change['source_rate']:.0%} of {change['intent']!r} rows in the log and "
-            f"{change['target_rate']:.0%} in the target"
+            f"; it {verb} {change.source_rate:.0%} of {change.intent!r} rows in the log and "
+            f"{change.target_rate:.0%} in the target"
         )
     names = [cells.mappers[test.mapper] for test in failed]
     others = f" The check also fails for {_list(names[1:])}." if names[1:] else ""
@@ -202,64 +233,72 @@ def _drift(
         f"out its outputs in the target moves {_moves(reach)}. Check that the same version "
         "labelled both tables."
     )
-    details = {"mappers": names, "changes": worst["changes"], **reach}
-    return finding | reach, [Caveat("mappers_drifted", message, details=details)]
+    case.warn("mappers_drifted", message, mappers=names, changes=encode(worst.changes), **reach)
+    return replace(check, **reach)
 
 
-def _drift_finding(cells: CellStatistics, test: DriftTest, fired: bool) -> Finding:
-    changes = [
-        {
-            "intent": cells.intents[intent],
-            "label": cells.labels[label],
-            "source_rate": float(source_rate),
-            "target_rate": float(target_rate),
-        }
-        for intent, label, source_rate, target_rate in test.changes
-    ]
-    return {
-        "mapper": cells.mappers[test.mapper],
-        "fired": fired,
-        "score": test.score,
-        "source_rate": test.usual_rate[0],
-        "target_rate": test.usual_rate[1],
-        "changes": changes,
-        **_samples(test),
-    }
+def _evident_drift(shift: ShiftDraws) -> str | None:
+    """A sentence, if the mappers surely behave otherwise than a pure shift would have them."""
+    if shift.drift is None:
+        return None
+    fallen, hardness = shift.drift.fallen_back, shift.parameters["hardness"]
+    if np.mean(fallen > 0) > _LIKELY:
+        return (
+            f"The mappers agree on {shift.drift.fallback!r} far more often in the target than "
+            "their other outputs explain, as if they fell back on it for "
+            f"{np.median(fallen):.0%} of rows."
+        )
+    if np.mean(hardness * np.sign(hardness.mean()) > _LEAST_HARDNESS) > _SURE:
+        verb = "disagree" if hardness.mean() > 0 else "agree"
+        return f"The mappers {verb} more often in the target than any new mix of intents explains."
+    if np.mean(shift.parameters["drift"] > _LEAST_DRIFT) > _SURE:
+        return "No new mix of intents explains the mappers' outputs in the target."
+    return None
 
 
-def _names(case: _Case) -> tuple[Finding, list[Caveat]]:
+def _change(cells: CellStatistics, test: DriftTest, fired: bool) -> MapperChange:
+    return MapperChange(
+        mapper=cells.mappers[test.mapper],
+        fired=fired,
+        score=test.score,
+        source_rate=test.usual_rate[0],
+        target_rate=test.usual_rate[1],
+        changes=[
+            LabelChange(cells.intents[intent], cells.labels[label], float(before), float(after))
+            for intent, label, before, after in test.changes
+        ],
+        observed=_for_a_plot(test.observed),
+        replicated=_for_a_plot(test.replicated),
+    )
+
+
+def _names(case: _Case) -> Naming:
     """Classes that the mappers mostly call something else, and that no audited rows pin down."""
     cells, confusion = case.cells, case.fit.confusion
     classes = unnamed_classes(confusion)
     classes = classes[audit_counts(cells)[classes] < _NAMING_AUDITS]
     if not len(classes):
-        return {"fired": False, "resembles": {}}, []
+        return Naming(fired=False, resembles={})
     rivals = confusion[:, classes, : len(cells.intents)].sum(0).argmax(1)
     resembles = {cells.intents[k]: cells.intents[j] for k, j in zip(classes, rivals, strict=True)}
     moves = impact.renaming_moves(case.fit, classes, rivals)
-    details = {"resembles": resembles, **case.reach(np.vstack([moves, moves.sum(0)]))}
+    reach = case.reach(np.vstack([moves, moves.sum(0)]))
     seen = "; ".join(
         f"{name!r} (mostly {rival!r})" for name, rival in list(resembles.items())[:_LISTED]
     )
     message = (
         f"The mappers mostly give other labels to the rows fitted as {seen}, so these classes may "
-        f"not be the intents that they are named after. That could move {_moves(details)}. "
+        f"not be the intents that they are named after. That could move {_moves(reach)}. "
         "Audit some rows, or merge intents that the mappers cannot tell apart."
     )
-    return {"fired": True, **details}, [Caveat("classes_unnamed", message, details=details)]
+    case.warn("classes_unnamed", message, resembles=resembles, **reach)
+    return Naming(fired=True, resembles=resembles, **reach)
 
 
-_FAULTS = {
-    "mapper_uninformative": "says next to nothing about the intent",
-    "mapper_inverted": "mostly gives one intent's label to another, as if its labels were swapped",
-}
-
-
-def _poor_mappers(case: _Case) -> tuple[Finding, list[Caveat]]:
+def _uses(case: _Case) -> Usefulness:
     cells = case.cells
     constant = np.count_nonzero(label_counts(cells), axis=1) == 1
-    finding: Finding = {"fired": False, "mappers": []}
-    caveats = []
+    uses = []
     for mapper, (name, rows) in enumerate(
         zip(cells.mappers, case.completed.confusion, strict=True)
     ):
@@ -269,15 +308,15 @@ def _poor_mappers(case: _Case) -> tuple[Finding, list[Caveat]]:
             code = "mapper_uninformative"
         elif rows.sum() >= _LEAST_ROWS and _is_inverted(rows):
             code = "mapper_inverted"
-        finding["mappers"].append({"mapper": name, "information": information, "fault": code})
+        uses.append(MapperUse(name, information, code))
         if code is not None:
             reach = case.reach(impact.move_without(cells, case.fit, [mapper], in_log=True))
             message = (
                 f"Mapper {name!r} {_FAULTS[code]}. Leaving it out moves {_moves(reach)}. "
                 "Check its column and its labels."
             )
-            caveats.append(Caveat(code, message, details={"mapper": name, **reach}))
-    return finding | {"fired": bool(caveats)}, caveats
+            case.warn(code, message, mapper=name, **reach)
+    return Usefulness(fired=any(use.fault for use in uses), mappers=uses)
 
 
 def _information(rows: np.ndarray) -> float:
@@ -300,7 +339,7 @@ def _is_inverted(rows: np.ndarray) -> bool:
     return bool(len(seen) and rates.max(0).sum() - rates.trace() > len(seen) / 3)
 
 
-def _moves(reach: dict[str, Any]) -> str:
+def _moves(reach: impact.Reach) -> str:
     value = reach["value_move"]
     shares = f"a target share by up to {100 * reach['share_move']:.1f} points"
     return shares if value is None else f"{shares} and a policy's value by up to {value:.2g}"

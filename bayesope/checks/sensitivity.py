@@ -1,38 +1,37 @@
 """Where a value's uncertainty comes from, and how much shared error would reverse a lift."""
 
-from typing import Any
-
 import numpy as np
 
 from bayesope.cells.statistics import CellStatistics
+from bayesope.checks.findings import Sensitivity, SharedError, Variances
+from bayesope.fit import Posterior, Shifts
+from bayesope.records import interval
 from bayesope.value.valuation import Valuation
 
 
-def sensitivity(
-    cells: CellStatistics,
-    names: tuple[str, ...],
-    shown: Valuation,
-    independent: Valuation,
-    baseline: int,
-) -> dict[str, dict[str, Any]]:
-    """For each candidate. `shown` is the reported model's valuation, and may be `independent`."""
+def shared_error(shifts: Shifts, level: float) -> SharedError | None:
+    if (prior := shifts.shared_odds) is None:
+        return None
+    odds = (shifts.shown.parameters[name] for name in ("shared_error", "dependence"))
+    rate, dependence = (interval(each / (1 + each), level) for each in odds)
+    return SharedError(rate, dependence, prior / (1 + prior))
+
+
+def sensitivity(posterior: Posterior, policy: int, baseline: int) -> Sensitivity:
+    """Policy 0 is the logging policy."""
+    cells, valuations = posterior.reduction.cells, posterior.valuations
+    shown, independent = valuations[0], valuations[-1]
     share = shown.draws.shift.target_share.mean((0, 1))
     means = shown.draws.intent_value.mean((0, 1))
-    result = {}
-    for policy, name in enumerate(names, start=1):
-        value = np.eye(len(means))[policy]
-        lift = value - np.eye(len(means))[baseline]
-        result[name] = {
-            "value_variance": _variances(cells, shown, independent, value),
-            "lift_variance": _variances(cells, shown, independent, lift),
-            "reversing_shared_error": reversing_error(share, lift @ means),
-        }
-    return result
+    value = np.eye(len(means))[policy]
+    lift = value - np.eye(len(means))[baseline]
+    of_value, of_lift = (_variances(cells, shown, independent, each) for each in (value, lift))
+    return Sensitivity(of_value, of_lift, reversing_error(share, lift @ means))
 
 
 def _variances(
     cells: CellStatistics, shown: Valuation, independent: Valuation, contrast: np.ndarray
-) -> dict[str, float]:
+) -> Variances:
     """Parts that add up to the posterior variance of a contrast between policies."""
 
     def variance(covariance: np.ndarray) -> float:
@@ -56,7 +55,7 @@ def _variances(
         total -= parts[source]
     parts["shared_error"] = 0.0
     parts["rewards" if shown.draws.shift is independent.draws.shift else "shared_error"] += total
-    return parts
+    return Variances(**parts)
 
 
 def reversing_error(share: np.ndarray, lift: np.ndarray) -> float | None:

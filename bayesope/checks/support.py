@@ -1,23 +1,41 @@
-"""Caveats on how well the log supports a value: overlap, mean weights, rare rewards, intents."""
+"""How well the log supports a value: overlap, mean weights, rare rewards, intents."""
+
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from bayesope.cells.statistics import WEIGHT, WEIGHTED_REWARD, CellStatistics, RewardSums
-from bayesope.problems import Caveat
+from bayesope.checks.evidence import Evidence
+from bayesope.checks.findings import Doubt, NextStep, Stakes, Weights, coded
+from bayesope.problems import Finding
 from bayesope.sampling.arrays import TINY
 from bayesope.shift.draws import ShiftDraws, mean_psi
 from bayesope.value import resampling
 from bayesope.value.resampling import Score
 from bayesope.value.valuation import Valuation
+from bayesope.wording import listing, percent
 
 _FEW_EFFECTIVE_ROWS = 30
 _HEAVY_ROW = 0.1  # of the total weight
 _FEW_REWARDS = 10
 _FEW_CLEAR_ROWS = 5  # of an intent
+_FEWEST_ROWS = 2  # with fewer in the log, an intent's reward is the prior's guess
 _NOTABLE_SHARE = 0.01
+EXPLORE = NextStep(
+    "exploration",
+    None,
+    "More rows of this kind will not help: check the propensities, and log traffic on which the "
+    "candidate's actions have a chance.",
+)
+_NEAR = NextStep(
+    "exploration",
+    None,
+    "Log traffic under a policy closer to the candidate, such as a small live test of it.",
+)
 
 
-def unsupported_intents(cells: CellStatistics, shift: ShiftDraws) -> list[Caveat]:
+def unsupported_intents(evidence: Evidence) -> list[Finding]:
+    cells, shift = evidence.cells, evidence.shift
     clear_rows = cells.source_count @ shift.mean_intent_given_cell**2
     clear_rows[list(shift.unsupported)] = 0
     share = np.median(shift.target_share, axis=(0, 1))
@@ -31,21 +49,68 @@ def unsupported_intents(cells: CellStatistics, shift: ShiftDraws) -> list[Caveat
         f"up {total:.1%} of the target. The intervals allow any reward there. Log some of that "
         "traffic, or audit the logged rows that the mappers give it."
     )
-    return [Caveat("intent_unsupported", message, details={"intents": names, "share": total})]
+    return [Finding("intent_unsupported", message, details={"intents": names, "share": total})]
 
 
-def policy_caveats(cells: CellStatistics, sums: RewardSums, valuation: Valuation) -> list[Caveat]:
-    shift = valuation.draws.shift
-    factor = shift.mean_intent_given_cell @ mean_psi(shift)
-    found = [_few_rewards(sums, factor)]
-    for policy in range(1, sums.totals.shape[1]):
-        found += [_weights_off(cells, sums, valuation, policy), _weak_overlap(sums, factor, policy)]
-    return [caveat for caveat in found if caveat is not None]
+def lacking_intents(
+    warnings: Sequence[Finding], intents: Sequence[str], log_rows: np.ndarray, mix: np.ndarray
+) -> tuple[list[str], float]:
+    """The intents of any mix that the log lacks, and their share of it."""
+    found = coded(warnings, "intent_unsupported")
+    named = {intent for each in found for intent in each.details.get("intents", ())}
+    lacking = ((log_rows < _FEWEST_ROWS) | [intent in named for intent in intents]) & (mix > 0)
+    return [intents[index] for index in np.flatnonzero(lacking).tolist()], float(mix[lacking].sum())
+
+
+def intent_doubts(stakes: Stakes) -> Iterator[Doubt]:
+    names, share = lacking_intents(stakes.warnings, stakes.intents, stakes.log_rows, stakes.mix)
+    if names and len(stakes.intents) > 1:
+        clause = f"the log lacks {listing(names, 3)}, with {percent(share)} of the traffic"
+        step = NextStep("log_rows", None, "Log decisions on the intents that the log lacks.")
+        yield Doubt("intent_unsupported", clause, share * stakes.reward_width, step)
+
+
+def describe_weights(sums: RewardSums, policy: int) -> Weights:
+    total, logged = (sums.totals[:, each, WEIGHT].sum() for each in (policy, 0))
+    own_pair = np.flatnonzero((sums.pairs == policy).all(axis=1))[0]
+    squares = sums.products[:, own_pair, WEIGHT, WEIGHT].sum()
+    effective = total**2 / squares if squares else 0.0
+    return Weights(total / logged, effective, sums.largest_weight[:, policy].max())
+
+
+def poor_weights(evidence: Evidence) -> Iterator[Finding]:
+    if sums := evidence.rewards:
+        valuation, factor = evidence.posterior.valuations[0], _factor(evidence.shift)
+        for policy in range(1, sums.totals.shape[1]):
+            off = _weights_off(evidence.cells, sums, valuation, policy)
+            yield from filter(None, (off, _weak_overlap(sums, factor, policy)))
+
+
+def weight_doubts(stakes: Stakes) -> Iterator[Doubt]:
+    width = stakes.reward_width
+    for name in stakes.policies:
+        off, weak = (coded(stakes.warnings, code, name) for code in ("weights_off", "weak_overlap"))
+        if (off or weak) and (share := stakes.unexplored[name]) > 0:
+            clause = f"{name} sends {percent(share)} of traffic to actions that the log never took"
+            # The draws centre that traffic's reward on the range, so half of the range is left.
+            yield Doubt((off or weak)[0].code, clause, share * width / 2, EXPLORE if off else _NEAR)
+        if off and (mean := stakes.mean_weight[name]) > 1:
+            clause = f"the weights of {name} average {mean:.3g} and not 1"
+            yield Doubt("weights_off", clause, (1 - 1 / mean) * width, EXPLORE)
+        for found in weak:
+            heaviest = found.details["largest_weight_share"]
+            clause = f"one row holds {percent(heaviest)} of the weight of {name}"
+            yield Doubt("weak_overlap", clause, heaviest * width, _NEAR)
+
+
+def _factor(shift: ShiftDraws) -> np.ndarray:
+    """(cell,) the shift's weight, E[psi | cell]."""
+    return np.asarray(shift.mean_intent_given_cell @ mean_psi(shift))
 
 
 def _weights_off(
     cells: CellStatistics, sums: RewardSums, valuation: Valuation, policy: int
-) -> Caveat | None:
+) -> Finding | None:
     weights, name = valuation.weights, sums.policies[policy - 1]
     short = [cells.intents[intent] for intent in np.flatnonzero(weights.intent_short[:, policy])]
     if not weights.off[policy] and not short:
@@ -68,11 +133,10 @@ def _weights_off(
             "the interval allows any reward there. Check the propensities, or explore more."
         )
     details = {"mean_weight": mean, "standard_error": error, "unsupported_share": share}
-    return Caveat("weights_off", message, name, details)
+    return Finding("weights_off", message, name, details)
 
 
-def _weak_overlap(sums: RewardSums, factor: np.ndarray, policy: int) -> Caveat | None:
-    """`factor` (cell,) is the shift's weight, E[psi | cell]."""
+def _weak_overlap(sums: RewardSums, factor: np.ndarray, policy: int) -> Finding | None:
     name, rows = sums.policies[policy - 1], sums.rows.sum()
     total = factor @ sums.totals[:, policy, WEIGHT]
     squares = factor**2 @ resampling.squares(sums, Score.of(sums, {WEIGHT: 1.0}))[:, policy]
@@ -96,21 +160,25 @@ def _weak_overlap(sums: RewardSums, factor: np.ndarray, policy: int) -> Caveat |
         "largest_weight_share": heaviest,
         "largest_row_share": carried,
     }
-    return Caveat("weak_overlap", message + "Log more of the actions that it takes.", name, details)
+    return Finding(
+        "weak_overlap", message + "Log more of the actions that it takes.", name, details
+    )
 
 
-def _few_rewards(sums: RewardSums, factor: np.ndarray) -> Caveat | None:
+def few_rewards(evidence: Evidence) -> list[Finding]:
     """Too few rows differ from one end of the range, by the shift's weights."""
-    counts = []
+    if (sums := evidence.rewards) is None:
+        return []
+    counts, factor = [], _factor(evidence.shift)
     for end in sums.reward_range:
         distance = Score.of(sums, {WEIGHTED_REWARD: 1.0}, -end)
         total = factor @ distance.total(sums.totals)[:, 0]
         counts.append(total**2 / (factor**2 @ resampling.squares(sums, distance)[:, 0] + TINY))
     count, end = min(zip(counts, sums.reward_range, strict=True))
     if count >= _FEW_REWARDS:
-        return None
+        return []
     message = (
         f"In effect only {count:.0f} logged rows have a reward other than {end:g}, so the "
         "intervals rest mostly on the prior. Log more rows, or use a more frequent reward."
     )
-    return Caveat("few_rewards", message, details={"effective_rewards": float(count)})
+    return [Finding("few_rewards", message, details={"effective_rewards": float(count)})]

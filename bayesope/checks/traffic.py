@@ -1,72 +1,43 @@
 """What the default model saw of drift: its size for the review, and whether to warn."""
 
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
 from bayesope.cells.statistics import NOT_AUDITED, CellStatistics
-from bayesope.problems import Caveat
-from bayesope.shift.draws import ShiftDraws, mean_psi
+from bayesope.checks.evidence import Evidence
+from bayesope.checks.findings import Doubt, Drift, Fallback, NextStep, Silent, Stakes, coded
+from bayesope.problems import Finding
+from bayesope.records import interval
+from bayesope.shift.draws import ValueDraws, mean_psi
+from bayesope.wording import percent
 
-_SURE, _LIKELY = 0.99, 0.5
 _FEW_ROWS, _NOTABLE_SHARE = 5, 0.02
-# Real mappers' hidden errors pass for less than this under a pure shift, at any size.
-_LEAST_HARDNESS, _LEAST_DRIFT = 0.05, 0.02
 _OUTGROWN_PSI, _OUTGROWN_SHARE, _ENOUGH_AUDITS = 4.0, 0.25, 30
 
 
-def interval(draws: np.ndarray, level: float) -> dict[str, float]:
-    limits = np.quantile(draws, [0.5, (1 - level) / 2, (1 + level) / 2])
-    return dict(zip(("estimate", "lower", "upper"), limits.tolist(), strict=True))
-
-
-def describe_drift(
-    cells: CellStatistics, shift: ShiftDraws, reward_scale: np.ndarray | None, level: float
-) -> dict[str, Any] | None:
-    """`reward_scale` holds draws of the rewards' own drift, if the target has rewards."""
-    drift = shift.drift
-    scales = {"tables": drift.scale if drift else None, "target_rewards": reward_scale}
+def describe_drift(cells: CellStatistics, draws: ValueDraws, level: float) -> Drift | None:
+    drift = draws.shift.drift
+    scales = {"tables": drift.scale if drift else None, "target_rewards": draws.reward_scale}
     seen = {source: scale for source, scale in scales.items() if scale is not None}
     if not seen:
         return None
-    found: dict[str, Any] = dict.fromkeys(("hidden_scale", "hardness", "silent", "fallback"))
-    if drift:
-        tables = {"log": cells.source_count, "target": cells.target_count}
-        found["hidden_scale"] = interval(drift.hidden_scale, level)
-        found["hardness"] = interval(shift.parameters["hardness"], level)
-        found["silent"] = {name: rows @ drift.silent / rows.sum() for name, rows in tables.items()}
-    if drift and drift.fallen_back.any():
-        found["fallback"] = {
-            "label": drift.fallback,
-            "probability": np.mean(drift.fallen_back > 0),
-            "share": interval(drift.fallen_back[drift.fallen_back > 0], level),
-        }
-    scale = np.sqrt(sum(each**2 for each in seen.values()))
-    return {"scale": interval(scale, level), "from": list(seen), **found}
+    scale = interval(np.sqrt(sum(each**2 for each in seen.values())), level)
+    if drift is None:
+        return Drift(scale, list(seen), None, None, None, None)
+    tables, fallen, fallback = (cells.source_count, cells.target_count), drift.fallen_back, None
+    if fallen.any():
+        share = interval(fallen[fallen > 0], level)
+        fallback = Fallback(str(drift.fallback), float(np.mean(fallen > 0)), share)
+    hardness = interval(draws.shift.parameters["hardness"], level)
+    silent = Silent(*(rows @ drift.silent / rows.sum() for rows in tables))
+    return Drift(scale, list(seen), interval(drift.hidden_scale, level), hardness, silent, fallback)
 
 
-def evident_drift(shift: ShiftDraws) -> str | None:
-    """A sentence, if the mappers surely behave otherwise than a pure shift would have them."""
-    if shift.drift is None:
-        return None
-    fallen, hardness = shift.drift.fallen_back, shift.parameters["hardness"]
-    if np.mean(fallen > 0) > _LIKELY:
-        return (
-            f"The mappers agree on {shift.drift.fallback!r} far more often in the target than "
-            "their other outputs explain, as if they fell back on it for "
-            f"{np.median(fallen):.0%} of rows."
-        )
-    if np.mean(hardness * np.sign(hardness.mean()) > _LEAST_HARDNESS) > _SURE:
-        verb = "disagree" if hardness.mean() > 0 else "agree"
-        return f"The mappers {verb} more often in the target than any new mix of intents explains."
-    if np.mean(shift.parameters["drift"] > _LEAST_DRIFT) > _SURE:
-        return "No new mix of intents explains the mappers' outputs in the target."
-    return None
-
-
-def unsupported_traffic(cells: CellStatistics, shift: ShiftDraws) -> list[Caveat]:
+def unsupported_traffic(evidence: Evidence) -> list[Finding]:
     """Target rows that the mappers did not really read, and that the log cannot value."""
-    if (drift := shift.drift) is None:
+    cells, drift = evidence.cells, evidence.shift.drift
+    if drift is None or evidence.rewards is None:
         return []
     silent = float(cells.target_count @ drift.silent / cells.target_count.sum())
     kinds = {
@@ -74,7 +45,7 @@ def unsupported_traffic(cells: CellStatistics, shift: ShiftDraws) -> list[Caveat
         f"the mappers may have fallen back on {drift.fallback!r}": drift.fallen_back.mean(),
     }
     return [
-        Caveat(
+        Finding(
             "traffic_unsupported",
             f"On about {share:.0%} of the target {kind}, and the log does not show what such rows "
             "earn. Mend the mappers and label the target again, or log decisions on those rows.",
@@ -85,8 +56,19 @@ def unsupported_traffic(cells: CellStatistics, shift: ShiftDraws) -> list[Caveat
     ]
 
 
-def outgrown_intents(cells: CellStatistics, shift: ShiftDraws) -> list[Caveat]:
+def traffic_doubts(stakes: Stakes) -> Iterator[Doubt]:
+    step = NextStep("mappers", None, "Label the target again with mappers that answer.")
+    for found in coded(stakes.warnings, "traffic_unsupported"):
+        share = found.details["share"]
+        clause = f"the mappers did not read about {percent(share)} of the target"
+        yield Doubt(found.code, clause, share * stakes.reward_width, step)
+
+
+def outgrown_intents(evidence: Evidence) -> list[Finding]:
     """Few logged rows stand for much of the target, so a few misplaced ones among them count."""
+    cells, shift = evidence.cells, evidence.shift
+    if shift.drift is None or evidence.rewards is None:
+        return []
     share, psi = shift.target_share.mean((0, 1)), mean_psi(shift)
     known = cells.audited != NOT_AUDITED
     rows = cells.source_count + cells.labelled_count
@@ -94,7 +76,7 @@ def outgrown_intents(cells: CellStatistics, shift: ShiftDraws) -> list[Caveat]:
     grown = (psi > _OUTGROWN_PSI) & (share > _OUTGROWN_SHARE) & (audits < _ENOUGH_AUDITS)
     grown[list(shift.unsupported)] = False
     return [
-        Caveat(
+        Finding(
             "intent_outgrew_log",
             f"{cells.intents[at]!r} grew from {share[at] / psi[at]:.1%} of the log to "
             f"{share[at]:.0%} of the target. If all mappers took another intent's logged rows for "

@@ -1,15 +1,17 @@
 """What the interval charts show. The plots and the report each draw these records."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from bayesope.review.draws import Interval, interval
-from bayesope.review.verdict import Criteria, candidates
-from bayesope.review.wording import LOGGING_POLICY, baseline_name, level_text
+from bayesope.checks.findings import Pair
+from bayesope.records import Interval, interval
+from bayesope.review.summary import Review, Shares
+from bayesope.wording import LOGGING_POLICY, baseline_name, level_text
 
+Series = dict[str, Sequence[Interval | float | None]]
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7")  # Okabe and Ito's: for any colour vision
 
 
@@ -28,27 +30,30 @@ class Forest:
         """The axis. A comparison's very wide interval runs off it, so that the answer shows."""
         answer, *others = ([entry for entry in row if entry] for row in self.series.values())
         rest = [entry for row in others for entry in row]
-        shown = [entry[end] for entry in answer for end in ("lower", "upper")]
-        shown += [entry["estimate"] for entry in rest]
+        shown = [end for entry in answer for end in (entry.lower, entry.upper)]
+        shown += [entry.estimate for entry in rest]
         shown += [] if self.reference is None else [self.reference]
         low, high = min(shown), max(shown)
         width = (high - low) or abs(high) or 1.0
-        low = max(min([low, *(entry["lower"] for entry in rest)]), low - width)
-        high = min(max([high, *(entry["upper"] for entry in rest)]), high + width)
+        low = max(min([low, *(entry.lower for entry in rest)]), low - width)
+        high = min(max([high, *(entry.upper for entry in rest)]), high + width)
         return low - 0.06 * width, high + 0.06 * width
 
 
-def _entry(found: float | Mapping[str, Any] | None) -> Interval | None:
+def _entry(found: Interval | float | None) -> Interval | None:
     """An interval, or a point as an interval of no width."""
-    given: Mapping[str, Any] = found if isinstance(found, Mapping) else {"estimate": found}
-    if given["estimate"] is None:
-        return None
-    ends = ("estimate", "lower", "upper")
-    return {end: given["estimate"] if given.get(end) is None else given[end] for end in ends}
+    if isinstance(found, Interval) and not math.isnan(found.lower + found.upper):
+        return found
+    point = found.estimate if isinstance(found, Interval) else found
+    return None if point is None or math.isnan(point) else Interval(point, point, point)
 
 
 def _forest(
-    title: str, axis: str, labels: list[str], series: dict[str, list[Any]], reference: float | None
+    title: str,
+    axis: str,
+    labels: list[str],
+    series: Mapping[str, Sequence[Interval | float | None]],
+    reference: float | None,
 ) -> Forest:
     entries = {name: [_entry(found) for found in row] for name, row in series.items()}
     return Forest(
@@ -56,83 +61,97 @@ def _forest(
     )
 
 
-def by_change(shift: Mapping[str, Any], most: int | None = None) -> list[str]:
+def by_change(shift: Mapping[str, Shares], most: int | None = None) -> list[str]:
     """The `most` intents whose shares moved furthest, from the largest gain to the largest loss."""
     change = {
-        intent: entry["target_share"]["estimate"] - entry["source_share"]["estimate"]
+        intent: entry.target_share.estimate - entry.source_share.estimate
         for intent, entry in shift.items()
     }
     furthest = sorted(change, key=lambda intent: -abs(change[intent]))[:most]
     return sorted(furthest, key=lambda intent: -change[intent])
 
 
-def shares(summary: Mapping[str, Any], most: int | None = None) -> Forest:
-    intents = by_change(summary["shift"], most)
+def shares(review: Review, most: int | None = None) -> Forest:
+    intents = by_change(review.shift, most)
     series = {
-        name: [summary["shift"][intent][key] for intent in intents]
-        for name, key in (("Target", "target_share"), ("Log", "source_share"))
+        "Target": [review.shift[intent].target_share for intent in intents],
+        "Log": [review.shift[intent].source_share for intent in intents],
     }
-    axis = f"Share of traffic, with {level_text(summary['level'])} intervals"
+    axis = f"Share of traffic, with {level_text(review.level)} intervals"
     return _forest("The mix of intents", axis, intents, series, 0.0)
 
 
-def spectral_psi(summary: Mapping[str, Any], intent: str) -> dict[str, Any]:
+def spectral_psi(review: Review, intent: str) -> Interval:
     """The spectral estimate, with its bootstrap interval where there is one."""
-    point = {"estimate": summary["shift"][intent]["spectral_psi"], "lower": None, "upper": None}
-    return point | summary["spectral"].get("intents", {}).get(intent, {})
+    point = Interval(review.shift[intent].spectral_psi, math.nan, math.nan)
+    return review.spectral.intents.get(intent, point)
 
 
-def psi(summary: Mapping[str, Any]) -> Forest:
-    shift = summary["shift"]
-    intents = sorted(shift, key=lambda intent: -shift[intent]["psi"]["estimate"])
+def psi(review: Review) -> Forest:
+    shift = review.shift
+    intents = sorted(shift, key=lambda intent: -shift[intent].psi.estimate)
     series = {
-        "Posterior": [shift[intent]["psi"] for intent in intents],
-        "Spectral": [spectral_psi(summary, intent) for intent in intents],
+        "Posterior": [shift[intent].psi for intent in intents],
+        "Spectral": [spectral_psi(review, intent) for intent in intents],
     }
-    axis = f"psi = target share / log share, with {level_text(summary['level'])} intervals"
+    axis = f"psi = target share / log share, with {level_text(review.level)} intervals"
     return replace(_forest("The shift", axis, intents, series, 1.0), ratios=True)
 
 
-def values(summary: Mapping[str, Any]) -> Forest:
-    policies, logging = summary["policies"].values(), summary["logging_policy"]
-    series = {
-        "Posterior": [*(policy["value"] for policy in policies), logging["value"]],
-        "IS-lambda": [*(policy["is_lambda"] for policy in policies), None],
+def values(review: Review) -> Forest:
+    policies, logging = review.policies.values(), review.logging_policy
+    series: Series = {
+        "Posterior": [*(policy.value for policy in policies), logging.value if logging else None],
+        "IS-lambda": [*(policy.is_lambda for policy in policies), None],
         "Unshifted (SNIPS)": [
-            *(policy["estimates"].get("snips") for policy in policies),
-            logging["mean_reward"],
+            *(policy.estimates.get("snips") for policy in policies),
+            logging.mean_reward if logging else None,
         ],
     }
-    axis = f"Mean reward, with {level_text(summary['level'])} intervals"
-    return _forest("Value", axis, [*summary["policies"], LOGGING_POLICY], series, None)
+    axis = f"Mean reward, with {level_text(review.level)} intervals"
+    return _forest("Value", axis, [*review.policies, LOGGING_POLICY], series, None)
 
 
-def lifts(summary: Mapping[str, Any]) -> Forest:
-    criteria = Criteria.of(summary)
-    names = list(candidates(summary))
-    policies = [summary["policies"][name] for name in names]
-    series = {"Lift": [policy["lift"] for policy in policies]}
-    if summary["shift"]:
+def lifts(review: Review) -> Forest:
+    criteria = review.criteria
+    names = list(review.candidates)
+    policies = [review.policies[name] for name in names]
+    series: Series = {"Lift": [policy.lift for policy in policies]}
+    if review.shift:
         series = {
             "On the target": series["Lift"],
-            "On the log's mix": [policy["on_log"]["lift"] for policy in policies],
+            "On the log's mix": [policy.on_log.lift for policy in policies if policy.on_log],
         }
-    if "independent" in summary:
-        other = summary["independent"]["policies"]
-        series["If the mappers were independent"] = [other[name]["lift"] for name in names]
+    if review.independent:
+        other = review.independent.policies
+        series["If the mappers were independent"] = [other[name].lift for name in names]
     side = "left" if criteria.lower_is_better else "right"
-    axis = f"Change in mean reward, with {level_text(criteria.level)} intervals; {side} is better"
+    axis = f"Change in mean reward, with {level_text(review.level)} intervals; {side} is better"
     title = f"Lift over {baseline_name(criteria.baseline)}"
     return _forest(title, axis, names, series, criteria.direction * criteria.min_lift)
 
 
-def pairs(summary: Mapping[str, Any], most: int) -> Forest:
+def checked_pairs(review: Review) -> list[Pair]:
+    return review.checks.dependence.pairs if review.checks.dependence else []
+
+
+def pairs(review: Review, most: int) -> Forest:
     """The predictive check of independence, for the pairs of mappers that fit it worst."""
-    checked = summary["checks"]["dependence"]["pairs"][:most]
+    checked = checked_pairs(review)[:most]
     series = {
-        name: [interval(np.array(pair[key]), summary["level"]) for pair in checked]
-        for name, key in (("Seen", "observed"), ("If they were independent", "replicated"))
+        "Seen": [interval(np.array(pair.observed), review.level) for pair in checked],
+        "If they were independent": [
+            interval(np.array(pair.replicated), review.level) for pair in checked
+        ],
     }
-    labels = [" & ".join(pair["mappers"]) for pair in checked]
-    axis = f"Rows, with {level_text(summary['level'])} intervals"
+    labels = [" & ".join(pair.mappers) for pair in checked]
+    axis = f"Rows, with {level_text(review.level)} intervals"
     return _forest("Two mappers wrong together", axis, labels, series, 0.0)
+
+
+CHARTS: dict[str, Callable[[Review], Forest]] = {
+    "shares": shares,
+    "psi": psi,
+    "values": values,
+    "lift": lifts,
+}

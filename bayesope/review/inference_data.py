@@ -2,40 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
-from bayesope.review.draws import NamedDraws, lift_over
+from bayesope.review.groups import arviz_groups
+from bayesope.review.named_draws import NamedDraws, lift_over
+from bayesope.shift.priors import Priors
 
 if TYPE_CHECKING:
-    from bayesope.review.summary import Findings
+    from bayesope.fit import Posterior
+    from bayesope.frequentist.spectral import SpectralFit
 
 SAMPLE = ("chain", "draw")
 
 
 def build_tree(
-    findings: Findings, draws: NamedDraws, baseline: str | None, others: Mapping[str, xr.Dataset]
+    fit: Posterior, spectral: SpectralFit | None, draws: NamedDraws, baseline: str | None
 ) -> xr.DataTree:
-    """The reported model's posterior and statistics, and constant data, with `others` beside."""
-    cells, shift = findings.reduction.cells, findings.fit.draws.shift
+    """The reported model's posterior, statistics and constant data, and the other groups."""
+    cells, shift, sampled = fit.reduction.cells, fit.shifts.shown, fit.shifts.sampled
+    precision = draws.source_share.dtype
+    others = arviz_groups(
+        cells, sampled, priors=fit.options.priors or Priors(), seed=fit.options.seed
+    )
     chains, length, _ = draws.source_share.shape
     posterior = _shift_variables(draws) | _value_variables(draws, baseline)
     for name, values in shift.parameters.items():
-        posterior[name] = ((*SAMPLE, "intent")[: values.ndim], values.astype(findings.precision))
-    if (scale := findings.fit.draws.reward_scale) is not None:
+        posterior[name] = ((*SAMPLE, "intent")[: values.ndim], values.astype(precision))
+    if (scale := fit.draws.reward_scale) is not None:
         posterior["reward_drift"] = (SAMPLE, scale)
     constant: dict[str, Any] = {}
     if cells.mappers:
         axes = ("mapper", "intent", "label")
         constant["mean_confusion"] = (axes, shift.mean_confusion)
-        if (confusion := findings.fit.sampled.confusion) is not None:
-            posterior["confusion"] = ((*SAMPLE, *axes), confusion.astype(findings.precision))
-    if findings.spectral is not None:
+        if (confusion := sampled.confusion) is not None:
+            posterior["confusion"] = ((*SAMPLE, *axes), confusion.astype(precision))
+    if spectral is not None:
         for name in ("psi", "source_share", "target_share"):
-            constant[f"spectral_{name}"] = ("intent", getattr(findings.spectral, name))
+            constant[f"spectral_{name}"] = ("intent", getattr(spectral, name))
     if draws.policies:
         constant["unexplored"] = (("policy", "intent"), draws.unexplored[1:])
     names = {"intent": draws.intents, "policy": draws.policies}

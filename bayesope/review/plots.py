@@ -4,7 +4,7 @@ import io
 import math
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 
@@ -16,10 +16,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 from scipy.stats import rankdata
 
+from bayesope.checks.findings import Pair
 from bayesope.review.confusions import SMALLEST_PRINTED, Confusions
-from bayesope.review.draws import NamedDraws
-from bayesope.review.forests import COLOURS, Forest
-from bayesope.review.wording import LOGGING_POLICY, level_text, printable
+from bayesope.review.forests import COLOURS, Forest, checked_pairs
+from bayesope.review.named_draws import NamedDraws
+from bayesope.review.summary import Review
+from bayesope.wording import LOGGING_POLICY, level_text, printable
 
 MARKERS = ("o", "s", "D", "^")
 ROWS_PER_PANEL = 50
@@ -86,7 +88,7 @@ def _draw_rows(axes: Axes, chart: Forest, rows: np.ndarray, edge: float) -> None
     for index, (name, entries) in enumerate(chart.series.items()):
         offset = 0.75 * ((index + 0.5) / len(chart.series) - 0.5)
         drawn = [
-            (place + offset, entry["estimate"], entry["lower"], entry["upper"])
+            (place + offset, entry.estimate, entry.lower, entry.upper)
             for place, row in enumerate(rows)
             if (entry := entries[row])
         ]
@@ -118,15 +120,15 @@ def confusion(shown: Confusions) -> Figure:
     return figure
 
 
-def predictive(tree: xr.DataTree, summary: Mapping[str, Any]) -> Figure:
+def predictive(tree: xr.DataTree, review: Review) -> Figure:
     """Posterior predictive checks of the mappers' model: the commonest cells, then the pairs."""
     has_cells = "posterior_predictive" in tree.children
     counts = list(map(str, tree["posterior_predictive"].data_vars)) if has_cells else []
-    pairs = summary["checks"].get("dependence", {}).get("pairs", [])[: len(MARKERS)]
+    pairs = checked_pairs(review)[: len(MARKERS)]
     figure, all_axes = _grid(max(len(counts) + bool(pairs), 1), 3, 3.8, 2.8)
     for axes, name in zip(all_axes, counts, strict=False):
         seen, again = (tree[group][name] for group in ("observed_data", "posterior_predictive"))
-        _draw_cells(axes, np.asarray(seen), np.asarray(again), summary["level"])
+        _draw_cells(axes, np.asarray(seen), np.asarray(again), review.level)
         axes.set_title(f"Cells of the {name.removesuffix('_count')}", fontsize=11)
     if pairs:
         _draw_pairs(all_axes[-1], pairs)
@@ -153,15 +155,15 @@ def _draw_cells(axes: Axes, observed: np.ndarray, replicated: np.ndarray, level:
     axes.legend(fontsize=8, frameon=False)
 
 
-def _draw_pairs(axes: Axes, pairs: Sequence[Mapping[str, Any]]) -> None:
+def _draw_pairs(axes: Axes, pairs: Sequence[Pair]) -> None:
     """A point for each posterior draw. Independent mappers straddle the diagonal."""
-    names = [" & ".join(pair["mappers"]) for pair in pairs]
+    names = [" & ".join(pair.mappers) for pair in pairs]
     lettering = Lettering(names)
     points = [
-        axes.plot(pair["replicated"], pair["observed"], marker, c=colour, ms=3, alpha=0.6)[0]
+        axes.plot(pair.replicated, pair.observed, marker, c=colour, ms=3, alpha=0.6)[0]
         for pair, marker, colour in zip(pairs, MARKERS, COLOURS, strict=False)
     ]
-    top = 1.1 * max(1, *(max(pair["replicated"] + pair["observed"]) for pair in pairs))
+    top = 1.1 * max(1, *(max(pair.replicated + pair.observed) for pair in pairs))
     axes.axline((0, 0), slope=1, color="#566173", linestyle="--", linewidth=1)
     axes.set(xlim=(0, top), ylim=(0, top), xlabel="Rows if independent", ylabel="Rows seen")
     axes.set_title("Two mappers wrong together", fontsize=11)

@@ -3,48 +3,49 @@
 import os
 import platform
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from importlib.metadata import version
 from numbers import Real
 from typing import Any
+
+from bayesope.options import flag_of
+from bayesope.review.summary import Provenance
 
 PACKAGES = ("bayesope", "numpyro", "jax", "numpy", "scipy", "duckdb", "narwhals")
 PRIOR = "priors."
 LONGEST_LIST = 1_000  # a longer one is data, not an option
 
 
-def describe_run(verb: str, tables: Sequence[Any], options: Any) -> dict[str, Any]:
-    """`options` is a dataclass of keywords and of records of them; defaults are left out.
-
-    There is a command only when every table is a file and every option could be typed.
-    """
-    chosen = dict(_chosen(options))
+def describe_run(verb: str, options: Any) -> Provenance:
+    """`options` is the verb's record: its tables, and then its keywords."""
+    given = (getattr(options, each.name) for each in fields(options) if not each.kw_only)
+    tables, chosen = [table for table in given if table is not None], dict(_chosen(options))
     typed = {name: _typed(value) for name, value in chosen.items()}
     command = None
     if all(isinstance(table, str | os.PathLike) for table in tables) and None not in typed.values():
-        flags = [word for name, value in typed.items() for word in _flag(name, value)]
-        command = shlex.join(["bayesope", verb, *map(os.fspath, tables), *flags])
-    return {
-        "command": command,
-        "options": {"seed": options.seed}
-        | {
-            name: _described(chosen[name]) if value is None else value
-            for name, value in typed.items()
-        },
-        "versions": {"python": platform.python_version()}
-        | {name: version(name) for name in PACKAGES},
+        command = shlex.join(["bayesope", verb, *map(os.fspath, tables), *_flags(typed)])
+    told = {
+        name: _described(chosen[name]) if each is None else each for name, each in typed.items()
     }
+    versions = {"python": platform.python_version()} | {name: version(name) for name in PACKAGES}
+    return Provenance(command, {"seed": options.seed} | told, versions)
 
 
-def _chosen(record: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def with_options(run: Provenance, changed: Mapping[str, float]) -> Provenance:
+    """A later flag overrides an earlier one."""
+    command = run.command and " ".join([run.command, *_flags(changed)])
+    return Provenance(command, {**run.options, **changed}, run.versions)
+
+
+def _chosen(record: Any, prefix: str = "", nested: bool = False) -> Iterator[tuple[str, Any]]:
     for option in fields(record):
         name, value = option.name, getattr(record, option.name)
-        if name in ("priors", "settings", "reading") and is_dataclass(value):
-            yield from _chosen(value, PRIOR if name == "priors" else "")
-        elif (
-            name != "by_intent" and value is not None and _typed(value) != _default(option.default)
-        ):
+        if value is None or name == "progress" or not (nested or option.kw_only):
+            continue
+        if name in ("priors", "settings") and is_dataclass(value):
+            yield from _chosen(value, PRIOR if name == "priors" else "", nested=True)
+        elif _typed(value) != _default(option.default):
             yield prefix + name, value
 
 
@@ -70,10 +71,14 @@ def _described(value: Any) -> Any:
     return f"<{getattr(value, '__name__', type(value).__name__)}>"
 
 
+def _flags(options: Mapping[str, Any]) -> list[str]:
+    return [word for name, value in options.items() for word in _flag(name, value)]
+
+
 def _flag(name: str, value: Any) -> list[str]:
     if name.startswith(PRIOR):
         return ["--prior", f"{name.removeprefix(PRIOR)}={value}"]
-    flag = "--" + name.rstrip("_").replace("_", "-")
+    flag = flag_of(name)
     if isinstance(value, bool):
         return [flag if value else flag.replace("--", "--no-")]
     if name == "reward_range":

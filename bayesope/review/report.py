@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -12,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 import numpy as np
 
-from bayesope.review import confusions, forests, sentences, tables, wording
-from bayesope.review.draws import NamedDraws
+from bayesope import wording
+from bayesope.review import confusions, forests, sentences, tables
 from bayesope.review.forests import COLOURS, Forest
-from bayesope.review.verdict import Criteria, candidates
+from bayesope.review.named_draws import NamedDraws
+from bayesope.review.summary import Review
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -35,7 +35,6 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(
-        candidates=candidates,
         tables=tables,
         say=sentences,
         wording=wording,
@@ -45,27 +44,27 @@ def _templates() -> jinja2.Environment:
     return environment
 
 
-def notebook_tables(summary: Mapping[str, Any]) -> str:
-    return _templates().get_template("notebook.html").render(summary=summary)
+def notebook_tables(review: Review) -> str:
+    return _templates().get_template("notebook.html").render(review=review)
 
 
-def render_report(summary: Mapping[str, Any], draws: NamedDraws, tree: xr.DataTree) -> str:
+def render_report(review: Review, draws: NamedDraws, tree: xr.DataTree) -> str:
     charts: dict[str, Forest] = {}
-    if summary["policies"]:
-        charts |= {"lifts": forests.lifts(summary), "values": forests.values(summary)}
-    if summary["shift"]:
-        charts["shares"] = forests.shares(summary, MOST_INTENTS)
-    if summary["checks"].get("dependence", {}).get("pairs"):
-        charts["pairs"] = forests.pairs(summary, 6)
-    has_sliders = summary["policies"] and len(summary["shift"]) > 1
+    if review.policies:
+        charts |= {"lifts": forests.lifts(review), "values": forests.values(review)}
+    if review.shift:
+        charts["shares"] = forests.shares(review, MOST_INTENTS)
+    if forests.checked_pairs(review):
+        charts["pairs"] = forests.pairs(review, 6)
+    has_sliders = review.policies and len(review.shift) > 1
     page = _templates().get_template("report.html")
     return page.render(
-        summary=summary,
+        review=review,
         charts={name: _Chart(forest, *forest.extent()) for name, forest in charts.items()},
-        sliders=_slider_data(draws, Criteria.of(summary)) if has_sliders else None,
+        sliders=_slider_data(draws, review) if has_sliders else None,
         intents=draws.intents,
         policies=draws.policies,
-        confusion=confusions.excerpt(tree) if summary["mappers"] else None,
+        confusion=confusions.excerpt(tree) if review.mappers else None,
         smallest_printed=confusions.SMALLEST_PRINTED,
     )
 
@@ -91,7 +90,7 @@ class _Chart:
         return [(self.place(tick), f"{tick:,.10g}") for tick in values if 3 < self.place(tick) < 97]
 
 
-def _slider_data(draws: NamedDraws, criteria: Criteria) -> dict[str, Any]:
+def _slider_data(draws: NamedDraws, review: Review) -> dict[str, Any]:
     """Evenly spaced draws of each intent's value, as 16-bit steps between their extremes."""
     values = draws.intent_value.reshape(-1, *draws.intent_value.shape[2:])
     room = np.clip(SLIDER_NUMBERS // values[0].size, FEWEST_SLIDER_DRAWS, MOST_SLIDER_DRAWS)
@@ -108,7 +107,7 @@ def _slider_data(draws: NamedDraws, criteria: Criteria) -> dict[str, Any]:
             "target": draws.target_share.mean(axis=(0, 1), dtype=float).tolist(),
             "log": draws.source_share.mean(axis=(0, 1), dtype=float).tolist(),
         },
-        "baseline": draws.index(criteria.baseline),
-        "direction": criteria.direction,
-        "level": criteria.level,
+        "baseline": draws.index(review.criteria.baseline),
+        "direction": review.criteria.direction,
+        "level": review.level,
     }

@@ -9,53 +9,63 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bayesope.problems import InputError
-from bayesope.review import confusions, forests, storage
-from bayesope.review.draws import NamedDraws
-from bayesope.review.mix import review_mix
+from bayesope.problems import Finding, InputError
+from bayesope.records import encode
+from bayesope.review import storage
+from bayesope.review.verdict_options import check_min_lift
+from bayesope.shift.model_options import check_level
 
 if TYPE_CHECKING:
+    import pandas as pd
     import xarray as xr
     from matplotlib.figure import Figure
+
+    from bayesope.review.named_draws import NamedDraws
+    from bayesope.review.summary import IntentShift, Policy, Review
+    from bayesope.sampling.convergence import Convergence
 
 
 class Result:
     """A review: its numbers, its posterior draws, and the ways to show and keep them.
 
-    Plots are matplotlib figures that pyplot does not know of: use `figure.savefig`, or let a
-    notebook show them.
+    `evaluate`, `estimate_shift` and `load` make one. Its plots are matplotlib figures that pyplot
+    does not know of: use `figure.savefig`, or let a notebook show them.
     """
 
     def __init__(
-        self, summary: dict[str, Any], draws: NamedDraws, build_tree: Callable[[], xr.DataTree]
+        self,
+        summary: dict[str, Any],
+        draws: NamedDraws,
+        build_tree: Callable[[], xr.DataTree],
+        independent: tuple[NamedDraws, Convergence] | None = None,
     ) -> None:
         self._summary, self._draws, self._build_tree = summary, draws, build_tree
+        self._independent = independent
 
     @cached_property
     def _tree(self) -> xr.DataTree:
         """The ArviZ groups. They take seconds to make, so they wait until they are wanted."""
         return self._build_tree()
 
-    def to_dict(self) -> dict[str, Any]:
-        """Every number as plain JSON values, with None for NaN. The keys are in the reference."""
-        return copy.deepcopy(self._summary)
+    @cached_property
+    def record(self) -> Review:
+        """All of `to_dict()` as typed records with the same names: `result.record.drift.scale`."""
+        return storage.from_json(self.to_dict())
 
-    def summary(self) -> str:
-        """The tables and verdicts that the command prints."""
-        from bayesope.review.terminal import as_text
+    @property
+    def policies(self) -> Mapping[str, Policy]:
+        """Each candidate's verdict, value and lift, by name: `policies["new"].lift.lower`."""
+        return self.record.policies
 
-        return as_text(self._summary)
+    @property
+    def shift(self) -> Mapping[str, IntentShift]:
+        """Each intent's shares and their ratio, by name: `shift["travel"].psi.estimate`."""
+        return self.record.shift
 
-    def __repr__(self) -> str:
-        return self.summary()
-
-    def _repr_html_(self) -> str:
-        from bayesope.review.report import notebook_tables
-
-        return notebook_tables(self._summary)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _from_tree, (self._summary, self._tree)
+    @property
+    def warnings(self) -> list[Finding]:
+        """The reasons to doubt the review, each with a `code` and a `message`."""
+        return list(self.record.warnings)
 
     @cached_property
     def idata(self) -> Any:
@@ -65,88 +75,241 @@ class Result:
         tree = self._tree.copy(deep=True)  # what the caller does to it is never saved
         return arviz.from_datatree(tree) if hasattr(arviz, "from_datatree") else tree
 
-    def what_if(self, shares: Mapping[Any, float]) -> dict[str, Any]:
-        """The review on another intent mix, with no refit.
+    def to_dict(self) -> dict[str, Any]:
+        """Every number as plain JSON values, with None for NaN.
 
-        `shares` maps intents to shares that sum to 1; an intent left out has none. The answer has
-        `shift`, `policies` and `logging_policy` as `to_dict` does, less the frequentist entries.
+        Returns
+        -------
+        dict
+            A copy, with the keys that docs/reference.md lists.
+        """
+        return copy.deepcopy(self._summary)
+
+    def to_frame(self, part: str = "policies") -> pd.DataFrame:
+        """One part of the review as a table.
+
+        Parameters
+        ----------
+        part
+            "policies", "shift", "warnings", "estimates" (the frequentist ones), "by_intent" or
+            "forecasts".
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each policy, intent or warning, which the index names. An interval such as
+            `lift` takes three columns: `lift`, `lift_lower` and `lift_upper`.
+        """
+        from bayesope.review.frames import to_frame
+
+        return to_frame(self.record, part)
+
+    def summary(self) -> str:
+        """The review as the command prints it.
+
+        Returns
+        -------
+        str
+            The tables, the warnings and the verdicts.
+        """
+        from bayesope.review.terminal import as_text
+
+        return as_text(self.record)
+
+    def to_html(self) -> str:
+        """The report.
+
+        Returns
+        -------
+        str
+            One page that needs no network.
+        """
+        from bayesope.review.report import render_report
+
+        return render_report(self.record, self._draws, self._tree)
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _repr_html_(self) -> str:
+        from bayesope.review.report import notebook_tables
+
+        return notebook_tables(self.record)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_tree, (self._summary, self._tree)
+
+    def judge(self, min_lift: float | None = None, level: float | None = None) -> Result:
+        """Judge the same draws by other criteria, with no refit.
+
+        Parameters
+        ----------
+        min_lift
+            The improvement that a candidate must show in order to ship. None keeps it.
+        level
+            The probability inside the intervals of shares, values and lifts. None keeps it. The
+            frequentist bounds, the drift and the shared error stay at `record.fitted_level`.
+
+        Returns
+        -------
+        Result
+            A new one. From a loaded result it lacks `independent`, whose draws are not saved.
+        """
+        from bayesope.review.mix import conclude_again
+
+        changed = {}
+        if min_lift is not None:
+            self._require(self.policies, "judge(min_lift=...)", _POLICIES)
+            changed["min_lift"] = float(check_min_lift(min_lift, "min_lift"))
+        if level is not None:
+            changed["level"] = float(check_level(level, "level"))
+        review = conclude_again(self.record, self._draws, self._independent, changed)
+        return Result(storage.as_json(review), self._draws, lambda: self._tree, self._independent)
+
+    def what_if(self, shares: Mapping[Any, float]) -> dict[str, Any]:
+        """The review on another mix of intents, with no refit.
+
+        Parameters
+        ----------
+        shares
+            From intents to shares that sum to 1. An intent left out has none.
+
+        Returns
+        -------
+        dict
+            `shift`, `policies` and `logging_policy` as in `to_dict`, less the frequentist entries.
         """
         from bayesope.columns.mixes import read_target_shares
+        from bayesope.review.mix import review_mix
 
-        self._require("shift", "what_if")
+        self._require(self.shift, "what_if", _INTENTS)
         mixes = read_target_shares(shares, self._draws.intents)
         if len(mixes) != 1:
             raise InputError(f"what_if takes one mix, as {{intent: share}}, not {len(mixes)}.")
-        return review_mix(self._summary, self._draws.on_mix(*mixes.values()))
+        return dict(encode(review_mix(self.record, self._draws.on_mix(*mixes.values()))))
 
     def save(self, folder: str | PathLike[str]) -> None:
-        """Write summary.json, posterior.nc and report.html. A failure leaves earlier ones whole."""
+        """Write summary.json, posterior.nc and report.html. A failure leaves earlier ones whole.
+
+        Parameters
+        ----------
+        folder
+            It is made if it is missing. Files that are not a result's are never replaced.
+        """
         path = Path(folder).expanduser()
         storage.check_destination(path)
         storage.write_result(path, self._summary, self._tree, self.to_html())
 
-    def to_html(self) -> str:
-        """The report: one page that needs no network."""
-        from bayesope.review.report import render_report
-
-        return render_report(self._summary, self._draws, self._tree)
-
     def plot_shares(self) -> Figure:
-        """Each intent's share of the log and of the target."""
-        self._require("shift", "plot_shares")
-        return _plots().forest(forests.shares(self._summary))
+        """Each intent's share of the log and of the target.
+
+        Returns
+        -------
+        Figure
+        """
+        return self._forest("shares", self.shift, _INTENTS)
 
     def plot_psi(self) -> Figure:
-        """The posterior of psi against its spectral estimate."""
-        self._require("shift", "plot_psi")
-        return _plots().forest(forests.psi(self._summary))
+        """The posterior of psi against its spectral estimate.
+
+        Returns
+        -------
+        Figure
+        """
+        return self._forest("psi", self.shift, _INTENTS)
 
     def plot_values(self) -> Figure:
-        """Each policy's posterior value against IS-lambda and the unshifted estimate."""
-        self._require("policies", "plot_values")
-        return _plots().forest(forests.values(self._summary))
+        """Each policy's posterior value against IS-lambda and the unshifted estimate.
+
+        Returns
+        -------
+        Figure
+        """
+        return self._forest("values", self.policies, _POLICIES)
 
     def plot_lift(self) -> Figure:
-        """Each candidate's lift on the target and on the log's mix, and the margin to clear."""
-        self._require("policies", "plot_lift")
-        return _plots().forest(forests.lifts(self._summary))
+        """Each candidate's lift on the target and on the log's mix, and the margin to clear.
+
+        Returns
+        -------
+        Figure
+        """
+        return self._forest("lift", self.policies, _POLICIES)
 
     def plot_confusion(self, intents: Sequence[str] | None = None) -> Figure:
-        """Each mapper's mean confusion matrix, for `intents` or else the 20 most confused."""
-        self._require("mappers", "plot_confusion")
-        return _plots().confusion(confusions.excerpt(self._tree, intents))
+        """Each mapper's mean confusion matrix.
+
+        Parameters
+        ----------
+        intents
+            Those to show. By default, the 20 most confused.
+
+        Returns
+        -------
+        Figure
+        """
+        from bayesope.review import confusions, plots
+
+        self._require(self.record.mappers, "plot_confusion", _MAPPERS)
+        return plots.confusion(confusions.excerpt(self._tree, intents))
 
     def plot_checks(self) -> Figure:
-        """Rows in each cell, and errors shared by each pair of mappers, against the model's."""
-        self._require("mappers", "plot_checks")
-        return _plots().predictive(self._tree, self._summary)
+        """Rows in each cell, and errors shared by each pair of mappers, against the model's.
+
+        Returns
+        -------
+        Figure
+        """
+        from bayesope.review import plots
+
+        self._require(self.record.mappers, "plot_checks", _MAPPERS)
+        return plots.predictive(self._tree, self.record)
 
     def plot_ranks(self) -> Figure:
-        """Each chain's ranks, for the quantities whose chains agree least."""
-        return _plots().ranks(self._draws)
+        """Each chain's ranks, for the quantities whose chains agree least.
 
-    def _require(self, part: str, method: str) -> None:
-        remedy = {
-            "shift": "intents: give a target, or target_shares",
-            "mappers": "mappers: give mapper columns and a target",
-            "policies": "policies: use evaluate, not estimate_shift",
-        }
-        if not self._summary[part]:
-            raise InputError(f"{method} needs a result with {remedy[part]}.")
+        Returns
+        -------
+        Figure
+        """
+        from bayesope.review import plots
+
+        return plots.ranks(self._draws)
+
+    def _forest(self, chart: str, part: object, needs: str) -> Figure:
+        from bayesope.review import forests, plots
+
+        self._require(part, f"plot_{chart}", needs)
+        return plots.forest(forests.CHARTS[chart](self.record))
+
+    @staticmethod
+    def _require(part: object, method: str, needs: str) -> None:
+        if not part:
+            raise InputError(f"{method} needs a result with {needs}.")
 
 
-def _plots() -> Any:
-    from bayesope.review import plots
-
-    return plots
+_INTENTS = "intents: give a target, or target_shares"
+_MAPPERS = "mappers: give mapper columns and a target"
+_POLICIES = "policies: use evaluate, not estimate_shift"
 
 
 def _from_tree(summary: dict[str, Any], tree: xr.DataTree) -> Result:
+    """Pickles name this function, so it stays here."""
     from bayesope.review.inference_data import draws_from_tree
 
     return Result(summary, draws_from_tree(tree), lambda: tree)
 
 
 def load(folder: str | PathLike[str]) -> Result:
-    """The result that `Result.save` or `--out` wrote to a folder."""
+    """Open a saved result, of this release or any earlier one.
+
+    Parameters
+    ----------
+    folder
+        What `Result.save` or `--out` wrote.
+
+    Returns
+    -------
+    Result
+    """
     return _from_tree(*storage.read_result(Path(folder).expanduser()))

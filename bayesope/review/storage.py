@@ -17,15 +17,28 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bayesope.problems import InputError
+from bayesope.records import decode, encode
 
 if TYPE_CHECKING:
     import xarray as xr
+
+    from bayesope.review.summary import Review
 
 FORMAT_VERSION = 1
 SUMMARY, POSTERIOR, REPORT = "summary.json", "posterior.nc", "report.html"
 STAGING_PREFIX = ".bayesope-saving-"
 # What the start of a file holds if it is ours.
 SIGNATURES = {SUMMARY: b'"format_version"', REPORT: b'<meta name="generator" content="bayesope'}
+
+
+def as_json(review: Review) -> dict[str, Any]:
+    return {"format_version": FORMAT_VERSION, **encode(review)}
+
+
+def from_json(summary: Mapping[str, Any]) -> Review:
+    from bayesope.review.summary import Review
+
+    return decode(summary, Review)
 
 
 def check_destination(folder: Path, names: tuple[str, ...] = (SUMMARY, POSTERIOR, REPORT)) -> None:
@@ -53,7 +66,7 @@ def _is_ours(path: Path) -> bool:
 
 def write_result(folder: Path, summary: Mapping[str, Any], tree: xr.DataTree, page: str) -> None:
     tree = tree.copy()
-    tree.attrs = {"format_version": FORMAT_VERSION, "summary_sha256": _digest(summary)}
+    tree.attrs = {"format_version": summary["format_version"], "summary_sha256": _digest(summary)}
     packed = {"zlib": True, "complevel": 1, "shuffle": True, "fletcher32": True}
     encoding = {
         group.path: {

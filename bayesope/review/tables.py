@@ -1,17 +1,18 @@
-"""A summary as tables of text, so that the terminal, the report and a notebook say the same.
+"""A review as tables of text, so that the terminal, the report and a notebook say the same.
 
 Each function gives None when the review has nothing for that table.
 """
 
 import json
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from bayesope.records import Interval
 from bayesope.review.forests import by_change, spectral_psi
-from bayesope.review.verdict import Summary, candidates
-from bayesope.review.wording import (
+from bayesope.review.summary import Policy, Review
+from bayesope.sampling.convergence import MAX_R_HAT
+from bayesope.wording import (
     LOGGING_POLICY,
     MISSING,
     VERDICT_WORDS,
@@ -23,7 +24,6 @@ from bayesope.review.wording import (
     percent,
     span,
 )
-from bayesope.sampling.convergence import MAX_R_HAT
 
 _CHECKS = {
     "dependence": "Mappers err independently",
@@ -56,9 +56,9 @@ def _some_of(shown: int, total: int, which: str = "whose shares moved most") -> 
     return "" if shown == total else f" These are the {shown} of {total} intents {which}."
 
 
-def columns(summary: Summary) -> Table:
+def columns(tables: Mapping[str, Mapping[str, str]]) -> Table:
     rows = []
-    for table, roles in summary["columns"].items():
+    for table, roles in tables.items():
         by_role: dict[str, list[str]] = {}
         for column, role in roles.items():
             by_role.setdefault(role, []).append(column or "(unnamed)")
@@ -68,107 +68,106 @@ def columns(summary: Summary) -> Table:
     return Table("Columns", ["Table", "Role", "Columns"], rows, text_columns=(0, 1, 2))
 
 
-def shift(summary: Summary, most: int | None = None) -> Table | None:
+def shift(review: Review, most: int | None = None) -> Table | None:
     rows = [
         [
             intent,
-            percent(summary["shift"][intent]["source_share"]["estimate"]),
-            percent(summary["shift"][intent]["target_share"]["estimate"]),
-            span(summary["shift"][intent]["psi"]),
-            span(spectral_psi(summary, intent)),
+            percent(review.shift[intent].source_share.estimate),
+            percent(review.shift[intent].target_share.estimate),
+            span(review.shift[intent].psi),
+            span(spectral_psi(review, intent)),
         ]
-        for intent in by_change(summary["shift"], most)
+        for intent in by_change(review.shift, most)
     ]
-    note = "psi is the target's share over the log's." + _some_of(len(rows), len(summary["shift"]))
-    spectral = summary["spectral"]
-    if spectral.get("condition_number") is not None:
+    note = "psi is the target's share over the log's." + _some_of(len(rows), len(review.shift))
+    spectral = review.spectral
+    if spectral.condition_number and spectral.mappers_used:
         note += (
-            f" The spectral estimate uses {listing(spectral['mappers_used'])} (condition number "
-            f"{number(spectral['condition_number'])}, eigenvalue gap "
-            f"{number(spectral['eigenvalue_gap'])}) and takes them as independent."
+            f" The spectral estimate uses {listing(spectral.mappers_used)} (condition number "
+            f"{number(spectral.condition_number)}, eigenvalue gap "
+            f"{number(spectral.eigenvalue_gap)}) and takes them as independent."
         )
-    note += f" {spectral.get('interval_note', '')}".rstrip()
+    note += f" {spectral.interval_note}".rstrip()
     header = ["Intent", "Log", "Target", "psi, posterior", "psi, spectral (noise only)"]
     return _table("Shift", header, rows, note)
 
 
-def values(summary: Summary) -> Table | None:
-    if not summary["policies"]:
+def values(review: Review) -> Table | None:
+    logging, limits = review.logging_policy, review.reward_range
+    if not (logging and limits):
         return None
-    logging, limits = summary["logging_policy"], summary["reward_range"]
     rows = [
         [
             name,
-            span(policy["value"]),
-            span(policy["is_lambda"]),
-            _limits_only(policy["bounds"].get("bernstein")),
-            number(policy["estimates"].get("spectral_ips")),
-            number(policy["estimates"].get("snips")),
+            span(policy.value),
+            span(policy.is_lambda),
+            _limits_only(policy.bounds.bernstein),
+            number(policy.estimates.get("spectral_ips")),
+            number(policy.estimates.get("snips")),
         ]
-        for name, policy in summary["policies"].items()
+        for name, policy in review.policies.items()
     ]
-    rows.append(
-        [LOGGING_POLICY, span(logging["value"]), *[MISSING] * 3, number(logging["mean_reward"])]
-    )
+    rows.append([LOGGING_POLICY, span(logging.value), *[MISSING] * 3, number(logging.mean_reward)])
     header = ["Policy", "Posterior", "IS-lambda bound", "Bernstein bound", "Spectral", "Unshifted"]
-    if not summary["shift"]:
+    if not review.shift:
         header, rows = [*header[:4], "SNIPS"], [[*row[:4], row[5]] for row in rows]
-    bounds = [policy["is_lambda"] for policy in summary["policies"].values()]
+    bounds = [policy.is_lambda for policy in review.policies.values()]
     notes = [
-        f"Rewards range from {number(limits['low'])} to {number(limits['high'])}, "
-        f"{_RANGE_SOURCES[limits['source']]}."
+        f"Rewards range from {number(limits.low)} to {number(limits.high)}, "
+        f"{_RANGE_SOURCES[limits.source]}."
     ]
-    if assumed := list(dict.fromkeys(line for bound in bounds for line in bound["assumes"])):
-        kind = "is approximate, and " if any(bound["approximate"] for bound in bounds) else ""
+    if assumed := list(dict.fromkeys(line for bound in bounds for line in bound.assumes)):
+        kind = "is approximate, and " if any(bound.approximate for bound in bounds) else ""
         notes += [f"The IS-lambda bound {kind}rests on the following.", *assumed]
     return Table("Value", header, rows, " ".join(notes))
 
 
-def _limits_only(bound: Mapping[str, Any] | None) -> str:
-    return MISSING if bound is None else "[" + span(bound).partition("[")[2]
+def _limits_only(bound: Interval) -> str:
+    return "[" + span(bound).partition("[")[2]
 
 
-def lifts(summary: Summary) -> Table | None:
+def relative_lift(policy: Policy) -> str:
+    return percent(policy.relative_lift.estimate, signed=True) if policy.relative_lift else MISSING
+
+
+def lifts(review: Review) -> Table | None:
     rows = [
         [
             name,
-            VERDICT_WORDS[policy["verdict"]],
-            span(policy["lift"], signed=True),
-            percent(policy["relative_lift"] and policy["relative_lift"]["estimate"], signed=True),
-            chance(policy["prob_better"]),
-            chance(policy["prob_best"]),
-            number(policy["expected_loss"]),
+            VERDICT_WORDS[policy.verdict],
+            span(policy.lift, signed=True),
+            relative_lift(policy),
+            chance(policy.prob_better),
+            chance(policy.prob_best),
+            number(policy.expected_loss),
         ]
-        for name, policy in candidates(summary).items()
+        for name, policy in review.candidates.items()
     ]
     header = ["Policy", "Verdict", "Lift", "Relative", "Better", "Best", "Expected loss"]
     note = (
         "Better and best are probabilities. Expected loss is the mean of what shipping gives up, "
         "taking 0 where it gains."
     )
-    title = f"Lift over {baseline_name(summary['criteria']['baseline'])}"
+    title = f"Lift over {baseline_name(review.criteria.baseline)}"
     return _table(title, header, rows, note, text_columns=(0, 1))
 
 
-def change(summary: Summary, name: str, most: int) -> Table:
-    policy = summary["policies"][name]
-    parts = policy["by_intent"]
-    ranked = sorted(parts, key=lambda intent: -abs(parts[intent]["value_change"]))
-    keys = ("value_change", "lift_change")
-    places = decimals(max(abs(part[key]) for part in parts.values() for key in keys) / 10)
+def change(review: Review, name: str, most: int) -> Table | None:
+    policy = review.policies[name]
+    if not (policy.by_intent and policy.on_log):
+        return None
+    ranked = sorted(policy.by_intent.items(), key=lambda entry: -abs(entry[1].value_change))
+    moves = [(part.value_change, part.lift_change) for _, part in ranked]
+    places = decimals(max(abs(move) for pair in moves for move in pair) / 10)
+    form = f"{{:+z,.{places}f}}".format
     rows = [
-        [
-            intent,
-            span(parts[intent]["value"]),
-            span(parts[intent]["lift"], signed=True),
-            *(f"{parts[intent][key]:+z,.{places}f}" for key in keys),
-        ]
-        for intent in ranked[:most]
+        [intent, span(part.value), span(part.lift, signed=True), *map(form, pair)]
+        for (intent, part), pair in zip(ranked[:most], moves, strict=False)
     ]
-    if rest := ranked[most:]:
-        sums = [f"{sum(parts[intent][key] for intent in rest):+z,.{places}f}" for key in keys]
+    if rest := moves[most:]:
+        sums = [form(sum(each)) for each in zip(*rest, strict=True)]
         rows.append([f"({len(rest)} others)", MISSING, MISSING, *sums])
-    before, after = (number(found["value"]["estimate"]) for found in (policy["on_log"], policy))
+    before, after = (number(found.value.estimate) for found in (policy.on_log, policy))
     header = ["Intent", "Value", "Lift", "Moves the value by", "Moves the lift by"]
     note = (
         "An intent moves a value by its change in share, times how far it lies from the average, "
@@ -177,18 +176,19 @@ def change(summary: Summary, name: str, most: int) -> Table:
     return Table(f"Why {name} goes from {before} on the log to {after}", header, rows, note)
 
 
-def weights(summary: Summary) -> Table | None:
-    off = {found["policy"] for found in summary["warnings"] if found["code"] == "weights_off"}
-    rows = []
-    for name, policy in summary["policies"].items():
-        found, carried = policy["weights"], summary["facts"]["largest_rows"]["policies"][name]
+def weights(review: Review) -> Table | None:
+    off = {found.policy for found in review.warnings if found.code == "weights_off"}
+    rows, largest = [], review.facts.largest_rows
+    for name, carried in largest.policies.items() if largest else ():
+        found = review.policies[name].weights
         rows.append(
             [
                 name,
-                number(found["effective_sample_size"]),
-                f"{found['mean']:.3f} ({'off' if name in off else 'ok'})",
-                number(found["largest"]),
-                *(percent(carried[key]) for key in ("largest_row", "largest_ten_rows")),
+                number(found.effective_sample_size),
+                f"{found.mean:.3f} ({'off' if name in off else 'ok'})",
+                number(found.largest),
+                percent(carried.largest_row),
+                percent(carried.largest_ten_rows),
             ]
         )
     header = ["Policy", "Effective rows", "Mean weight", "Largest weight", "Top row", "Top ten"]
@@ -201,34 +201,33 @@ def weights(summary: Summary) -> Table | None:
     return _table("Weights", header, rows, note)
 
 
-def independent(summary: Summary) -> Table | None:
-    other = summary.get("independent")
+def independent(review: Review) -> Table | None:
+    other = review.independent
     if other is None:
         return None
     title, note = "If the mappers were independent", "The paper's model, for comparison."
-    if "sampler" in other and not (other["sampler"]["r_hat"] or math.inf) <= MAX_R_HAT:
+    if other.sampler and not other.sampler.r_hat <= MAX_R_HAT:
         note += " Its chains did not agree closely, so these figures are rough."
-    if not other["policies"]:
-        intents = by_change(other["shift"], 20)
-        rows = [[intent, span(other["shift"][intent]["psi"])] for intent in intents]
-        return Table(
-            title, ["Intent", "psi"], rows, note + _some_of(len(rows), len(other["shift"]))
-        )
+    if not other.policies:
+        intents = by_change(other.shift, 20)
+        rows = [[intent, span(other.shift[intent].psi)] for intent in intents]
+        return Table(title, ["Intent", "psi"], rows, note + _some_of(len(rows), len(other.shift)))
     rows = [
-        [name, VERDICT_WORDS[found["verdict"]], span(found["value"]), span(found["lift"], True)]
-        for name, found in other["policies"].items()
+        [name, VERDICT_WORDS[found.verdict], span(found.value), span(found.lift, True)]
+        for name, found in other.policies.items()
     ]
     return Table(title, ["Policy", "Verdict", "Value", "Lift"], rows, note, text_columns=(0, 1))
 
 
-def uncertainty(summary: Summary) -> Table | None:
-    sources = ("rewards", "source_shift", "target_shift", "shared_error", "drift")
+def uncertainty(review: Review) -> Table | None:
     rows = []
-    for name, policy in candidates(summary).items():
-        found = policy["sensitivity"]
-        if found and summary["mappers"] and (total := sum(found["lift_variance"].values())):
-            reversing = found["reversing_shared_error"]
-            shares = [f"{found['lift_variance'].get(source, 0) / total:.0%}" for source in sources]
+    for name, policy in review.candidates.items():
+        found = policy.sensitivity
+        if found and review.mappers and (total := found.lift_variance.total):
+            parts, reversing = found.lift_variance, found.reversing_shared_error
+            mixes = parts.source_shift, parts.target_shift
+            sources = parts.rewards, *mixes, parts.shared_error, parts.drift
+            shares = [f"{variance / total:.0%}" for variance in sources]
             rows.append([name, *shares, "none" if reversing is None else percent(reversing)])
     header = [
         "Policy",
@@ -240,37 +239,37 @@ def uncertainty(summary: Summary) -> Table | None:
         "Reversed at",
     ]
     note = "Shares of the lift's variance, and the rate of shared error that would turn its sign."
-    if summary["shared_error"]:
-        rate = summary["shared_error"]["rate"]
+    if review.shared_error:
+        rate = review.shared_error.rate
         note += (
-            f" The model puts shared error at {percent(rate['estimate'])} "
-            f"({percent(rate['lower'])} to {percent(rate['upper'])})."
+            f" The model puts shared error at {percent(rate.estimate)} "
+            f"({percent(rate.lower)} to {percent(rate.upper)})."
         )
     return _table("Where the doubt comes from", header, rows, note)
 
 
-def forecasts(summary: Summary) -> Table | None:
+def forecasts(review: Review) -> Table | None:
     rows = [
         [
             mix,
             name,
-            VERDICT_WORDS[found["verdict"]],
-            span(found["value"]),
-            span(found["lift"], signed=True),
-            chance(found["prob_better"]),
+            VERDICT_WORDS[found.verdict],
+            span(found.value),
+            span(found.lift, signed=True),
+            chance(found.prob_better),
         ]
-        for mix, review in summary["forecasts"].items()
-        for name, found in review["policies"].items()
-        if name in candidates(summary)
+        for mix, stated in review.forecasts.items()
+        for name, found in stated.policies.items()
+        if name in review.candidates
     ]
     header = ["Mix", "Policy", "Verdict", "Value", "Lift", "Better"]
     return _table("Stated mixes", header, rows, text_columns=(0, 1, 2))
 
 
-def estimates(summary: Summary) -> Table | None:
-    policies = summary["policies"].values()
-    points = [policy["estimates"] for policy in policies]
-    bounds = [policy["bounds"] for policy in policies]
+def estimates(review: Review) -> Table | None:
+    policies = review.policies.values()
+    points = [policy.estimates for policy in policies]
+    bounds = [vars(policy.bounds) for policy in policies]
     rows = [
         [name, *(number(found[name]) for found in points)]
         for name in (points[0] if points else ())
@@ -279,55 +278,55 @@ def estimates(summary: Summary) -> Table | None:
     rows += [
         [f"{name} bound", *(span(found[name]) for found in bounds)]
         for name, bound in (bounds[0].items() if bounds else ())
-        if bound and "lower" in bound
+        if isinstance(bound, Interval)
     ]
     note = "ips, snips, dm, dr and their kin ignore the shift, unless the name ends in _shifted."
-    return _table(
-        "Frequentist estimates and bounds", ["Estimator", *summary["policies"]], rows, note
-    )
+    return _table("Frequentist estimates and bounds", ["Estimator", *review.policies], rows, note)
 
 
-def inputs(summary: Summary) -> Table | None:
+def inputs(review: Review) -> Table | None:
     rows = [
-        [table, found["name"], number(found["rows"]), found["fingerprint"] or MISSING]
-        for table, found in summary["inputs"].items()
+        [table, found.name, number(found.rows), found.fingerprint or MISSING]
+        for table, found in review.inputs.items()
     ]
     return _table("Inputs", ["Table", "Name", "Rows", "Fingerprint"], rows, text_columns=(0, 1, 3))
 
 
-def options(summary: Summary) -> Table:
+def options(review: Review) -> Table:
     rows = [
         [name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)]
-        for name, value in summary["provenance"]["options"].items()
+        for name, value in review.provenance.options.items()
     ]
     note = "Every other option had its default."
     return Table("Options", ["Option", "Value"], rows, note, text_columns=(0, 1))
 
 
-def checks(summary: Summary) -> Table | None:
+def checks(review: Review) -> Table | None:
     rows = []
-    for name, found in summary["checks"].items():
+    for name, found in vars(review.checks).items():
+        if found is None:
+            continue
         reach = [MISSING, MISSING]
-        if found["fired"] and "share_move" in found:
-            reach = [f"{100 * found['share_move']:.1f} points", number(found["value_move"])]
-        rows.append([_CHECKS.get(name, name), "no" if found["fired"] else "yes", *reach])
+        if found.fired and found.share_move >= 0:
+            reach = [f"{100 * found.share_move:.1f} points", number(found.value_move)]
+        rows.append([_CHECKS.get(name, name), "no" if found.fired else "yes", *reach])
     header = ["Check", "Holds", "Could move a share by", "A value by"]
     return _table("Checks of the mappers", header, rows, text_columns=(0, 1))
 
 
-def reward_drift(summary: Summary, most: int) -> Table | None:
-    drift = summary["reward_drift"]
+def reward_drift(review: Review, most: int) -> Table | None:
+    drift = review.reward_drift
     if drift is None:
         return None
-    intents = drift["intents"]
-    shown = sorted(intents, key=lambda intent: -abs(intents[intent]["standard_errors"]))[:most]
+    intents = drift.intents
+    shown = sorted(intents, key=lambda intent: -abs(intents[intent].standard_errors))[:most]
     rows = [
         [
             name,
-            number(found["predicted"]),
-            number(found["observed"]),
-            f"{found['standard_errors']:+.1f}",
-            "yes" if found["drifted"] else "no",
+            number(found.predicted),
+            number(found.observed),
+            f"{found.standard_errors:+.1f}",
+            "yes" if found.drifted else "no",
         ]
         for name, found in [("(overall)", drift), *((intent, intents[intent]) for intent in shown)]
     ]
@@ -337,19 +336,19 @@ def reward_drift(summary: Summary, most: int) -> Table | None:
     return Table("Drift in rewards", header, rows, note)
 
 
-def audit_next(summary: Summary, most: int) -> Table | None:
+def audit_next(review: Review, most: int) -> Table | None:
     def label(output: str | None) -> str:
         return "(not run)" if output is None else output or "(abstained)"
 
     rows = [
         [
-            " | ".join(map(label, cell["outputs"].values())),
-            number(cell["rows"]),
-            percent(cell["share"]),
-            f"{cell['priority']:.1f}x",
+            " | ".join(map(label, cell.outputs.values())),
+            number(cell.rows),
+            percent(cell.share),
+            f"{cell.priority:.1f}x",
         ]
-        for cell in [cell for cell in summary["audit_next"] if cell["priority"] >= 1][:most]
+        for cell in [cell for cell in review.audit_next if cell.priority >= 1][:most]
     ]
-    header = [" | ".join(summary["mappers"]), "Log rows", "Share of audits", "Over random"]
+    header = [" | ".join(review.mappers), "Log rows", "Share of audits", "Over random"]
     note = "These cells repay more than their share of audits. Pick rows at random within each."
     return _table("Cells to audit next", header, rows, note)

@@ -1,9 +1,8 @@
-"""A summary as text for a terminal. Users' text is never read as markup or control codes."""
+"""A review as text for a terminal. Users' text is never read as markup or control codes."""
 
 import io
 import shutil
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
 from rich import box
 from rich.console import Console, RenderableType
@@ -12,9 +11,9 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from bayesope.review import sentences, tables
+from bayesope.review.summary import Review
 from bayesope.review.tables import Table
-from bayesope.review.verdict import candidates
-from bayesope.review.wording import VERDICT_WORDS, printable
+from bayesope.wording import VERDICT_WORDS, printable
 
 WIDTH = 100  # when the output is no terminal
 MOST_INTENTS = 20
@@ -22,31 +21,31 @@ COLOURS = {"ship": "bold green", "do_not_ship": "bold red", "cannot_tell": "bold
 RULE_UNDER_HEAD = box.Box("    \n    \n -- \n    \n    \n    \n    \n    \n", ascii=True)
 
 
-def as_text(summary: Mapping[str, Any], extra: Iterable[Table] = (), colour: bool = False) -> str:
+def as_text(review: Review, extra: Iterable[Table] = (), colour: bool = False) -> str:
     """The evidence, any `extra` tables, the warnings and, last of all, the verdicts."""
     shown = [
-        tables.columns(summary),
-        tables.shift(summary, MOST_INTENTS),
-        tables.values(summary),
-        tables.lifts(summary),
-        tables.weights(summary),
-        tables.independent(summary),
-        tables.uncertainty(summary),
-        tables.checks(summary),
-        tables.reward_drift(summary, MOST_INTENTS),
-        tables.forecasts(summary),
-        tables.audit_next(summary, 5) if sentences.wants_audit(summary) else None,
+        tables.columns(review.columns),
+        tables.shift(review, MOST_INTENTS),
+        tables.values(review),
+        tables.lifts(review),
+        tables.weights(review),
+        tables.independent(review),
+        tables.uncertainty(review),
+        tables.checks(review),
+        tables.reward_drift(review, MOST_INTENTS),
+        tables.forecasts(review),
+        tables.audit_next(review, 5) if sentences.wants_audit(review) else None,
         *extra,
     ]
-    parts: list[RenderableType] = [_text(sentences.scope(summary)), Text()]
+    parts: list[RenderableType] = [_text(sentences.scope(review)), Text()]
     for table in filter(None, shown):
         parts += _table(table)
-    if drift := sentences.drift(summary):
+    if drift := sentences.drift(review):
         parts += [Text("Drift", "bold"), _indented(drift), Text()]
     parts += [
-        _text(sentences.sampling(summary), "dim"),
-        *_warnings(summary),
-        *_verdicts(summary),
+        _text(sentences.sampling(review), "dim"),
+        *_warnings(review),
+        *_verdicts(review),
     ]
     return _render(parts, colour)
 
@@ -83,15 +82,15 @@ def _table(table: Table) -> list[RenderableType]:
     return [_text(table.title, "bold"), Padding(grid, (0, 0, 0, 2)), *note, Text()]
 
 
-def _warnings(summary: Mapping[str, Any]) -> list[RenderableType]:
-    lines = [_indented(f"{found['code']}: {found['message']}") for found in summary["warnings"]]
+def _warnings(review: Review) -> list[RenderableType]:
+    lines = [_indented(f"{found.code}: {found.message}") for found in review.warnings]
     return [Text(), Text("Warnings", "bold yellow"), *lines] if lines else []
 
 
-def _verdicts(summary: Mapping[str, Any]) -> list[RenderableType]:
+def _verdicts(review: Review) -> list[RenderableType]:
     parts: list[RenderableType] = []
-    for name, review in candidates(summary).items():
-        verdict = Text(VERDICT_WORDS[review["verdict"]], COLOURS[review["verdict"]])
+    for name, policy in review.candidates.items():
+        verdict = Text(VERDICT_WORDS[policy.verdict], COLOURS[policy.verdict])
         parts += [Text(), Text.assemble(_text(f"{name}: ", "bold"), verdict)]
-        parts += map(_indented, sentences.explanation(summary, review))
+        parts += map(_indented, sentences.explanation(review, policy))
     return parts

@@ -8,12 +8,12 @@ import numpy as np
 
 from bayesope.cells.reduction import reduce_tables
 from bayesope.columns.options import ReadOptions
-from bayesope.fit import fit_posterior
 from bayesope.frequentist.spectral import estimate_spectral
 from bayesope.sampling.settings import SamplerSettings
 from bayesope.shift.draws import ValueDraws
 from bayesope.shift.priors import Priors
 from experiments.calibration.design import Trial
+from experiments.fitting import fit_posterior, warnings_of
 
 ONE_CHAIN = SamplerSettings(num_chains=1, num_samples=500, thinning=1, retries=0)
 # The default's draws do not depend on the independent model's, which feed only the checks.
@@ -39,7 +39,7 @@ def measure(
     return {
         "truth": trial.truth,
         "default": _intervals(fit.draws),
-        "warnings": [caveat.code for caveat in fit.caveats],
+        "warnings": list(warnings_of(fit)),
         "sampler": asdict(fit.convergence) | {"retries": len(retried), "first_r_hat": first},
     }
 

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from bayesope.cells.reduction import Reduction, reduce_tables
-from bayesope.checks.reward_drift import RewardDrift, reward_drift
+from bayesope.checks.reward_drift import compare_rewards
 from bayesope.columns.options import ReadOptions
 from bayesope.frequentist.spectral import estimate_spectral
 from bayesope.sampling.settings import SamplerSettings
 from bayesope.shift.draws import ValueDraws
 from bayesope.shift.independent import sample_shift
+from bayesope.value.target_rewards import TargetRewards, value_target_rewards
 from bayesope.value.valuation import policy_values
 from experiments.coverage.scenarios import INTENTS, SCENARIOS, draw_scenario
 from experiments.simulation import Simulation
@@ -40,18 +41,18 @@ def measure(scenario: str, seed: int) -> dict[str, Any]:
     still, moved = (_drift(tables, values, rng) for tables in (reduction, changed))
     allowed = _intervals(simulation, reduction, moved.drifted, factor)
     return found | {
-        "false_alarm": bool(still.caveats),
-        "detected": bool(moved.caveats),
+        "false_alarm": compare_rewards(still, cells.intents).drifted,
+        "detected": compare_rewards(moved, cells.intents).drifted,
         "value_with_drift": allowed["value"],
         "lift_with_drift": allowed["lift"],
     }
 
 
-def _drift(reduction: Reduction, values: ValueDraws, rng: np.random.Generator) -> RewardDrift:
+def _drift(reduction: Reduction, values: ValueDraws, rng: np.random.Generator) -> TargetRewards:
     assert reduction.rewards is not None
     assert reduction.target_rewards is not None
     limits = reduction.rewards.reward_range
-    return reward_drift(reduction.cells, reduction.target_rewards, values, limits, rng)
+    return value_target_rewards(reduction.cells, reduction.target_rewards, values, limits, rng)
 
 
 def _intervals(

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bayesope.commands.demo import DATA
+from bayesope.cli.demo import DATA
 from experiments.datasets import add_data_option
 from experiments.mappers.catalogue import load_pool
 from experiments.mappers.pool import Pool

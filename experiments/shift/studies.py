@@ -102,15 +102,17 @@ class Studies:
         draws = sample_shift(cells, None, settings=SHORT, seed=seed)
         lower, upper = np.quantile(draws.target_share / draws.source_share, [0.05, 0.95], (0, 1))
         covered = ((lower <= target / source) & (target / source <= upper))[target > 0.02]
-        checks = run_checks(cells, draws, seed=seed)
+        report = run_checks(cells, draws, seed=seed)
+        dependence, drift_check = report.checks.dependence, report.checks.drift
+        assert dependence is not None and drift_check is not None
         return {
             "covered": covered.sum(),
             "intervals": len(covered),
-            "dependent": checks.findings["dependence"]["fired"],
-            "drifted": checks.findings["drift"]["fired"],
-            "warnings": [caveat.code for caveat in checks.caveats],
+            "dependent": dependence.fired,
+            "drifted": drift_check.fired,
+            "warnings": [finding.code for finding in report.findings],
             "error": np.abs(draws.target_share.mean((0, 1)) - target).max(),
-            "reach": checks.findings["dependence"]["share_move"],
+            "reach": dependence.share_move,
         }
 
     def _full_fit(self, pool: str, rows: int, alpha: float, seed: int) -> dict[str, Any]:

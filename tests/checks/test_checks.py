@@ -6,6 +6,7 @@ import pytest
 
 from bayesope.cells.statistics import NOT_RUN
 from bayesope.checks.mappers import run_checks
+from bayesope.records import encode
 from experiments.shift.tables import cells_of, draw_independent, even_confusion, unaudited
 from tests.shift.worlds import CONFUSION, SOURCE, TARGET, plain_cells, short_fit
 
@@ -14,8 +15,9 @@ VALUES = np.array([[0.0, 0.0, 10.0]])  # a policy's value is ten times the last 
 
 def checked(cells, seed=0):
     checks = run_checks(cells, short_fit(cells, seed), seed=seed, intent_value=VALUES)
-    json.dumps([checks.findings, [caveat.details for caveat in checks.caveats]], allow_nan=False)
-    return checks, {caveat.code: caveat for caveat in checks.caveats}
+    json.dumps([found.details for found in checks.findings], allow_nan=False)
+    assert "null" not in json.dumps(encode(checks.checks.dependence))
+    return checks.checks, {found.code: found for found in checks.findings}
 
 
 def tables(change_log, change_target, confusions=(CONFUSION,), rows=10_000, target=TARGET):
@@ -36,17 +38,17 @@ def unchanged(outputs):
 def test_sound_mappers_seldom_raise_a_warning(awkward):
     fired = sum(bool(checked(plain_cells(seed), seed)[1]) for seed in range(30))
     assert fired <= 5  # at a true rate of 5%, more happens 3 times in 1,000
-    assert run_checks(*awkward, seed=0).caveats == ()
+    assert run_checks(*awkward, seed=0).findings == []
 
 
 def test_a_dependent_pair_is_named_with_its_intent():
     easy, hard = (even_confusion(3, [0.85] * 5) for _ in range(2))
     easy[[1, 3], 2], hard[[1, 3], 2] = [0.01, 0.01, 0.98], [0.3, 0.3, 0.4]
     checks, caveats = checked(tables(unchanged, unchanged, (easy, hard)))
-    worst = checks.findings["dependence"]["pairs"][0]
-    assert checks.findings["dependence"]["fired"]
-    assert (worst["mappers"], worst["intents"][0]) == (["b", "d"], "intent_2")
-    assert min(worst["observed"]) > max(worst["replicated"])
+    worst = checks.dependence.pairs[0]
+    assert checks.dependence.fired
+    assert (worst.mappers, worst.intents[0]) == (["b", "d"], "intent_2")
+    assert min(worst.observed) > max(worst.replicated)
     assert "'b' and 'd'" in caveats["mappers_dependent"].message
 
 
@@ -122,5 +124,5 @@ def test_any_amount_of_evidence_can_be_checked(scale):
     cells = plain_cells()
     no_target = replace(cells, source_count=scale * cells.source_count, target_count=np.zeros(27))
     checks, caveats = checked(no_target)
-    assert "drift" not in checks.findings
+    assert checks.drift is None
     assert set(caveats) == ({"mappers_dependent"} if scale > 1 else set())

@@ -11,8 +11,8 @@ import pytest
 
 import bayesope
 from bayesope import cli
+from bayesope.cli.demo import DATA
 from bayesope.columns.options import ReadOptions
-from bayesope.commands.demo import DATA
 from tests import worlds
 
 
@@ -104,9 +104,9 @@ def test_every_option_for_reading_has_a_flag(capsys):
 
 
 def test_the_demo_ships_one_router_and_catches_the_other(command, monkeypatch):
-    summaries = []
+    summaries, to_dict = [], bayesope.Result.to_dict
     monkeypatch.setattr(
-        bayesope.Result, "to_dict", lambda self: summaries.append(self._summary) or self._summary
+        bayesope.Result, "to_dict", lambda self: summaries.append(to_dict(self)) or summaries[-1]
     )
     status, out, _ = command("demo")
     assert status == 0

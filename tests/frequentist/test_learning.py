@@ -6,11 +6,11 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from bayesope.commands import learn as command
 
 from bayesope import frequentist as fq
 from bayesope.cli import main
 from bayesope.columns.options import ReadOptions
-from bayesope.commands import learn as command
 from bayesope.frequentist.learning.ascent import Feedback, logit_gradient
 from bayesope.frequentist.learning.training_log import read_training_log
 from bayesope.learning import learn

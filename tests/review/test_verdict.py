@@ -1,12 +1,18 @@
 """Verdicts, doubts and advice on normal draws, where every answer has a closed form."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy.stats import norm
 
-from bayesope.review.draws import NamedDraws
+from bayesope.checks.findings import Sensitivity, SharedError, Variances, Weights
+from bayesope.problems import Finding
+from bayesope.records import Interval
 from bayesope.review.mix import review_mix
-from bayesope.review.verdict import Criteria, judge
+from bayesope.review.named_draws import NamedDraws
+from bayesope.review.summary import Criteria, Logged, RewardRange, Rows
+from bayesope.review.verdict import judge
 
 SD = 0.01
 NORMAL = norm.ppf((np.arange(4_000) + 0.5) / 4_000).reshape(4, -1, 1)
@@ -26,32 +32,32 @@ def review(draws, *codes, details=None, mean=1.0, variance=None, **criteria):
     variance = {"rewards": 0, "source_shift": 0, "target_shift": 0, "shared_error": 0} | (
         variance or {"rewards": SD**2}
     )
-    grounds = {
-        "weights": {"mean": mean},
-        "sensitivity": {"lift_variance": variance},
-    }
-    summary = {
-        "level": 0.9,
-        "criteria": {"baseline": None, **criteria},
-        "has_shift": True,
-        "rows": {"log": 10_000, "target": 5_000, "audited": 0},
-        "reward_range": {"low": 0, "high": 1},
-        "shared_error": {"rate": {"estimate": 0.05}},
-        "logging_policy": {"mean_reward": 0.4},
-        "policies": dict.fromkeys(draws.policies, grounds),
-        "warnings": [{"code": code, "policy": None, "details": details or {}} for code in codes],
-    }
-    return review_mix(summary, draws)["policies"]["new"]
+    parts, rate = Variances(**variance), Interval(0.05, 0.01, 0.1)
+    support = SimpleNamespace(
+        weights=Weights(mean, 1e4, 2), sensitivity=Sensitivity(parts, parts, 0)
+    )
+    grounds = SimpleNamespace(
+        level=0.9,
+        criteria=Criteria(**criteria),
+        has_shift=True,
+        rows=Rows(10_000, 5_000, 0),
+        reward_range=RewardRange(0, 1, "unit"),
+        shared_error=SharedError(rate, rate, 0.05),
+        logging_policy=Logged(mean_reward=0.4),
+        policies=dict.fromkeys(draws.policies, support),
+        warnings=[Finding(code, "", details=details or {}) for code in codes],
+    )
+    return review_mix(grounds, draws).policies["new"]
 
 
 def test_probabilities_and_loss_match_the_normal_distribution():
-    found = judge(draws_of(new=0.005), Criteria(), {})["new"]
+    found = judge(draws_of(new=0.005), 0.9, Criteria(), {})["new"]
     expected = {"estimate": 0.005, "lower": 0.005 - Z * SD, "upper": 0.005 + Z * SD}
-    assert found["lift"] == pytest.approx(expected, abs=2e-5)
-    assert found["relative_lift"]["estimate"] == pytest.approx(0.005 / 0.4)
-    assert found["prob_better"] == found["prob_best"] == pytest.approx(norm.cdf(0.5), abs=1e-3)
+    assert vars(found.lift) == pytest.approx(expected, abs=2e-5)
+    assert found.relative_lift.estimate == pytest.approx(0.005 / 0.4)
+    assert found.prob_better == found.prob_best == pytest.approx(norm.cdf(0.5), abs=1e-3)
     loss = SD * norm.pdf(0.5) - 0.005 * norm.cdf(-0.5)
-    assert found["expected_loss"] == pytest.approx(loss, rel=1e-3)
+    assert found.expected_loss == pytest.approx(loss, rel=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -72,23 +78,24 @@ def test_probabilities_and_loss_match_the_normal_distribution():
     ],
 )
 def test_the_verdict_follows_the_limits(lift, criteria, verdict):
-    found = judge(draws_of(new=lift), Criteria(**criteria), {})["new"]
-    assert found["verdict"] == verdict
-    assert found["lift"]["estimate"] == pytest.approx(lift, abs=1e-9)
+    criteria = dict(criteria)
+    found = judge(draws_of(new=lift), criteria.pop("level", 0.9), Criteria(**criteria), {})["new"]
+    assert found.verdict == verdict
+    assert found.lift.estimate == pytest.approx(lift, abs=1e-9)
 
 
 def test_lifts_are_paired_and_ties_count_half():
-    found = judge(draws_of(old=0.1, twin=0.1, new=0.101), Criteria(baseline="old"), {})
-    assert found["new"]["verdict"] == "ship"  # by a tenth of either value's deviation
-    assert found["new"]["prob_best"] == 1
-    assert (found["twin"]["prob_better"], found["twin"]["verdict"]) == (0.5, "cannot_tell")
-    tied = judge(draws_of(old=0.1, twin=0.1), Criteria(), {})
-    assert tied["old"]["prob_best"] == tied["twin"]["prob_best"] == 0.5
+    found = judge(draws_of(old=0.1, twin=0.1, new=0.101), 0.9, Criteria(baseline="old"), {})
+    assert found["new"].verdict == "ship"  # by a tenth of either value's deviation
+    assert found["new"].prob_best == 1
+    assert (found["twin"].prob_better, found["twin"].verdict) == (0.5, "cannot_tell")
+    tied = judge(draws_of(old=0.1, twin=0.1), 0.9, Criteria(), {})
+    assert tied["old"].prob_best == tied["twin"].prob_best == 0.5
 
 
 def test_no_relative_lift_against_a_value_that_could_be_zero():
-    found = judge(draws_of(old=-0.4, new=0.1), Criteria(baseline="old"), {})
-    assert found["new"]["relative_lift"] is None
+    found = judge(draws_of(old=-0.4, new=0.1), 0.9, Criteria(baseline="old"), {})
+    assert found["new"].relative_lift is None
 
 
 @pytest.mark.parametrize(("sign", "clear"), [(1, "ship"), (-1, "do_not_ship")])
@@ -105,46 +112,46 @@ def test_a_doubt_holds_back_only_a_verdict_that_it_could_reverse(
     code, in_draws, in_summary, sign, clear
 ):
     held = review(draws_of(new=sign * 0.04, **in_draws), code, **in_summary)
-    assert (held["verdict"], held["held_back_by"]) == ("cannot_tell", [code])
-    assert held["next_step"]["message"]
-    assert review(draws_of(new=sign * 0.2, **in_draws), code, **in_summary)["verdict"] == clear
+    assert (held.verdict, held.held_back_by) == ("cannot_tell", [code])
+    assert held.next_step.message
+    assert review(draws_of(new=sign * 0.2, **in_draws), code, **in_summary).verdict == clear
 
 
 def test_poor_convergence_holds_back_any_lift():
     found = review(draws_of(new=0.5), "not_converged")
-    assert (found["verdict"], found["next_step"]["remedy"]) == ("cannot_tell", "sampling")
+    assert (found.verdict, found.next_step.remedy) == ("cannot_tell", "sampling")
 
 
 def test_weak_mappers_matter_only_when_the_mix_does():
     wins_everywhere, wins_on_average = draws_of(new=(0.05, 0.4)), draws_of(new=(-0.1, 0.4))
-    assert review(wins_everywhere, "audit_needed")["verdict"] == "ship"
-    assert review(wins_on_average)["verdict"] == "ship"
+    assert review(wins_everywhere, "audit_needed").verdict == "ship"
+    assert review(wins_on_average).verdict == "ship"
     held = review(wins_on_average, "audit_needed")
-    assert (held["verdict"], held["next_step"]["remedy"]) == ("cannot_tell", "audit")
+    assert (held.verdict, held.next_step.remedy) == ("cannot_tell", "audit")
 
 
 @pytest.mark.parametrize(("moved", "verdict"), [(0.1, "ship"), (0.3, "cannot_tell")])
 def test_a_drifted_mapper_matters_as_far_as_it_moves_the_mix(moved, verdict):
     found = review(draws_of(new=(-0.1, 0.4)), "mappers_drifted", details={"share_move": moved})
-    assert found["verdict"] == verdict
+    assert found.verdict == verdict
 
 
 def test_the_rows_advised_are_those_of_a_power_calculation():
-    step = review(draws_of(new=SD))["next_step"]
-    assert step["remedy"] == "log_rows"
-    assert step["rows"] == pytest.approx(10_000 * ((Z + norm.ppf(0.8)) ** 2 - 1), rel=0.02)
+    step = review(draws_of(new=SD)).next_step
+    assert step.remedy == "log_rows"
+    assert step.rows == pytest.approx(10_000 * ((Z + norm.ppf(0.8)) ** 2 - 1), rel=0.02)
 
 
 def test_the_advice_follows_the_largest_source_of_variance():
     variance = {"rewards": 0.3 * SD**2, "shared_error": 0.7 * SD**2}
-    step = review(draws_of(new=(-0.1, 0.11)), variance=variance)["next_step"]
-    assert step["remedy"] == "audit"
-    assert "may not settle" in step["message"]
-    assert review(draws_of(new=0.1))["next_step"] is None
+    step = review(draws_of(new=(-0.1, 0.11)), variance=variance).next_step
+    assert step.remedy == "audit"
+    assert "may not settle" in step.message
+    assert review(draws_of(new=0.1)).next_step is None
 
 
 def test_each_intents_part_in_the_change():
     found = review(draws_of(new=(0.2, -0.2), source=(0.75, 0.25), target=(0.25, 0.75)))
-    assert found["on_log"]["lift"]["estimate"] == pytest.approx(0.1)
-    assert found["by_intent"]["a"]["value_change"] == pytest.approx(-0.5 * (0.6 - 0.5))
-    assert found["by_intent"]["b"]["value_change"] == pytest.approx(0.5 * (0.2 - 0.5))
+    assert found.on_log.lift.estimate == pytest.approx(0.1)
+    assert found.by_intent["a"].value_change == pytest.approx(-0.5 * (0.6 - 0.5))
+    assert found.by_intent["b"].value_change == pytest.approx(0.5 * (0.2 - 0.5))

@@ -2,7 +2,9 @@
 
 import math
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+
+from bayesope.records import Interval
 
 VERDICT_WORDS = {"ship": "Ship", "do_not_ship": "Do not ship", "cannot_tell": "Cannot tell"}
 MISSING = "-"
@@ -11,7 +13,7 @@ LOGGING_POLICY = "(logging)"  # its row in a table or chart
 
 def number(value: float | None, signed: bool = False) -> str:
     """Three significant digits, and whole numbers in full."""
-    if value is None:
+    if value is None or math.isnan(value):
         return MISSING
     sign = "+" if signed and value else ""
     return f"{value:{sign},.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:{sign}.3g}"
@@ -36,9 +38,9 @@ def decimals(size: float) -> int:
     return max(0, 1 - math.floor(math.log10(size))) if size > 1e-12 else 0
 
 
-def limits(interval: Mapping[str, float], signed: bool = False) -> tuple[str, str, str]:
+def limits(interval: Interval, signed: bool = False) -> tuple[str, str, str]:
     """Estimate, lower and upper, to two digits of the width and one of the estimate."""
-    estimate, lower, upper = (interval[key] for key in ("estimate", "lower", "upper"))
+    estimate, lower, upper = interval.estimate, interval.lower, interval.upper
     if not upper - lower > 1e-9:
         return number(estimate, signed), number(lower, signed), number(upper, signed)
     size = min(upper - lower, max(10 * abs(estimate), (upper - lower) / 100))
@@ -46,11 +48,11 @@ def limits(interval: Mapping[str, float], signed: bool = False) -> tuple[str, st
     return format(estimate, form), format(lower, form), format(upper, form)
 
 
-def span(interval: Mapping[str, float] | None, signed: bool = False) -> str:
-    if interval is None or interval["estimate"] is None:
+def span(interval: Interval | None, signed: bool = False) -> str:
+    if interval is None or math.isnan(interval.estimate):
         return MISSING
-    if interval["lower"] is None:
-        return number(interval["estimate"], signed)
+    if math.isnan(interval.lower):
+        return number(interval.estimate, signed)
     return "{} [{}, {}]".format(*limits(interval, signed))
 
 

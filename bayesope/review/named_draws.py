@@ -4,8 +4,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-Interval = dict[str, float]
-
 
 @dataclass(frozen=True)
 class NamedDraws:
@@ -38,18 +36,20 @@ class NamedDraws:
         return replace(self, target_share=np.broadcast_to(mix, self.source_share.shape))
 
     @property
+    def mean_mix(self) -> np.ndarray:
+        return np.asarray(self.target_share.mean(axis=(0, 1)))
+
+    def log_rows(self, total: float) -> np.ndarray:
+        """(intent,) of a log with so many rows."""
+        return np.asarray(np.median(self.source_share, axis=(0, 1)) * total)
+
+    @property
     def mix_is_stated(self) -> bool:
         return bool((self.target_share == self.target_share[0, 0]).all())
 
     def index(self, policy: str | None) -> int:
         """Where a candidate, or the logging policy for None, lies on the policy axis."""
         return 0 if policy is None else 1 + self.policies.index(policy)
-
-
-def interval(draws: np.ndarray, level: float) -> Interval:
-    """The median and the equal-tailed interval of one quantity's draws."""
-    estimate, lower, upper = np.quantile(draws, [0.5, (1 - level) / 2, (1 + level) / 2])
-    return {"estimate": float(estimate), "lower": float(lower), "upper": float(upper)}
 
 
 def lift_over(value: np.ndarray, baseline: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The `bayesope` command. Each verb is a module of `bayesope.commands`."""
+"""The `bayesope` command."""
 
 import argparse
 import contextlib
@@ -11,18 +11,12 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import bayesope
-from bayesope.commands import demo, evaluate, learn, reduce, report, shift
+from bayesope.cli import commands
+from bayesope.cli.demo import demo
 from bayesope.problems import InputError
-from bayesope.review.wording import printable
+from bayesope.wording import printable
 
-COMMANDS = {
-    "demo": demo,
-    "evaluate": evaluate,
-    "shift": shift,
-    "report": report,
-    "reduce": reduce,
-    "learn": learn,
-}
+COMMANDS = demo, commands.evaluate, commands.shift, commands.report, commands.reduce, commands.learn
 BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
 
 
@@ -44,12 +38,10 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     )
     parser.add_argument("--version", action="version", version=f"bayesope {bayesope.__version__}")
     verbs = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, module in COMMANDS.items():
-        purpose = str(module.__doc__).splitlines()[0]
-        command = verbs.add_parser(name, help=purpose, description=module.__doc__)
-        module.add_arguments(command)
-        command.set_defaults(run=module.run)
-    if arguments and arguments[0] in COMMANDS:  # so that a flag may stand between two tables
+    for command in COMMANDS:
+        own = verbs.add_parser(command.__name__, help=command.__doc__, description=command.__doc__)
+        own.set_defaults(run=command(own))
+    if arguments and arguments[0] in verbs.choices:  # so that a flag may stand between two tables
         return verbs.choices[arguments[0]].parse_intermixed_args(arguments[1:])
     return parser.parse_args(arguments)
 

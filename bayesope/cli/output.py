@@ -8,37 +8,44 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from bayesope.review.storage import REPORT, check_destination
-from bayesope.review.wording import printable
+from bayesope.review.storage import REPORT, as_json, check_destination
+from bayesope.wording import printable
 
 if TYPE_CHECKING:
+    from bayesope.learning import Learned
     from bayesope.review.result import Result
+    from bayesope.review.summary import Review
     from bayesope.review.tables import Table
 
+Saved = TypeVar("Saved", bound="Result | Learned")
 
-def compute(review: Callable[..., Result], options: argparse.Namespace) -> dict[str, Any]:
-    """Call `review(progress=...)`, save the result if asked, and return its summary."""
+
+def compute(verb: Callable[..., Saved], options: argparse.Namespace) -> Saved:
+    """Call `verb(progress=...)`, and save what it returns if asked."""
     if options.out:
         check_destination(options.out)
     # What a user's model prints must not get into the JSON.
     with show_progress(options.quiet) as progress, redirect_stdout(sys.stderr):
-        result = review(progress=progress)
+        result = verb(progress=progress)
         if options.out:
             progress("Writing the report")
             result.save(options.out)
-    return result.to_dict()
+    return result
 
 
-def show(summary: dict[str, Any], options: argparse.Namespace, extra: Iterable[Table] = ()) -> None:
+def show(
+    review: Review, options: argparse.Namespace, extra: Iterable[Table] = (), **keys: Any
+) -> None:
+    """The text gets the `extra` tables, and the JSON the further `keys`."""
     from bayesope.review import tables, terminal
 
     if options.json:
-        print(terminal.table_as_text(tables.columns(summary)), file=sys.stderr)
-        print(json.dumps(summary, indent=1, allow_nan=False))
+        print(terminal.table_as_text(tables.columns(review.columns)), file=sys.stderr)
+        print(json.dumps(as_json(review) | keys, indent=1, allow_nan=False))
     else:
-        print(terminal.as_text(summary, extra, colour=sys.stdout.isatty()))
+        print(terminal.as_text(review, extra, colour=sys.stdout.isatty()))
     if options.out:
         print(printable(f"Report: {options.out / REPORT}"), file=sys.stderr)
 

@@ -1,0 +1,70 @@
+"""Every check of a posterior, in the order of its warnings."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from bayesope.checks import audits, reward_drift, support, traffic
+from bayesope.checks.evidence import Evidence
+from bayesope.checks.findings import Doubt, NextStep, Stakes, coded
+from bayesope.checks.mappers import faulty_mapper_doubts
+from bayesope.problems import Finding
+from bayesope.sampling.convergence import MAX_R_HAT, MIN_ESS
+
+
+@dataclass(frozen=True)
+class Check:
+    """`find` runs once. `doubts` runs for every candidate and mix, also from a saved result."""
+
+    find: Callable[[Evidence], Iterable[Finding]]
+    doubts: Callable[[Stakes], Iterable[Doubt]] = lambda stakes: ()  # holds back no verdict
+    precedence: int = 9  # of the doubts that hold a verdict back, the lowest gives the advice
+
+
+def not_converged(evidence: Evidence) -> Iterator[Finding]:
+    if not (seen := evidence.posterior.convergence).ok:
+        yield Finding(
+            "not_converged",
+            f"The sampler did not converge: R-hat {seen.r_hat:.3f} (at most {MAX_R_HAT}), "
+            f"effective draws {min(seen.ess_bulk, seen.ess_tail):.0f} (at least {MIN_ESS}), "
+            f"{seen.divergences} divergences (none allowed). Do not trust the intervals. "
+            "Sample longer, merge intents that the mappers cannot tell apart, or add labels.",
+        )
+
+
+def sampler_doubts(stakes: Stakes) -> Iterator[Doubt]:
+    if coded(stakes.warnings, "not_converged"):
+        advice = "Sample longer, with a larger --num-warmup and --num-samples."
+        step = NextStep("sampling", None, advice)
+        yield Doubt("not_converged", "the sampler did not converge", next_step=step)
+
+
+def shared_error_ignored(evidence: Evidence) -> Iterator[Finding]:
+    if evidence.posterior.options.shared_error and evidence.posterior.shifts.shared_odds is None:
+        yield Finding(
+            "option_ignored",
+            "--shared-error had no effect, so the intervals do not allow for it. It applies under "
+            "--model auto, when intents rest on the mappers and one of those ran on every row.",
+        )
+
+
+CHECKS = [
+    Check(not_converged, sampler_doubts, precedence=0),
+    Check(audits.audit_needed, audits.weak_mapper_doubts),
+    Check(traffic.unsupported_traffic, traffic.traffic_doubts, precedence=2),
+    Check(traffic.outgrown_intents),
+    Check(support.unsupported_intents, support.intent_doubts, precedence=1),
+    Check(lambda evidence: evidence.mappers.findings, faulty_mapper_doubts),
+    Check(support.few_rewards),
+    Check(support.poor_weights, support.weight_doubts),
+    Check(reward_drift.drifted_rewards),
+    Check(shared_error_ignored),
+]
+
+
+def find_all(evidence: Evidence) -> list[Finding]:
+    return [finding for check in CHECKS for finding in check.find(evidence)]
+
+
+def doubts_of(stakes: Stakes) -> list[Doubt]:
+    ranked = sorted(CHECKS, key=lambda check: check.precedence)
+    return [doubt for check in ranked for doubt in check.doubts(stakes)]

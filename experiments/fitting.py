@@ -1,0 +1,27 @@
+"""The posterior of `bayesope.evaluate` and its warnings, without the frequentist panel."""
+
+from typing import Any
+
+from bayesope.cells.reduction import Reduction
+from bayesope.checks.evidence import Evidence
+from bayesope.checks.registry import find_all
+from bayesope.fit import Posterior, sample_shifts, value_policies
+from bayesope.problems import Finding
+from bayesope.sampling.settings import SamplerSettings
+from bayesope.shift.model_options import ModelOptions
+from bayesope.shift.start import Start
+
+
+def fit_posterior(
+    reduction: Reduction,
+    spectral: Start | None,
+    comparison: SamplerSettings | None = None,
+    **given: Any,
+) -> Posterior:
+    options = ModelOptions(**given)
+    shifts = sample_shifts(reduction.cells, spectral, options, comparison)
+    return value_policies(reduction, shifts, options)
+
+
+def warnings_of(posterior: Posterior) -> dict[str, Finding]:
+    return {finding.code: finding for finding in find_all(Evidence.of(posterior))}
