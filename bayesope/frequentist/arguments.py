@@ -1,13 +1,72 @@
-"""Checks on the arguments of the public functions. Every message names the argument."""
+"""The public functions' arguments: their descriptions, and checks whose messages name them."""
 
+import inspect
+import re
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
 from bayesope.problems import InputError
 
 Array = Any  # of NumPy or JAX; in the unchecked formulas, also a column of a data-frame engine
+Public = TypeVar("Public", bound=Callable[..., Any])
+
+LAMBDA_RULES = ("optimal", "tight", "empirical")
+
+_ENTRY = re.compile(r"^([a-z_]+): (.+(?:\n    .+)*)\n?", re.MULTILINE)
+_SHARED = """
+weight: (row,) w = policy / propensity, as from `plain_weights`.
+reward: (row,) r, what the logged action earned.
+action: (row,) the logged action, numbered from 0.
+propensity: (row,) the logging policy's probability of the logged action.
+policy: (row, action) the candidate policy's probabilities.
+predicted_reward: (row,) a reward model at the logged action. Its residual is e = r - this.
+predicted_value: (row,) d, the reward model's mean under the policy.
+shift: (row,) a factor for the change in traffic, such as E[psi | cell]; by default 1. It
+    multiplies w, before any correction, and d.
+threshold: The largest weight that is kept as it is, such as 1 / `optimal_lambda`.
+tau: The shrinkage, above 0, as from `shrinkage_tau`. No weight exceeds sqrt(tau) / 2.
+lambda_: How far weights are pulled towards 1, from 0 to 1, as from `optimal_lambda`.
+s: The order of the power mean of w and 1. -1 is IS-lambda's, 0 gives w^(1 - lambda), and it may
+    be infinite. For s < 0 no weight exceeds lambda^(1/s).
+rows: n, the number of independent rows.
+alpha: The order of I_alpha = E[w^alpha], above 1 and at most 2.
+divergence: A `Divergence`, or a number for an exact I_2. An interval estimates I_2 by default.
+delta: The risk of a miss: in both tails together for a bound, and in one for a rule for lambda.
+reward_range: The least and the greatest reward that are possible.
+max_reward: Every reward lies in [0, max_reward].
+cells: The rows of the log and of the target in each cell, as from `tabulate`.
+fit: The result of `estimate_spectral`. The paper's theorems need one from three mappers.
+psi_error: The largest error in any psi, as from `psi_error_bound` or `bootstrap_psi`.
+contexts: (row, feature) what was known before each action.
+num_actions: How many actions there are; by default, one more than the largest in `action`.
+encoding: That of a text file.
+seed: Fixes the random numbers.
+"""
+
+
+def documented(returns: str = "") -> Callable[[Public], Public]:
+    """Give a docstring NumPy's sections, with an entry for each parameter of the signature.
+
+    A line `name: description` of the docstring describes one, and `_SHARED` describes the rest.
+    """
+
+    def complete(public: Public) -> Public:
+        if public.__doc__ is None:  # under python -OO
+            return public
+        text, signature = inspect.cleandoc(public.__doc__), inspect.signature(public)
+        described = dict(_ENTRY.findall(_SHARED + text))
+        sections = [_ENTRY.sub("", text).rstrip(), "", "Parameters", "----------"]
+        sections += [f"{n}\n    {described[n]}" for n in signature.parameters if n != "self"]
+        if returns:
+            kind = getattr(signature.return_annotation, "__name__", "None").replace("Any", "array")
+            sections += ["", "Returns", "-------", kind, f"    {returns}"]
+        public.__doc__ = "\n".join(sections)
+        return public
+
+    return complete
 
 
 def is_traced(values: Any) -> bool:
@@ -86,9 +145,28 @@ def check_lambda(lambda_: float) -> float:
     return within("lambda_", lambda_, 0, 1)
 
 
+def check_rule(lambda_: float | str | None) -> float | str:
+    if lambda_ is None:
+        return "optimal"
+    if not isinstance(lambda_, str):
+        return check_lambda(lambda_)
+    if lambda_ not in LAMBDA_RULES:
+        raise InputError(
+            f"lambda is {lambda_!r}; give a number in [0, 1] or one of {', '.join(LAMBDA_RULES)}."
+        )
+    return lambda_
+
+
 def distributions(name: str, values: Any) -> np.ndarray:
     """(row, action) probabilities."""
     table = numbers(name, values, non_negative=True)
     if table.ndim != 2 or table.size == 0 or np.abs(table.sum(1) - 1).max() > 1e-4:
         raise InputError(f"{name} must be a (row, action) array whose rows each sum to 1.")
     return table
+
+
+def action_numbers(action: np.ndarray, num_actions: int | None) -> tuple[np.ndarray, int]:
+    count = int(action.max()) + 1 if num_actions is None else num_actions
+    if (action % 1 != 0).any() or action.min() < 0 or action.max() >= count:
+        raise InputError(f"action must hold whole numbers from 0 to {count - 1}.")
+    return action.astype(int), count

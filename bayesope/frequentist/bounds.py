@@ -3,28 +3,50 @@
 The formulas read only `WeightSums`, so arrays and cell statistics share them.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
 from scipy import optimize, special
 
-from bayesope.frequentist.arguments import check_delta, check_lambda, positive
-from bayesope.frequentist.tuning import Divergence, as_divergence, optimal_lambda
+from bayesope.frequentist.arguments import (
+    Array,
+    check_delta,
+    check_lambda,
+    columns,
+    documented,
+    positive,
+)
+from bayesope.frequentist.estimators import is_lambda
+from bayesope.frequentist.findings import ValueInterval
+from bayesope.frequentist.weights import Divergence, as_divergence, optimal_lambda
+from bayesope.problems import InputError
 
 _SUPPORT_RISK = 1e-3  # of wrongly concluding that the log lacks some of the policy's actions
 _BETS = np.arange(12)
+_HALF_WIDTH = "The half-width, as a share of the reward range."
+_INTERVAL = "The estimate and its limits in the reward's units, and what they assume."
 
 
+@documented()
 @dataclass(frozen=True)
 class Interval:
-    """An estimate and its limits, which are cut to the reward range."""
+    """Limits on a policy's value, which are cut to the reward range.
+
+    estimate: The point estimate, which is not cut.
+    lower: The lower limit.
+    upper: The upper limit.
+    vacuous: Whether the limits are the reward range itself.
+    approximate: Whether something that the guarantee takes as known was estimated.
+    assumes: What the guarantee rests on, in sentences.
+    lambda_: That of `is_lambda_interval`; None for the others.
+    """
 
     estimate: float
     lower: float
     upper: float
-    vacuous: bool  # the limits are the reward range itself
-    approximate: bool  # something that the guarantee takes as known was estimated
+    vacuous: bool
+    approximate: bool
     assumes: tuple[str, ...]
     lambda_: float | None = None
 
@@ -41,6 +63,16 @@ class WeightSums:
     value_weight: float  # w^2 r
     value_squared: float  # w^2 r^2
     largest: float  # the largest w, and at least 1
+    weighting_loss: float = 1.0  # Kish's loss of precision from sample weights, which are part of w
+
+    @property
+    def effective_rows(self) -> float:
+        return self.rows / self.weighting_loss
+
+    def divergence(self, given: Divergence | float | None = None) -> Divergence:
+        if given is not None:
+            return as_divergence(given)
+        return Divergence(max(1.0, float(self.weight_squared / self.weighting_loss)), exact=False)
 
 
 @dataclass(frozen=True)
@@ -56,20 +88,20 @@ class Limits:
         reasons = (*self.approximations, why)
         return Limits(self.estimate, self.lower - below, self.upper + above, reasons)
 
-    def in_units(self, reward_range: tuple[float, float], lambda_: float | None = None) -> Interval:
+    def in_units(self, reward_range: tuple[float, float]) -> ValueInterval:
         low, high = reward_range
         lower, upper = np.clip([self.lower, self.upper], 0, 1)
-        return Interval(
+        return ValueInterval(
             estimate=float(low + (high - low) * self.estimate),
             lower=float(low + (high - low) * lower),
             upper=float(low + (high - low) * upper),
             vacuous=bool(lower == 0 and upper == 1),
             approximate=bool(self.approximations),
             assumes=("The propensities are the true ones.", *self.approximations),
-            lambda_=lambda_,
         )
 
 
+@documented(_HALF_WIDTH)
 def polynomial_bound(rows: float, divergence: Divergence | float, *, delta: float = 0.1) -> float:
     """Plain IPS's half-width for rewards in [0, 1]: (c I_alpha / (delta n^(alpha - 1)))^(1/alpha).
 
@@ -81,6 +113,7 @@ def polynomial_bound(rows: float, divergence: Divergence | float, *, delta: floa
     return float((moment / check_delta(delta)) ** (1 / alpha))
 
 
+@documented(_HALF_WIDTH)
 def subgaussian_bound(
     rows: float,
     divergence: Divergence | float,
@@ -154,12 +187,23 @@ def _allow_for_unexplored(limits: Limits, sums: WeightSums) -> Limits:
     return limits.widened(0, missing, why)
 
 
-def around(estimate: float, half_width: float, divergence: Divergence, sums: WeightSums) -> Limits:
+def _around(estimate: float, half_width: float, divergence: Divergence, sums: WeightSums) -> Limits:
     estimated = ("The divergence is estimated from the log, which heavy weights make too small.",)
     notes = () if divergence.exact else estimated
-    return _allow_for_unexplored(
-        Limits(estimate, estimate - half_width, estimate + half_width, notes), sums
-    )
+    limits = Limits(estimate, estimate - half_width, estimate + half_width, notes)
+    return _allow_for_unexplored(limits, sums)
+
+
+def polynomial_limits(sums: WeightSums, delta: float, divergence: Divergence) -> Limits:
+    half_width = polynomial_bound(sums.effective_rows, divergence, delta=delta)
+    return _around(sums.value, half_width, divergence, sums)
+
+
+def is_lambda_limits(
+    sums: WeightSums, delta: float, divergence: Divergence, estimate: float, lambda_: float
+) -> Limits:
+    half_width = subgaussian_bound(sums.effective_rows, divergence, delta=delta, lambda_=lambda_)
+    return _around(estimate, half_width, divergence, sums)
 
 
 def bernstein_limits(sums: WeightSums, delta: float, *, largest_known: bool) -> Limits:
@@ -205,3 +249,117 @@ def cressie_read_limits(sums: WeightSums, delta: float, max_weight: float) -> Li
         ]
         ends.append(sign * max(reach))
     return Limits(estimate, ends[0], ends[1], ("The log is large: the level is asymptotic.",))
+
+
+def _summed(
+    weight: Array, reward: Array, shift: Array, reward_range: tuple[float, float]
+) -> tuple[np.ndarray, np.ndarray, WeightSums]:
+    """The combined weight, the scaled reward and their sums."""
+    weight, reward, shift = columns(weight=weight, reward=reward, shift=shift)
+    low, high = reward_range
+    if not (np.isfinite(high - low) and low < high and low <= reward.min() <= reward.max() <= high):
+        raise InputError(
+            f"reward_range is ({low}, {high}) and reward runs from {reward.min():g} to "
+            f"{reward.max():g}; give a finite range that holds every possible reward."
+        )
+    weight, reward, rows = shift * weight, (reward - low) / (high - low), len(weight)
+    value = weight * reward
+    sums = WeightSums(
+        rows=rows,
+        reward=reward.mean(),
+        weight=weight.mean(),
+        weight_squared=weight @ weight / rows,
+        value=value.mean(),
+        value_weight=value @ weight / rows,
+        value_squared=value @ value / rows,
+        largest=max(1.0, weight.max()),
+    )
+    return weight, reward, sums
+
+
+def _interval(
+    limits: Limits, reward_range: tuple[float, float], lambda_: float | None = None
+) -> Interval:
+    return Interval(**vars(limits.in_units(reward_range)), lambda_=lambda_)
+
+
+def _check_max_weight(max_weight: float, sums: WeightSums) -> None:
+    if not max_weight >= sums.largest * (1 - 1e-12):
+        raise InputError(f"max_weight is {max_weight}, but it must be at least {sums.largest:g}.")
+
+
+@documented(_INTERVAL)
+def polynomial_interval(
+    weight: Array,
+    reward: Array,
+    *,
+    delta: float = 0.1,
+    divergence: Divergence | float | None = None,
+    reward_range: tuple[float, float] = (0.0, 1.0),
+    shift: Array = None,
+) -> Interval:
+    """Plain IPS within `polynomial_bound`."""
+    sums = _summed(weight, reward, shift, reward_range)[2]
+    return _interval(polynomial_limits(sums, delta, sums.divergence(divergence)), reward_range)
+
+
+@documented(_INTERVAL)
+def is_lambda_interval(
+    weight: Array,
+    reward: Array,
+    *,
+    delta: float = 0.1,
+    divergence: Divergence | float | None = None,
+    lambda_: float | None = None,
+    reward_range: tuple[float, float] = (0.0, 1.0),
+    shift: Array = None,
+) -> Interval:
+    """IS-lambda of the scaled reward within `subgaussian_bound`; lambda* unless one is given."""
+    weight, reward, sums = _summed(weight, reward, shift, reward_range)
+    divergence = sums.divergence(divergence)
+    if lambda_ is None:
+        lambda_ = optimal_lambda(sums.rows, divergence, delta=check_delta(delta) / 2)
+    estimate = is_lambda(weight, reward, lambda_=lambda_)
+    limits = is_lambda_limits(sums, delta, divergence, estimate, lambda_)
+    return _interval(limits, reward_range, lambda_)
+
+
+@documented(_INTERVAL)
+def bernstein_interval(
+    weight: Array,
+    reward: Array,
+    *,
+    delta: float = 0.1,
+    max_weight: float | None = None,
+    reward_range: tuple[float, float] = (0.0, 1.0),
+    shift: Array = None,
+) -> Interval:
+    """Plain IPS within an empirical Bernstein bound, which narrows as rewards get rarer.
+
+    max_weight: The largest weight that is possible. Given it, the bound holds at any sample size.
+    """
+    sums = _summed(weight, reward, shift, reward_range)[2]
+    if max_weight is not None:
+        _check_max_weight(positive("max_weight", max_weight), sums)
+        sums = replace(sums, largest=max_weight)
+    limits = bernstein_limits(sums, check_delta(delta), largest_known=max_weight is not None)
+    return _interval(limits, reward_range)
+
+
+@documented(_INTERVAL)
+def cressie_read_interval(
+    weight: Array,
+    reward: Array,
+    *,
+    delta: float = 0.1,
+    max_weight: float = np.inf,
+    reward_range: tuple[float, float] = (0.0, 1.0),
+    shift: Array = None,
+) -> Interval:
+    """Empirical likelihood (Karampatziakis, Langford and Mineiro, 2020), which uses E[w] = 1.
+
+    max_weight: The largest weight that is possible.
+    """
+    sums = _summed(weight, reward, shift, reward_range)[2]
+    _check_max_weight(max_weight, sums)
+    return _interval(cressie_read_limits(sums, check_delta(delta), max_weight), reward_range)

@@ -1,159 +1,281 @@
-"""Point estimates of a policy's value from one number per row.
+"""Point estimates of a policy's value, and the reward model that some of them need.
 
-`weight` is policy / propensity. `shift` is each row's factor for the change in traffic, such as
-E[psi | cell]; with it, a correction acts on the combined weight, shift x weight.
-`predicted_reward` is a reward model at the logged action, `predicted_value` its mean under the
-policy.
+Each is one entry of `ESTIMATORS`, a formula of means over the log. The public functions take those
+means of arrays. A review takes them from its cell sums and one more pass over the rows.
 """
 
+from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass
+from typing import Any
 
-from bayesope.frequentist.arguments import Array, check_lambda, columns, is_traced, positive
-from bayesope.frequentist.corrections import (
-    harmonic,
-    power_mean_weights,
-    self_normalised_weights,
-    shrink,
-    truncate,
+import numpy as np
+
+from bayesope.frequentist.arguments import (
+    Array,
+    action_numbers,
+    check_lambda,
+    columns,
+    distributions,
+    documented,
+    is_traced,
+    positive,
+    within,
 )
+from bayesope.frequentist.findings import Strengths
+from bayesope.frequentist.weights import harmonic, per_weight, power_mean_weights, shrink, truncate
+from bayesope.problems import InputError
+
+_VALUE = "The estimate of the policy's mean reward."
 
 
 @dataclass(frozen=True)
-class ModelledRows:
-    """The three columns that every doubly robust form averages."""
+class Means:
+    """The means that cell sums hold. The shift's factor is part of w and of d."""
 
-    weight: Array  # shift x weight
-    residual: Array  # reward - predicted_reward
-    direct: Array  # shift x predicted_value
-
-
-def _modelled(
-    weight: Array, reward: Array, predicted_reward: Array, predicted_value: Array, shift: Array
-) -> ModelledRows:
-    weight, reward, predicted_reward, predicted_value, shift = columns(
-        weight=weight,
-        reward=reward,
-        predicted_reward=predicted_reward,
-        predicted_value=predicted_value,
-        shift=shift,
-    )
-    return ModelledRows(shift * weight, reward - predicted_reward, shift * predicted_value)
+    traffic: float  # that factor
+    weight: float  # w
+    value: float  # w r
+    direct: float  # d, the reward model's mean under the policy
+    correction: float  # w e, where e is the model's residual
+    least_reward: float = 0.0  # the bottom of the range, from which the bounds measure rewards
 
 
-def _weighted(weight: Array, reward: Array, shift: Array) -> tuple[Array, Array]:
-    weight, reward, shift = columns(weight=weight, reward=reward, shift=shift)
-    return shift * weight, reward
+@dataclass(frozen=True)
+class WeightedRow:
+    """Arrays or an engine's columns, so a term may use + - * / **, `.clip` and `indicator`."""
+
+    weight: Array  # w
+    gain: Array  # r - least_reward
+    residual: Array  # e
+    indicator: Callable[[Array], Array]  # a comparison as 0 or 1
+
+
+RowTerm = Callable[[WeightedRow, Strengths], Array]
+
+
+@dataclass(frozen=True)
+class Estimator:
+    formula: Callable[..., float]  # of `Means`, then each term's mean; InputError if undefined
+    terms: tuple[RowTerm, ...] = ()  # with any, it needs the log's rows
+    modelled: bool = False  # it needs a reward model
+
+
+def corrected_ips(correct: RowTerm) -> Estimator:
+    """IPS with the weights that `correct` gives."""
+    terms = (lambda row, strengths: correct(row, strengths) * row.gain,)
+    return Estimator(lambda means, gain: means.least_reward + gain, terms)
+
+
+def corrected_dr(correct: RowTerm) -> Estimator:
+    """Doubly robust with the weights that `correct` gives."""
+    terms = (lambda row, strengths: correct(row, strengths) * row.residual,)
+    return Estimator(lambda means, correction: means.direct + correction, terms, modelled=True)
+
+
+def _self_normalised_dr(means: Means) -> float:
+    return per_weight(means.correction, means.weight) + means.direct / means.traffic
+
+
+# A review shows every entry, in this order, and again with `_shifted` after its name.
+ESTIMATORS = {
+    "ips": Estimator(lambda means: means.value),
+    "snips": Estimator(lambda means: per_weight(means.value, means.weight)),
+    "dm": Estimator(lambda means: means.direct, modelled=True),
+    "dr": Estimator(lambda means: means.direct + means.correction, modelled=True),
+    "sndr": Estimator(_self_normalised_dr, modelled=True),
+    "is_tr": corrected_ips(lambda row, by: truncate(row.weight, by.threshold)),
+    "is_os": corrected_ips(lambda row, by: shrink(row.weight, by.tau)),
+    "is_lambda": corrected_ips(lambda row, by: harmonic(row.weight, by.lambda_)),
+    "switch_dr": corrected_dr(
+        lambda row, by: row.weight * row.indicator(row.weight <= by.threshold)
+    ),
+    "dr_os": corrected_dr(lambda row, by: shrink(row.weight, by.tau)),
+    "dr_lambda": corrected_dr(lambda row, by: harmonic(row.weight, by.lambda_)),
+}
 
 
 def _mean(terms: Array) -> float:
-    return terms.mean() if is_traced(terms) else float(terms.mean())
+    return terms.mean() if is_traced(terms) else float(np.mean(terms))
 
 
+def _on_arrays(estimator: Estimator, *arrays: Array, shift: Array, **strength: float) -> float:
+    """`arrays` are the weight and the reward, then the model's two columns if there is one."""
+    names = "weight", "reward", "predicted_reward", "predicted_value"
+    weight, reward, *model, shift = columns(**dict(zip(names, arrays, strict=False)), shift=shift)
+    residual, direct = (reward - model[0], shift * model[1]) if model else (np.nan, np.nan)
+    row = WeightedRow(shift * weight, reward, residual, lambda comparison: comparison)
+    linear = shift, row.weight, row.weight * reward, direct, row.weight * residual
+    strengths = Strengths(**dict.fromkeys(("lambda_", "threshold", "tau"), np.nan) | strength)
+    own = (_mean(term(row, strengths)) for term in estimator.terms)
+    return estimator.formula(Means(*map(_mean, linear)), *own)
+
+
+@documented(_VALUE)
 def ips(weight: Array, reward: Array, *, shift: Array = None) -> float:
     """Inverse propensity scoring: mean(w r)."""
-    weight, reward = _weighted(weight, reward, shift)
-    return _mean(weight * reward)
+    return _on_arrays(ESTIMATORS["ips"], weight, reward, shift=shift)
 
 
+@documented(_VALUE)
 def snips(weight: Array, reward: Array, *, shift: Array = None) -> float:
     """Self-normalised IPS: sum(w r) / sum(w)."""
-    weight, reward = _weighted(weight, reward, shift)
-    return _mean(self_normalised_weights(weight) * reward)
+    return _on_arrays(ESTIMATORS["snips"], weight, reward, shift=shift)
 
 
+@documented(_VALUE)
 def is_tr(weight: Array, reward: Array, *, threshold: float, shift: Array = None) -> float:
     """Truncated IPS: mean(min(w, threshold) r)."""
-    weight, reward = _weighted(weight, reward, shift)
-    return _mean(truncate(weight, positive("threshold", threshold)) * reward)
+    threshold = positive("threshold", threshold)
+    return _on_arrays(ESTIMATORS["is_tr"], weight, reward, shift=shift, threshold=threshold)
 
 
+@documented(_VALUE)
 def is_os(weight: Array, reward: Array, *, tau: float, shift: Array = None) -> float:
     """IPS with optimistic shrinkage: mean(r tau w / (w^2 + tau))."""
-    weight, reward = _weighted(weight, reward, shift)
-    return _mean(shrink(weight, positive("tau", tau)) * reward)
+    return _on_arrays(ESTIMATORS["is_os"], weight, reward, shift=shift, tau=positive("tau", tau))
 
 
+@documented(_VALUE)
 def is_lambda(
     weight: Array, reward: Array, *, lambda_: float, s: float = -1.0, shift: Array = None
 ) -> float:
     """IS-lambda: mean(r w / (1 - lambda + lambda w)), or the power mean of another order s."""
-    weight, reward = _weighted(weight, reward, shift)
-    return _mean(power_mean_weights(weight, lambda_, s) * reward)
+    any_order = corrected_ips(lambda row, _: power_mean_weights(row.weight, lambda_, s))
+    return _on_arrays(any_order, weight, reward, shift=shift)
 
 
+@documented(_VALUE)
 def dm(predicted_value: Array, *, shift: Array = None) -> float:
-    """The direct method: mean(predicted_value)."""
-    predicted_value, shift = columns(predicted_value=predicted_value, shift=shift)
-    return _mean(shift * predicted_value)
+    """The direct method: mean(d)."""
+    predicted_value, _ = columns(predicted_value=predicted_value, shift=shift)
+    unused = [np.zeros(len(predicted_value))] * 3
+    return _on_arrays(ESTIMATORS["dm"], *unused, predicted_value, shift=shift)
 
 
+@documented(_VALUE)
 def dr(
-    weight: Array,
-    reward: Array,
-    predicted_reward: Array,
-    predicted_value: Array,
-    *,
-    shift: Array = None,
-) -> float:
-    """Doubly robust (Dudik, Langford and Li, 2011): mean(d + w e), e being the model's residual."""
-    rows = _modelled(weight, reward, predicted_reward, predicted_value, shift)
-    return _mean(rows.direct + rows.weight * rows.residual)
+    weight: Array, reward: Array, predicted_reward: Array, predicted_value: Array,
+    *, shift: Array = None,
+) -> float:  # fmt: skip
+    """Doubly robust (Dudik, Langford and Li, 2011): mean(d + w e)."""
+    arrays = weight, reward, predicted_reward, predicted_value
+    return _on_arrays(ESTIMATORS["dr"], *arrays, shift=shift)
 
 
+@documented(_VALUE)
 def sndr(
-    weight: Array,
-    reward: Array,
-    predicted_reward: Array,
-    predicted_value: Array,
-    *,
-    shift: Array = None,
-) -> float:
-    """Self-normalised doubly robust: mean(d) + sum(w e) / sum(w). A shift is normalised too."""
-    rows = _modelled(weight, reward, predicted_reward, predicted_value, shift)
-    correction = _mean(self_normalised_weights(rows.weight) * rows.residual)
-    return (
-        _mean(rows.direct) / (1 if shift is None else _mean(columns(shift=shift)[0])) + correction
-    )
+    weight: Array, reward: Array, predicted_reward: Array, predicted_value: Array,
+    *, shift: Array = None,
+) -> float:  # fmt: skip
+    """Self-normalised doubly robust: mean(d) / mean(shift) + sum(w e) / sum(w)."""
+    arrays = weight, reward, predicted_reward, predicted_value
+    return _on_arrays(ESTIMATORS["sndr"], *arrays, shift=shift)
 
 
+@documented(_VALUE)
 def switch_dr(
-    weight: Array,
-    reward: Array,
-    predicted_reward: Array,
-    predicted_value: Array,
-    *,
-    threshold: float,
-    shift: Array = None,
-) -> float:
+    weight: Array, reward: Array, predicted_reward: Array, predicted_value: Array,
+    *, threshold: float, shift: Array = None,
+) -> float:  # fmt: skip
     """Switch (Wang, Agarwal and Dudik, 2017): mean(d + [w <= threshold] w e)."""
-    rows = _modelled(weight, reward, predicted_reward, predicted_value, shift)
-    kept = rows.weight <= positive("threshold", threshold)
-    return _mean(rows.direct + kept * rows.weight * rows.residual)
+    arrays = weight, reward, predicted_reward, predicted_value
+    threshold = positive("threshold", threshold)
+    return _on_arrays(ESTIMATORS["switch_dr"], *arrays, shift=shift, threshold=threshold)
 
 
+@documented(_VALUE)
 def dr_os(
-    weight: Array,
-    reward: Array,
-    predicted_reward: Array,
-    predicted_value: Array,
-    *,
-    tau: float,
-    shift: Array = None,
-) -> float:
+    weight: Array, reward: Array, predicted_reward: Array, predicted_value: Array,
+    *, tau: float, shift: Array = None,
+) -> float:  # fmt: skip
     """Doubly robust with optimistic shrinkage: mean(d + e tau w / (w^2 + tau))."""
-    rows = _modelled(weight, reward, predicted_reward, predicted_value, shift)
-    return _mean(rows.direct + shrink(rows.weight, positive("tau", tau)) * rows.residual)
+    arrays = weight, reward, predicted_reward, predicted_value
+    return _on_arrays(ESTIMATORS["dr_os"], *arrays, shift=shift, tau=positive("tau", tau))
 
 
+@documented(_VALUE)
 def dr_lambda(
-    weight: Array,
-    reward: Array,
-    predicted_reward: Array,
-    predicted_value: Array,
-    *,
-    lambda_: float,
-    shift: Array = None,
-) -> float:
+    weight: Array, reward: Array, predicted_reward: Array, predicted_value: Array,
+    *, lambda_: float, shift: Array = None,
+) -> float:  # fmt: skip
     """Doubly robust with IS-lambda's weights: mean(d + e w / (1 - lambda + lambda w))."""
-    rows = _modelled(weight, reward, predicted_reward, predicted_value, shift)
-    return _mean(rows.direct + harmonic(rows.weight, check_lambda(lambda_)) * rows.residual)
+    arrays = weight, reward, predicted_reward, predicted_value
+    return _on_arrays(ESTIMATORS["dr_lambda"], *arrays, shift=shift, lambda_=check_lambda(lambda_))
+
+
+@documented()
+@dataclass(frozen=True)
+class RewardPredictions:
+    """A reward model's predictions for the logged rows.
+
+    by_action: (row, action) the prediction for every action.
+    """
+
+    by_action: np.ndarray
+    predicted_reward: np.ndarray
+
+    @documented("(row,) the `predicted_value` of the model-based estimators.")
+    def predicted_value(self, policy: Array) -> np.ndarray:
+        """The predictions averaged over a policy's probabilities."""
+        policy = distributions("policy", policy)
+        if policy.shape != self.by_action.shape:
+            raise InputError(f"policy has shape {policy.shape}; it must be {self.by_action.shape}.")
+        return (policy * self.by_action).sum(1)
+
+
+def _rows(contexts: Any, index: np.ndarray) -> Any:
+    return contexts.iloc[index] if hasattr(contexts, "iloc") else contexts[index]
+
+
+def _fit_and_predict(model: Any, contexts: Any, reward: np.ndarray, unseen: Any) -> np.ndarray:
+    fitted = deepcopy(model)
+    fitted.fit(contexts, reward)
+    if hasattr(fitted, "predict_proba"):
+        return fitted.predict_proba(unseen) @ np.asarray(fitted.classes_, float)
+    return fitted.predict(unseen)
+
+
+@documented("Predictions that never saw their own row.")
+def cross_fit_rewards(
+    model: Any,
+    contexts: Any,
+    action: Array,
+    reward: Array,
+    *,
+    num_actions: int | None = None,
+    folds: int = 3,
+    unit: Array = None,
+    seed: int = 0,
+) -> RewardPredictions:
+    """Fit a copy of `model` for each action on all folds but one, and predict the one left out.
+
+    An action whose training rewards are all equal is predicted at that value, and one without
+    training rows at the mean training reward.
+
+    model: Any scikit-learn-style model. A classifier's prediction is its mean class.
+    folds: How many parts the rows are split into, at least 2.
+    unit: (row,) labels, such as users, whose rows stay in one fold.
+    """
+    action, reward = columns(action=action, reward=reward)
+    action, num_actions = action_numbers(action, num_actions)
+    contexts = contexts if hasattr(contexts, "shape") else np.asarray(contexts)
+    unit = np.arange(len(reward)) if unit is None else np.asarray(unit)
+    for name, rows in (("contexts", contexts.shape[0]), ("unit", len(unit))):
+        if rows != len(reward):
+            raise InputError(f"{name} has {rows} rows and reward has {len(reward)}.")
+    unit = np.unique(unit, return_inverse=True)[1]
+    folds = int(within("folds", folds, 2, unit.max() + 1))
+    fold = np.random.default_rng(seed).permutation(unit.max() + 1)[unit] % folds
+    by_action = np.empty((len(reward), num_actions))
+    for left_out in range(folds):
+        held = np.flatnonzero(fold == left_out)
+        for choice in range(num_actions):
+            train = np.flatnonzero((fold != left_out) & (action == choice))
+            seen = reward[train] if len(train) else reward[fold != left_out]
+            by_action[held, choice] = (
+                _fit_and_predict(model, _rows(contexts, train), seen, _rows(contexts, held))
+                if len(train) and np.ptp(seen) > 0
+                else seen.mean()
+            )
+    return RewardPredictions(by_action, by_action[np.arange(len(reward)), action])

@@ -1,19 +1,78 @@
-"""The intent-shift paper's theorems, with a fit standing in for the unknown truth."""
+"""How wrong a spectral fit may be: a bootstrap, and the intent-shift paper's theorems.
 
+In the theorems, the fit stands in for the unknown truth.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
 from scipy import optimize
 
-from bayesope.frequentist.arguments import check_delta, positive, within
+from bayesope.cells.statistics import CellStatistics
+from bayesope.frequentist import latent, moments
+from bayesope.frequentist.arguments import check_delta, documented, positive, within
 from bayesope.frequentist.spectral import SpectralFit
 from bayesope.problems import InputError
 
+_WORK = 2e7  # counts that the bootstrap draws in all
 
+
+@documented("(replicate, intent) draws of psi: 50 to 1,000, the fewer the more cells.")
+def bootstrap_psi(cells: CellStatistics, fit: SpectralFit, seed: int) -> np.ndarray:
+    """A Bayesian bootstrap of the steady psi over cells.
+
+    Each psi is a ratio of mean scores, and is stationary in the loadings that define the scores, as
+    an eigenvalue is in its eigenvectors. To first order, then, only the counts need drawing again.
+    Without moments the scores are P(intent | cell), which treats each row's intent as known.
+    """
+    rng = np.random.default_rng(seed)
+    replicates = int(np.clip(_WORK / len(cells.audited), 50, 1000))
+
+    def resampled(count: np.ndarray, share: np.ndarray) -> np.ndarray:
+        if not count.any():
+            return np.tile(share, (replicates, 1))
+        totals = np.zeros((replicates, len(share)))
+        for part, scores in _scores(cells, fit, share):
+            occupied = np.flatnonzero(count[part])
+            for chosen in (occupied[rows] for rows in moments.blocks(len(occupied), replicates)):
+                drawn = rng.gamma(count[part][chosen], size=(replicates, len(chosen)))
+                totals += drawn @ scores[chosen]
+        return latent.normalised(np.maximum(totals, 0))
+
+    source = resampled(cells.source_count, fit.source_share)
+    target = resampled(cells.target_count, fit.target_share)
+    least = np.minimum(fit.source_share, 0.5 / cells.source_count.sum())
+    return target / np.maximum(source, least)
+
+
+def _scores(
+    cells: CellStatistics, fit: SpectralFit, share: np.ndarray
+) -> Iterator[tuple[slice, np.ndarray]]:
+    """Blocks of cells with (cell, intent) scores whose mean over a table is its mix of intents."""
+    if fit.loadings is None:
+        informative = latent.informative(cells)
+        for part, probability in latent.intent_given_cell(cells, fit.confusion, share):
+            yield part, probability * informative[part, None]
+        return
+    outputs = cells.outputs[:, [cells.mappers.index(name) for name in fit.mappers_used]]
+    parts = list(moments.blocks(len(outputs), len(share)))
+    in_log = sum(
+        cells.source_count[p] @ moments.pair_scores(fit.loadings, outputs[p]) for p in parts
+    )
+    for part in parts:
+        yield part, moments.pair_scores(fit.loadings, outputs[part]) * (fit.source_share / in_log)
+
+
+@documented()
 @dataclass(frozen=True)
 class Bound:
-    """An upper bound. A vacuous one, often infinite, rules out nothing that was not known."""
+    """An upper bound from one of the paper's theorems.
+
+    value: The bound, which may be infinite.
+    vacuous: Whether it rules out nothing that was not known.
+    """
 
     value: float
     vacuous: bool
@@ -44,6 +103,7 @@ def spectrum(confusion: np.ndarray, share: np.ndarray) -> Spectrum:
     return Spectrum(values[:, 0], values[:, len(share) - 1] * (share.min() > 0))
 
 
+@documented("A bound on the error in a co-occurrence matrix M.")
 def moment_error(rows: float, *, delta: float = 0.1) -> float:
     """Lemma C.2, corrected: ||M^ - M|| <= (1 + sqrt(log(1 / delta))) / sqrt(n), but for delta.
 
@@ -86,22 +146,25 @@ def _spectra(fit: SpectralFit) -> list[Spectrum]:
     return [spectrum(confusion, share) for share in (fit.source_share, fit.target_share)]
 
 
+@documented("Vacuous from 1 / (smallest source share), the largest that any psi can be.")
 def psi_error_bound(
     fit: SpectralFit, source_rows: float, target_rows: float, *, delta: float = 0.1
 ) -> Bound:
     """Lemmas C.1 to C.3 chained: the largest error in the paper's psi, but for delta.
 
-    It is vacuous from 1 / (smallest source share), the largest that any psi can be.
+    source_rows: The number of rows in the log.
+    target_rows: The number of rows in the target.
     """
     rows = positive("source_rows", source_rows), positive("target_rows", target_rows)
     value = _chain(_spectra(fit), rows, check_delta(delta))
     return Bound(value, bool(value >= 1 / fit.source_share.min()))
 
 
+@documented("Infinite, and vacuous, when an intent is missing from the target.")
 def rows_needed(fit: SpectralFit, error: float, *, delta: float = 0.1) -> Bound:
     """Theorem 3.7: the rows in each table that guarantee every psi to within `error`.
 
-    It is infinite, and vacuous, when an intent is missing from the target.
+    error: The largest error to allow in any psi.
     """
     tables, error, delta = _spectra(fit), positive("error", error), check_delta(delta)
 
@@ -120,13 +183,15 @@ def _mapper_error_and_spread(fit: SpectralFit) -> tuple[float, float]:
     return max(float(wrong), 0.0), float(distance / fit.source_share.min() ** 2)
 
 
+@documented("max_reward (2 P(mapper c is wrong) ||p_S - p_T|| / p_min^2 + psi_error).")
 def bias_bound(fit: SpectralFit, psi_error: float, *, max_reward: float = 1.0) -> Bound:
-    """Theorem 4.1: the bias of spectral IPS for rewards in [0, max_reward]."""
+    """Theorem 4.1: the bias of spectral IPS."""
     wrong, spread = _mapper_error_and_spread(fit)
     share = 2 * spread * wrong + within("psi_error", psi_error, 0, np.inf)
     return Bound(share * positive("max_reward", max_reward), share >= 1)
 
 
+@documented("In the reward's units, squared. Vacuous from max_reward^2.")
 def mse_bound(
     fit: SpectralFit,
     psi_error: float,
@@ -137,8 +202,10 @@ def mse_bound(
 ) -> Bound:
     """Theorem 4.2: the mean squared error of spectral IPS.
 
-    `ips_variance` is that of the estimate with the true psi, and `divergence` is the policies' I_2.
     The proof needs the mapper's errors to be unrelated to the size of the weights.
+
+    ips_variance: The variance of the estimate with the true psi.
+    divergence: The policies' I_2, as a number.
     """
     wrong, spread = _mapper_error_and_spread(fit)
     psi_error = within("psi_error", psi_error, 0, np.inf, "[)")

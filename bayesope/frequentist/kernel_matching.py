@@ -4,7 +4,7 @@ import numpy as np
 from scipy import linalg, optimize
 from scipy.spatial import distance
 
-from bayesope.frequentist.arguments import Array, numbers, positive, within
+from bayesope.frequentist.arguments import Array, documented, numbers, positive, within
 from bayesope.problems import InputError
 
 MOST_ROWS = 10_000  # of the source: the kernel matrix is dense
@@ -67,15 +67,15 @@ def solve_matching(
             weights = _project(moved, max_weight, slack)
             dual = moved - weights
         solved[:, unsolved] = weights
-        left = (
-            2 * _duality_gap(kernel @ weights - pull, weights, max_weight, slack) > _GAP * rows**2
-        )
+        gap = _duality_gap(kernel @ weights - pull, weights, max_weight, slack)
+        left = 2 * gap > _GAP * rows**2
         if not left.any():
             return solved
         unsolved, pull, weights, dual = (x[..., left] for x in (unsolved, pull, weights, dual))
     raise InputError("Kernel mean matching did not converge; lower bandwidth or max_weight.")
 
 
+@documented("(source row,) weights, for `shift`.")
 def kernel_mean_matching(
     source_features: Array,
     target_features: Array,
@@ -85,19 +85,18 @@ def kernel_mean_matching(
     max_weight: float = 20.0,
     slack: float = 0.1,
 ) -> np.ndarray:
-    """(source row,) weights whose Gaussian-kernel mean is nearest to the target's.
+    """Weights whose Gaussian-kernel mean is nearest to the target's (Gretton and others, 2009).
 
-    Features are first projected on the source's leading principal `components`. `bandwidth` is a
-    multiple of the median distance between source rows. Weights lie in [0, max_weight], and their
-    mean within `slack` of 1.
+    source_features: (row, feature) of the log, at most 10,000 rows.
+    target_features: (row, feature) of the target.
+    components: How many of the source's leading principal components to project on.
+    bandwidth: The kernel's width, as a multiple of the median distance between source rows.
+    max_weight: Weights lie in [0, max_weight].
+    slack: How far the mean weight may be from 1.
     """
     source = numbers("source_features", source_features)
     target = numbers("target_features", target_features)
-    if (
-        source.ndim != 2
-        or source.shape[1:] != target.shape[1:]
-        or not (source.size and target.size)
-    ):
+    if source.ndim != 2 or source.shape[1:] != target.shape[1:] or 0 in (source.size, target.size):
         raise InputError(
             f"source_features has shape {source.shape} and target_features {target.shape}; "
             "both must be (row, feature), with the same features."

@@ -10,6 +10,7 @@ from bayesope.cells.statistics import ABSTAINED, NOT_AUDITED, NOT_RUN, CellStati
 from bayesope.cells.sums import RARE
 from bayesope.cells.vocabulary import OTHER
 from bayesope.frequentist import latent, moments
+from bayesope.frequentist.arguments import documented
 from bayesope.frequentist.moments import Unidentified
 from bayesope.problems import InputError
 from bayesope.tables.names import listing
@@ -20,37 +21,51 @@ _LARGEST_NOISE = 0.5  # relative standard error of an intent's mass in the log's
 _LARGEST_NEGATIVE_MASS = 0.1  # in a row of a confusion matrix read off two mappers
 
 
+@documented()
 @dataclass(frozen=True)
 class SpectralFit:
     """A point estimate of the shift and of the mappers' errors.
 
-    `route` says where it came from: "three_mappers" or "two_mappers" (moments), "labels" (every
-    row's intent is known), "likelihood" (EM, where the steady method's moments fail) or "none"
-    (where the paper's do: every array is NaN). For the last two, `reason` says why.
+    method: "steady" or "paper".
+    route: "three_mappers" or "two_mappers" (moments), "labels" (every row's intent is known),
+        "likelihood" (EM, where the steady method's moments fail) or "none" (where the paper's do:
+        every array is NaN).
+    reason: Why the moments failed, on the last two routes.
+    psi: (intent,) target share / source share.
+    source_share: (intent,) the mix of the log.
+    target_share: (intent,) the mix of the target; the source's without one.
+    confusion: (mapper, intent, label) P(label | intent).
+    psi_given_cell: (cell,) E[psi | cell] in the log.
+    mappers: The first axis of `confusion`.
+    mappers_used: The paper's a, b and c. The last agrees most with the others.
+    condition_number: That of the log's symmetrised moment; None without moments.
+    eigenvalue_gap: The least distance between two ratios.
+    loadings: (mapper used, label, intent) matrices that undo each mapper's confusion.
     """
 
     method: str
     route: str
     reason: str | None
-    psi: np.ndarray  # (intent,)
-    source_share: np.ndarray  # (intent,)
-    target_share: np.ndarray  # (intent,); the source's without a target
-    confusion: np.ndarray  # (mapper, intent, label)
-    psi_given_cell: np.ndarray  # (cell,) E[psi | cell] in the log
-    mappers: tuple[str, ...]  # the first axis of `confusion`
-    mappers_used: tuple[str, ...]  # the paper's a, b and c; the last agrees most with the others
-    condition_number: float | None  # of the log's symmetrised moment; None without moments
-    eigenvalue_gap: float | None  # the least distance between two ratios
-    loadings: np.ndarray | None = None  # (mapper used, label, intent): see `moments`
+    psi: np.ndarray
+    source_share: np.ndarray
+    target_share: np.ndarray
+    confusion: np.ndarray
+    psi_given_cell: np.ndarray
+    mappers: tuple[str, ...]
+    mappers_used: tuple[str, ...]
+    condition_number: float | None
+    eigenvalue_gap: float | None
+    loadings: np.ndarray | None = None
 
 
+@documented("psi, the shares and the confusion matrices, and the route that gave them.")
 def estimate_spectral(cells: CellStatistics, method: str = "steady") -> SpectralFit:
     """Estimate psi by the method of moments.
 
-    "paper" is Procedure 3 of the intent-shift paper: the eigenvalues of the whitened target
-    moment, which may be negative. "steady" symmetrises both tables with the log's matrices, finds
-    the intents in the log's third moments and reads psi off the diagonal. It is finite and
-    non-negative for any cells.
+    method: "paper" is Procedure 3 of the intent-shift paper: the eigenvalues of the whitened target
+        moment, which may be negative. "steady" symmetrises both tables with the log's matrices,
+        finds the intents in the log's third moments and reads psi off the diagonal. It is finite
+        and non-negative for any cells.
     """
     if method not in ("steady", "paper"):
         raise InputError(f"method is {method!r}; use 'steady' or 'paper'.")
@@ -64,14 +79,7 @@ def estimate_spectral(cells: CellStatistics, method: str = "steady") -> Spectral
 
 def forecast(cells: CellStatistics, fit: SpectralFit, target_share: np.ndarray) -> SpectralFit:
     """The fit for a stated mix of intents, where the cells have no target."""
-    psi = target_share / fit.source_share
-    return replace(
-        fit,
-        psi=psi,
-        target_share=target_share,
-        psi_given_cell=_psi_given_cell(cells, fit.confusion, fit.source_share, psi),
-        eigenvalue_gap=_gap(psi),
-    )
+    return _with_shift(cells, fit, target_share / fit.source_share, target_share)
 
 
 def choose_mappers(cells: CellStatistics) -> list[int]:
@@ -148,9 +156,8 @@ def _steady(cells: CellStatistics) -> SpectralFit:
         raise Unidentified("the target's moments match none of the log's intents")
     if cells.target_count.any():
         psi /= psi @ source_share
-    return _by_moments(
-        cells, "steady", used, loadings, psi, source_share, confusion, condition_number
-    )
+    fit = _unshifted(cells, "steady", used, source_share, confusion)
+    return _by_moments(cells, fit, psi, loadings, condition_number)
 
 
 def _paper(cells: CellStatistics) -> SpectralFit:
@@ -169,16 +176,8 @@ def _paper(cells: CellStatistics) -> SpectralFit:
     columns = whitening.symmetrised @ loadings[2]
     columns /= np.where(columns.sum(0) == 0, 1, columns.sum(0))
     order = linear_sum_assignment(columns[:intents], maximize=True)[1]
-    return _by_moments(
-        cells,
-        "paper",
-        used,
-        loadings[..., order],
-        psi[order],
-        source_share[order],
-        confusion[:, order],
-        whitening.condition_number,
-    )
+    fit = _unshifted(cells, "paper", used, source_share[order], confusion[:, order])
+    return _by_moments(cells, fit, psi[order], loadings[..., order], whitening.condition_number)
 
 
 def _complete_cells(
@@ -265,44 +264,43 @@ def _diagonal_ratios(cells: CellStatistics, used: list[int], loadings: np.ndarra
     return totals[1] / counts[1].sum() / (totals[0] / counts[0].sum())
 
 
-def _psi_given_cell(
-    cells: CellStatistics, confusion: np.ndarray, source_share: np.ndarray, psi: np.ndarray
-) -> np.ndarray:
-    if (psi == 1).all():
-        return np.ones(len(cells.audited))
-    parts = latent.intent_given_cell(cells, confusion, source_share)
-    return np.concatenate([probability @ psi for _, probability in parts])
+def _unshifted(
+    cells: CellStatistics, method: str, used: list[int], share: np.ndarray, confusion: np.ndarray
+) -> SpectralFit:
+    """What is known of the log alone, before `_with_shift`."""
+    return SpectralFit(
+        method=method,
+        route="none",
+        reason=None,
+        psi=np.full(len(share), np.nan),
+        source_share=share,
+        target_share=share,
+        confusion=confusion,
+        psi_given_cell=np.full(len(cells.audited), np.nan),
+        mappers=cells.mappers,
+        mappers_used=tuple(cells.mappers[m] for m in used),
+        condition_number=None,
+        eigenvalue_gap=None,
+    )
 
 
-def _gap(psi: np.ndarray) -> float | None:
-    return float(np.diff(np.sort(psi)).min()) if len(psi) > 1 else None
+def _with_shift(
+    cells: CellStatistics, fit: SpectralFit, psi: np.ndarray, share: np.ndarray
+) -> SpectralFit:
+    by_cell = np.ones(len(cells.audited))
+    if (psi != 1).any():
+        parts = latent.intent_given_cell(cells, fit.confusion, fit.source_share)
+        by_cell = np.concatenate([probability @ psi for _, probability in parts])
+    gap = float(np.diff(np.sort(psi)).min()) if len(psi) > 1 else None
+    return replace(fit, psi=psi, target_share=share, psi_given_cell=by_cell, eigenvalue_gap=gap)
 
 
 def _by_moments(
-    cells: CellStatistics,
-    method: str,
-    used: list[int],
-    loadings: np.ndarray,
-    psi: np.ndarray,
-    source_share: np.ndarray,
-    confusion: np.ndarray,
-    condition_number: float,
+    cells: CellStatistics, fit: SpectralFit, psi: np.ndarray, loadings: np.ndarray, condition: float
 ) -> SpectralFit:
-    return SpectralFit(
-        method=method,
-        route="three_mappers" if len(used) == 3 else "two_mappers",
-        reason=None,
-        psi=psi,
-        source_share=source_share,
-        target_share=psi * source_share,
-        confusion=confusion,
-        psi_given_cell=_psi_given_cell(cells, confusion, source_share, psi),
-        mappers=cells.mappers,
-        mappers_used=tuple(cells.mappers[m] for m in used),
-        condition_number=condition_number,
-        eigenvalue_gap=_gap(psi),
-        loadings=loadings,
-    )
+    route = "three_mappers" if len(loadings) == 3 else "two_mappers"
+    fit = replace(fit, route=route, loadings=loadings, condition_number=condition)
+    return _with_shift(cells, fit, psi, psi * fit.source_share)
 
 
 def _by_likelihood(cells: CellStatistics, route: str, reason: str | None) -> SpectralFit:
@@ -312,36 +310,11 @@ def _by_likelihood(cells: CellStatistics, route: str, reason: str | None) -> Spe
     if target.any():
         unseen = (source < _FEWEST_ROWS) & (target < _FEWEST_ROWS)
         target_share = latent.normalised(np.where(unseen, source_share, target / target.sum()))
-    psi = target_share / source_share
-    return SpectralFit(
-        method="steady",
-        route=route,
-        reason=reason,
-        psi=psi,
-        source_share=source_share,
-        target_share=target_share,
-        confusion=confusion,
-        psi_given_cell=_psi_given_cell(cells, confusion, source_share, psi),
-        mappers=cells.mappers,
-        mappers_used=cells.mappers,
-        condition_number=None,
-        eigenvalue_gap=_gap(psi),
-    )
+    fit = _unshifted(cells, "steady", [*range(len(cells.mappers))], source_share, confusion)
+    return forecast(cells, replace(fit, route=route, reason=reason), target_share)
 
 
 def _no_answer(cells: CellStatistics, reason: str) -> SpectralFit:
-    unknown = np.full(len(cells.intents), np.nan)
-    return SpectralFit(
-        method="paper",
-        route="none",
-        reason=reason,
-        psi=unknown,
-        source_share=unknown,
-        target_share=unknown,
-        confusion=np.full((len(cells.mappers), len(unknown), len(cells.labels)), np.nan),
-        psi_given_cell=np.full(len(cells.audited), np.nan),
-        mappers=cells.mappers,
-        mappers_used=(),
-        condition_number=None,
-        eigenvalue_gap=None,
-    )
+    share = np.full(len(cells.intents), np.nan)
+    confusion = np.full((len(cells.mappers), len(share), len(cells.labels)), np.nan)
+    return replace(_unshifted(cells, "paper", [], share, confusion), reason=reason)

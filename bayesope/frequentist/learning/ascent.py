@@ -7,10 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import softmax
 
-from bayesope.frequentist.arguments import Array, columns, numbers, positive, within
-from bayesope.frequentist.corrections import harmonic
-from bayesope.frequentist.cross_fitting import action_numbers
-from bayesope.frequentist.tuning import Divergence, lambda_star
+from bayesope.frequentist.arguments import (
+    Array,
+    action_numbers,
+    columns,
+    documented,
+    numbers,
+    positive,
+    within,
+)
+from bayesope.frequentist.weights import Divergence, harmonic, lambda_star
 from bayesope.problems import InputError
 
 STEPS, LEARNING_RATE = 300, 0.05
@@ -18,15 +24,21 @@ PENALTIES = (0.1, 0.01, 0.001, 0.0001)  # the poster's, then some for rarer rewa
 _BATCH, _DECAY, _RISK = 4096, 0.9, 0.05
 
 
+@documented()
 @dataclass(frozen=True)
 class BoltzmannPolicy:
-    """P(action | context) = softmax(context @ coefficients + intercept)."""
+    """P(action | context) = softmax(context @ coefficients + intercept).
 
-    coefficients: np.ndarray  # (feature, action)
-    intercept: np.ndarray  # (action,)
+    coefficients: (feature, action).
+    intercept: (action,).
+    """
 
+    coefficients: np.ndarray
+    intercept: np.ndarray
+
+    @documented("(row, action) probabilities.")
     def probabilities(self, contexts: Array) -> np.ndarray:
-        """(row, action), from (row, feature) contexts."""
+        """Apply the policy."""
         contexts = numbers("contexts", contexts)
         if contexts.shape[1:] != self.coefficients.shape[:1]:
             raise InputError(
@@ -121,6 +133,7 @@ def cautious_value(policy: BoltzmannPolicy, rows: Feedback) -> float:
     return float(value - np.sqrt(rows.count @ (weight * (rows.reward - value)) ** 2) / total)
 
 
+@documented("The policy after the last step.")
 def train_policy(
     contexts: Array,
     action: Array,
@@ -137,8 +150,13 @@ def train_policy(
 ) -> BoltzmannPolicy:
     """Maximise mean(shift (w_l r - penalty w_l^2)), where w_l is IS-lambda's weight.
 
-    Contexts should be standardised and rewards in [0, 1]. Without `lambda_`, each step takes
-    lambda* at the current estimate of I_2. With `shift`, both terms are means over the target.
+    Contexts should be standardised and rewards in [0, 1].
+
+    shift: (row,) a factor, such as E[psi | cell], that makes both terms means over the target.
+    penalty: The weight of I_2, which keeps the policy near the logging policy.
+    lambda_: By default, each step takes lambda* at the current estimate of I_2.
+    steps: How many steps of RMSProp to take.
+    learning_rate: That of the first step. It falls linearly to 0.
     """
     action, reward, propensity, shift = columns(
         action=action, reward=reward, propensity=propensity, shift=shift

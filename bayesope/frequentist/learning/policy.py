@@ -11,6 +11,7 @@ import numpy as np
 
 from bayesope.columns.header import Header
 from bayesope.columns.plan import Plan
+from bayesope.frequentist.arguments import documented
 from bayesope.frequentist.learning.ascent import BoltzmannPolicy
 from bayesope.frequentist.learning.features import Feature, encode, fetch_rows, plan_features
 from bayesope.problems import InputError
@@ -20,17 +21,28 @@ from bayesope.tables.sources import open_parts
 FILE_NAME, FORMAT, FORMAT_VERSION = "policy.json", "bayesope policy", 1
 
 
+@documented()
 @dataclass(frozen=True, eq=False)
 class LearnedPolicy:
-    """A Boltzmann policy over named columns. `training` records how it was learned."""
+    """A Boltzmann policy over named columns, as from `bayesope.learn` or `load_policy`.
+
+    actions: The actions' names.
+    features: Each context column's name, and how it becomes numbers.
+    boltzmann: The policy on those numbers.
+    training: A record of how it was learned.
+    """
 
     actions: tuple[str, ...]
     features: tuple[Feature, ...]
     boltzmann: BoltzmannPolicy = field(repr=False)
     training: dict[str, Any] = field(default_factory=dict)
 
+    @documented("(row, action) probabilities, in the order of `actions`.")
     def probabilities(self, contexts: Any, *, encoding: str = "utf-8") -> np.ndarray:
-        """(row, action), in the order of `actions`, for a file or data frame of contexts."""
+        """Apply the policy.
+
+        contexts: A file or data frame with the feature columns.
+        """
         numeric = {feature.name: feature.levels is None for feature in self.features}
         keys, found = set(map(column_key, numeric)), []
         for table in open_parts(
@@ -42,16 +54,24 @@ class LearnedPolicy:
             found.append(self.boltzmann.probabilities(encode(self.features, values)))
         return np.concatenate(found)
 
+    @documented("The (row,) actions and their (row,) propensities, both to be logged.")
     def choose(
         self, contexts: Any, *, seed: int | None = None, encoding: str = "utf-8"
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Draw an action for each context. Returns the actions and their propensities, to log."""
+        """Draw an action for each context.
+
+        contexts: A file or data frame with the feature columns.
+        """
         probabilities = self.probabilities(contexts, encoding=encoding)
         chosen = np.random.default_rng(seed).multinomial(1, probabilities).argmax(1)
         return np.array(self.actions)[chosen], probabilities[np.arange(len(chosen)), chosen]
 
+    @documented("Nothing.")
     def save(self, path: str | PathLike[str]) -> None:
-        """Write JSON in one step. Only an earlier policy is ever replaced."""
+        """Write JSON in one step.
+
+        path: The file to write. Only an earlier policy is ever replaced.
+        """
         path = Path(path).expanduser()
         check_replaceable(path)
         stored = {
@@ -82,8 +102,12 @@ def check_replaceable(path: Path) -> None:
     )
 
 
+@documented("The policy, ready to apply.")
 def load_policy(path: str | PathLike[str]) -> LearnedPolicy:
-    """Open a saved policy, or the one in a folder that `bayesope learn` wrote."""
+    """Open a saved policy.
+
+    path: Its file, or the folder that `bayesope learn` wrote.
+    """
     path = Path(path).expanduser()
     path = path / FILE_NAME if path.is_dir() else path
     if not path.is_file():

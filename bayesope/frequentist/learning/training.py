@@ -1,10 +1,19 @@
-"""From a training log to a named policy: features, reward scale and the choice of penalty."""
+"""From a table to a named policy: the log in memory, its split, and the choice of penalty."""
 
-from dataclasses import asdict, replace
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, cast
 
 import numpy as np
+import pandas as pd
 
+from bayesope.cells.reduction import Reduction, reduce_tables
+from bayesope.cells.scan import EngineRows
+from bayesope.columns.header import Header, recogniser
+from bayesope.columns.mixes import read_target_shares
 from bayesope.columns.options import ReadOptions
+from bayesope.columns.plan import ALMOST_ONE, SMALLEST_PROPENSITY, Plan, Rule
+from bayesope.columns.roles import make_plan
 from bayesope.frequentist.learning.ascent import (
     PENALTIES,
     Feedback,
@@ -12,14 +21,164 @@ from bayesope.frequentist.learning.ascent import (
     cautious_value,
     fit_policy,
 )
-from bayesope.frequentist.learning.features import Feature, encode, level_numbers
+from bayesope.frequentist.learning.features import (
+    MOST_LEVELS,
+    MOST_ROWS,
+    Feature,
+    are_numbers,
+    encode,
+    fetch_rows,
+    level_numbers,
+    plan_features,
+)
 from bayesope.frequentist.learning.policy import LearnedPolicy
-from bayesope.frequentist.learning.training_log import TrainingLog
+from bayesope.frequentist.spectral import estimate_spectral, forecast
 from bayesope.problems import InputError
-from bayesope.tables.names import label_key
+from bayesope.tables.names import column_key, label_key, listing, quoted, tidy
+from bayesope.tables.sources import open_parts
+from bayesope.tables.table import ROW
 
 _MOST_ENTRIES = 100_000_000  # rows x (numbers in a context + actions)
 _VALIDATION_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class TrainingLog:
+    rows: pd.DataFrame  # under the names of `Plan`, with `action` and the features x0, x1...
+    features: tuple[str, ...]
+    columns: dict[str, str]  # the user's name for each column that a review reads
+    roles: dict[str, str]
+
+    @property
+    def count(self) -> np.ndarray:
+        return self.rows["n"].to_numpy()
+
+    @property
+    def contexts(self) -> dict[str, np.ndarray]:
+        return {name: self.rows[f"x{n}"].to_numpy() for n, name in enumerate(self.features)}
+
+    def actions(self) -> tuple[str, ...]:
+        """Labels that differ only in case are one action, under their commonest spelling."""
+        usual: dict[str, str] = {}
+        for label in self.rows.groupby("action")["n"].sum().sort_values(kind="stable").index:
+            usual[label_key(label)] = tidy(label)
+        if not 2 <= len(usual) <= MOST_LEVELS:
+            raise InputError(
+                f"The log has {len(usual):,} different actions, and learning needs from 2 to "
+                f"{MOST_LEVELS:,}. Check --action."
+            )
+        return tuple(sorted(usual.values()))
+
+    def shift_factor(self, target: Any, shares: Any, options: ReadOptions) -> np.ndarray:
+        """(row,) E[psi | cell] for the target or, without one, for the first stated mix."""
+        table = self.for_review(self.rows["propensity"].to_numpy())
+        options = replace(options, action=None, by_intent=True)
+        reduction = reduce_tables(table, target, options=options)
+        cells, fit = reduction.cells, estimate_spectral(reduction.cells)
+        if target is None:
+            mixes = read_target_shares(shares, cells.intents, encoding=options.encoding)
+            fit = forecast(cells, fit, next(iter(mixes.values())))
+        return fit.psi_given_cell[_cell_of_rows(reduction)]
+
+    def split(self, share: float, seed: list[int]) -> tuple["TrainingLog", "TrainingLog"]:
+        """The rest, and that share of the units or, without units, of the rows."""
+        rng = np.random.default_rng(seed)
+        if "unit" in self.rows:
+            unit = np.unique(self.rows["unit"], return_inverse=True)[1]
+            apart = self.count * (rng.permutation(unit.max() + 1)[unit] < share * (unit.max() + 1))
+        else:
+            apart = rng.binomial(self.count.astype(np.int64), share)
+        rest, held = (
+            replace(self, rows=self.rows.assign(n=count.astype(float))[count > 0])
+            for count in (self.count - apart, apart)
+        )
+        if rest.rows.empty or held.rows.empty:
+            raise InputError("The log has too few rows or units to hold some out. Give more.")
+        return rest, held
+
+    def for_review(self, policy: np.ndarray) -> pd.DataFrame:
+        """A log for `evaluate`, with the candidate `learned`."""
+        table = self.rows[list(self.columns)].rename(columns=self.columns)
+        return table.assign(policy_learned=policy)
+
+
+def read_training_log(
+    log: Any,
+    options: ReadOptions,
+    features: Sequence[str] | None,
+    categorical: Sequence[str],
+    with_labels: bool,
+) -> TrainingLog:
+    """Rows come sorted, so that their order in the file leaves no trace."""
+    ours, named = recogniser(options), set(map(column_key, features or ()))
+
+    def recognise(column: str) -> bool:
+        key = column_key(column)
+        return ours(column) or key in named or key.startswith("feature_")
+
+    numeric: dict[str, bool] = {}
+    parts: list[pd.DataFrame] = []
+    for table in open_parts(log, "the log", options.encoding, recognise):
+        header = Header(table)
+        plan = _plan(header, options, with_labels)
+        columns = {alias: table.columns[field.column] for alias, field in plan.fields.items()}
+        numeric = numeric or _choose_features(header, plan, features, categorical)
+        plan_features(plan, header, numeric)
+        parts.append(pd.DataFrame(fetch_rows(plan, MOST_ROWS - sum(map(len, parts)))))
+        if list(parts[-1]) != list(parts[0]):
+            raise InputError(f"{table.name} has other columns than the log's first part.")
+    rows = pd.concat(parts)
+    if rows.empty:
+        raise InputError("There are no rows in the log. Give a table with some.")
+    del columns["action"]
+    rows["n"], columns["n"] = rows.get("n", 1.0), columns.get("n", options.count or "count")
+    return TrainingLog(
+        rows.sort_values(sorted(rows), ignore_index=True), tuple(numeric), columns, header.roles
+    )
+
+
+def _plan(header: Header, options: ReadOptions, with_labels: bool) -> Plan:
+    # Planned as a target, since a log for learning needs no candidate.
+    plan = make_plan(header, "target", options, with_rewards=True, with_labels=with_labels)
+    if "reward" not in plan.fields:
+        raise header.lacks("reward column with rewards in it", "reward")
+    wanted = "a probability above 0 and at most 1 (not a percentage)"
+    propensity = header.require("propensity", options.propensity)
+    plan.read_number("propensity", propensity, SMALLEST_PROPENSITY, ALMOST_ONE, wanted)
+    action = header.require("action", options.action)
+    plan.rules.append(Rule(plan.read("action", action, "text") != "", (action,), "an action"))
+    for alias in plan.label_keys:
+        plan.read(alias, plan.fields[alias].column, "text")
+    return plan
+
+
+def _choose_features(
+    header: Header, plan: Plan, features: Sequence[str] | None, categorical: Sequence[str]
+) -> dict[str, bool]:
+    """Each feature's name, and whether it is a number."""
+    if features is None:
+        features = [header.table.columns[column] for column in header.prefixed("feature").values()]
+    if not features:
+        raise header.lacks("feature_<name> column", "features")
+    names = sorted({column_key(name): name for name in features}.values())
+    if stray := [name for name in categorical if column_key(name) not in map(column_key, names)]:
+        raise InputError(f"--categorical names {listing(stray)}, which --features does not list.")
+    outcomes = {plan.fields[role].column: role for role in ("reward", "propensity", "action")}
+    for name in names:
+        if (column := header.find(name)) in outcomes:
+            raise InputError(
+                f"--features names {quoted(name)}, which is the {outcomes[column]}. "
+                "A feature must be known before the action; leave it out."
+            )
+    return dict(zip(names, are_numbers(header, names, categorical), strict=True))
+
+
+def _cell_of_rows(reduction: Reduction) -> np.ndarray:
+    """The cell of each row of the one data frame that was reduced."""
+    (part,) = cast(EngineRows, reduction.rows).parts
+    rows = part.plan.table.fetch(part.plan.rows(numbered=True).select(ROW, *part.keys))
+    cells = pd.DataFrame(part.keys | {"cell": part.cell}).drop_duplicates()
+    return pd.DataFrame(rows).merge(cells, on=list(part.keys)).sort_values(ROW)["cell"].to_numpy()
 
 
 def _action_numbers(log: TrainingLog, actions: tuple[str, ...]) -> np.ndarray:

@@ -1,4 +1,8 @@
-"""The divergence between two policies, and the ways to choose a correction's strength."""
+"""Corrections of importance weights, and the ways to choose their strength.
+
+Most are from Metelli, Russo and Restelli (2021). The corrections use arithmetic alone, so one
+formula serves NumPy, `jax.grad` and the data-frame engines.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,18 +14,107 @@ from bayesope.frequentist.arguments import (
     Array,
     check_alpha,
     check_delta,
+    check_lambda,
     columns,
     distributions,
+    documented,
+    is_traced,
+    numbers,
     positive,
     within,
 )
-from bayesope.frequentist.corrections import shrink
 from bayesope.problems import InputError
 
+_CORRECTED = "The corrected weights, in the shape of `weight`."
 
+
+def truncate(weight: Array, threshold: float) -> Array:
+    return weight.clip(None, threshold)
+
+
+def shrink(weight: Array, tau: Array) -> Array:
+    return weight * tau / (weight * weight + tau)
+
+
+def harmonic(weight: Array, lambda_: float) -> Array:
+    if not is_traced(lambda_) and lambda_ == 1:
+        return weight * 0.0 + 1.0  # the limit, also where the weight is 0
+    return weight / (weight * lambda_ + (1 - lambda_))
+
+
+def per_weight(total: Array, mean_weight: Array) -> Array:
+    if not is_traced(mean_weight) and not np.all(mean_weight):
+        raise InputError("weight is 0 on every row, so it cannot be self-normalised.")
+    return total / mean_weight
+
+
+def _checked(weight: Array) -> Array:
+    return numbers("weight", weight, non_negative=True)
+
+
+@documented("(row,) the importance weights.")
+def plain_weights(policy: Array, propensity: Array) -> Array:
+    """w = policy / propensity, from probabilities or densities.
+
+    policy: (row,) the candidate policy's probability of the logged action.
+    """
+    policy = numbers("policy", policy, non_negative=True)
+    propensity = numbers("propensity", propensity, non_negative=True)
+    if policy.shape != propensity.shape:
+        raise InputError(
+            f"policy has shape {policy.shape} and propensity {propensity.shape}; "
+            "they must be the same rows."
+        )
+    if not is_traced(propensity) and not propensity.all():
+        raise InputError("propensity holds a 0, but a logged action must have been possible.")
+    return policy / propensity
+
+
+@documented(_CORRECTED)
+def self_normalised_weights(weight: Array) -> Array:
+    """w / mean(w), over the last axis."""
+    weight = _checked(weight)
+    return per_weight(weight, weight.mean(-1, keepdims=True))
+
+
+@documented(_CORRECTED)
+def truncated_weights(weight: Array, threshold: float) -> Array:
+    """min(w, threshold) (Ionides, 2008)."""
+    return truncate(_checked(weight), positive("threshold", threshold))
+
+
+@documented(_CORRECTED)
+def shrunk_weights(weight: Array, tau: float) -> Array:
+    """Optimistic shrinkage, tau w / (w^2 + tau) (Su and others, 2020)."""
+    return shrink(_checked(weight), positive("tau", tau))
+
+
+@documented(_CORRECTED)
+def power_mean_weights(weight: Array, lambda_: float, s: float = -1.0) -> Array:
+    """((1 - lambda) w^s + lambda)^(1/s) (Metelli, Russo and Restelli, 2021)."""
+    weight, lambda_ = _checked(weight), check_lambda(lambda_)
+    s = within("s", s, -np.inf, np.inf)
+    if s == -1 or (not is_traced(lambda_) and lambda_ in (0, 1)):
+        return harmonic(weight, lambda_)
+    if s == 0:
+        return weight ** (1 - lambda_)
+    smaller, larger = weight.clip(None, 1.0), weight.clip(1.0, None)
+    if np.isinf(s):
+        return smaller if s < 0 else larger
+    # The dominant one of w and 1 is taken out, so that no power overflows.
+    if s > 0:
+        return larger * ((1 - lambda_) * smaller**s + lambda_ * larger**-s) ** (1 / s)
+    return smaller * ((1 - lambda_) * larger**s + lambda_ * (smaller + 1e-30) ** -s) ** (1 / s)
+
+
+@documented()
 @dataclass(frozen=True)
 class Divergence:
-    """I_alpha = E[w^alpha] under the logging policy. `exact` is false for a sample mean."""
+    """How far a policy is from the logging policy.
+
+    value: I_alpha = E[w^alpha] under the logging policy, at least 1.
+    exact: False for a sample mean.
+    """
 
     value: float
     alpha: float = 2.0
@@ -37,10 +130,14 @@ def as_divergence(divergence: Divergence | float) -> Divergence:
     return divergence if isinstance(divergence, Divergence) else Divergence(divergence)
 
 
+@documented("I_alpha, marked as exact.")
 def exact_divergence(
     policy: Array, logging: Array, *, alpha: float = 2.0, shift: Array = None
 ) -> Divergence:
-    """I_alpha on these contexts, from both policies' (row, action) probabilities."""
+    """I_alpha = E[w^alpha] on these contexts.
+
+    logging: (row, action) the logging policy's probabilities.
+    """
     policy, logging = distributions("policy", policy), distributions("logging", logging)
     alpha = check_alpha(alpha)
     if policy.shape != logging.shape:
@@ -52,6 +149,7 @@ def exact_divergence(
     return Divergence(max(1.0, float(np.mean(shift**alpha * by_row))), alpha)
 
 
+@documented("I_alpha, marked as an estimate.")
 def estimated_divergence(weight: Array, *, alpha: float = 2.0) -> Divergence:
     """The sample mean of w^alpha, and at least 1. Heavy weights make it too small."""
     (weight,) = columns(weight=weight)
@@ -63,11 +161,9 @@ def lambda_star(rows: float, divergence: Divergence, delta: float) -> float:
     return float((2 * tail / (3 * (alpha - 1) ** 2 * divergence.value * rows)) ** (1 / alpha))
 
 
+@documented("lambda*, at most 1. IS-TR's threshold is 1 / lambda*.")
 def optimal_lambda(rows: float, divergence: Divergence | float, *, delta: float = 0.05) -> float:
-    """lambda* = (2 t / (3 (alpha - 1)^2 I_alpha n))^(1/alpha), with t = log(1 / delta).
-
-    `delta` is the risk in one tail. IS-TR's threshold is 1 / lambda*.
-    """
+    """lambda* = (2 t / (3 (alpha - 1)^2 I_alpha n))^(1/alpha), with t = log(1 / delta)."""
     lambda_ = lambda_star(positive("rows", rows), as_divergence(divergence), check_delta(delta))
     if lambda_ > 1:
         raise InputError(
@@ -88,6 +184,7 @@ def _minimise(loss: Callable[[float], float], grid: np.ndarray) -> float:
     return float(np.exp(found.x) if found.fun < losses[best] else grid[best])
 
 
+@documented("lambda**, at most 1.")
 def tight_lambda(rows: float, divergence: Divergence | float, *, delta: float = 0.05) -> float:
     """lambda**, which minimises a sharper bound that has no bias when the policies are equal.
 
@@ -108,7 +205,7 @@ def tight_lambda(rows: float, divergence: Divergence | float, *, delta: float = 
 
 def squared_pull(weight: Array, strength: float) -> Array:
     """(h w_h)^2, whose mean rises with h from 0 to the share of weights above 0."""
-    pull = weight * strength / (weight * strength + (1 - strength))
+    pull = harmonic(weight, strength) * strength
     return pull * pull
 
 
@@ -124,6 +221,7 @@ def solve_lambda(mean_pull: Callable[[float], float], rows: float, delta: float)
     return float(np.exp(root) / rows**0.25)
 
 
+@documented("A lambda for `is_lambda` or `dr_lambda`.")
 def empirical_lambda(weight: Array, *, delta: float = 0.05) -> float:
     """Lambda without I_2: h / n^(1/4), where h^2 mean(w_h^2) = 2 t / (3 sqrt(n))."""
     (weight,) = columns(weight=weight)
@@ -139,10 +237,11 @@ def shrinkage_loss(weight: np.ndarray, reward: np.ndarray, tau: Array, rows: int
     return (shrunk * reward).var(-1) / rows + bias
 
 
+@documented("A tau for `is_os` or `dr_os`.")
 def shrinkage_tau(weight: Array, reward: Array, *, per_row: bool = False) -> float:
     """IS-OS's tau, which minimises var(w_tau r) / n + max(r^2) mean((w - w_tau)^2).
 
-    `per_row` drops the 1 / n, as the poster's table does. The bias then stays as the log grows.
+    per_row: Drop the 1 / n, as the poster's table does. The bias then stays as the log grows.
     """
     weight, reward = columns(weight=weight, reward=reward)
     rows = 1 if per_row else len(weight)

@@ -1,1 +1,0 @@
-"""Apply the estimators and bounds to a reduced log, for a review to show."""
