@@ -181,7 +181,7 @@ class _Job:
         check_seed(self.seed)
         check_number("--min-lift", self.min_lift, math.isfinite, "a number in the reward's units")
         if isinstance(self.lambda_, str):
-            from bayesope.frequentist.panel.row_pass import check_rule
+            from bayesope.frequentist.arguments import check_rule
 
             check_rule(self.lambda_)
         elif self.lambda_ is not None:
@@ -260,7 +260,7 @@ def _analyse(reduction: Reduction, job: _Job, baseline: str | None, progress: Pr
         model = load_model(Path(model))
 
     from bayesope.fit import fit_posterior
-    from bayesope.frequentist.panel.assembly import frequentist_panel
+    from bayesope.frequentist.panel import frequentist_panel
     from bayesope.frequentist.spectral import estimate_spectral, forecast
 
     progress("Computing the spectral and frequentist estimates")

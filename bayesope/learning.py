@@ -78,8 +78,11 @@ def learn(
     check_seed(seed)
 
     from bayesope.frequentist.learning.ascent import Recipe
-    from bayesope.frequentist.learning.training import learn_policy, probability_of_logged
-    from bayesope.frequentist.learning.training_log import read_training_log
+    from bayesope.frequentist.learning.training import (
+        learn_policy,
+        probability_of_logged,
+        read_training_log,
+    )
 
     recipe = Recipe(penalty, lambda_, steps, learning_rate, seed)
     shares, report = review.get("target_shares"), review.get("progress") or (lambda stage: None)

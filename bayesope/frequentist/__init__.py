@@ -7,8 +7,10 @@ imported on first use.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:  # ruff: noqa: F403
+# ruff: noqa: F403
+if TYPE_CHECKING:
     from bayesope.frequentist.bounds import *
+    from bayesope.frequentist.cross_fitting import *
     from bayesope.frequentist.estimators import *
     from bayesope.frequentist.factors import *
     from bayesope.frequentist.guarantees import *
@@ -22,8 +24,8 @@ _MODULES = {
     "weights": """plain_weights power_mean_weights self_normalised_weights shrunk_weights
         truncated_weights Divergence estimated_divergence exact_divergence
         empirical_lambda optimal_lambda tight_lambda shrinkage_tau""",
-    "estimators": """ips snips is_tr is_os is_lambda dm dr sndr switch_dr dr_os dr_lambda
-        RewardPredictions cross_fit_rewards""",
+    "estimators": "ips snips is_tr is_os is_lambda dm dr sndr switch_dr dr_os dr_lambda",
+    "cross_fitting": "RewardPredictions cross_fit_rewards",
     "bounds": """Interval polynomial_bound subgaussian_bound
         polynomial_interval is_lambda_interval bernstein_interval cressie_read_interval""",
     "spectral": "SpectralFit estimate_spectral",

@@ -14,6 +14,7 @@ Array = Any  # of NumPy or JAX; in the unchecked formulas, also a column of a da
 Public = TypeVar("Public", bound=Callable[..., Any])
 
 LAMBDA_RULES = ("optimal", "tight", "empirical")
+_RANGES = {"delta": (0, 1, "()"), "alpha": (1, 2, "(]"), "lambda_": (0, 1, "[]")}
 
 _ENTRY = re.compile(r"^([a-z_]+): (.+(?:\n    .+)*)\n?", re.MULTILINE)
 _SHARED = """
@@ -36,6 +37,7 @@ alpha: The order of I_alpha = E[w^alpha], above 1 and at most 2.
 divergence: A `Divergence`, or a number for an exact I_2. An interval estimates I_2 by default.
 delta: The risk of a miss: in both tails together for a bound, and in one for a rule for lambda.
 reward_range: The least and the greatest reward that are possible.
+max_weight: The largest weight that is possible.
 max_reward: Every reward lies in [0, max_reward].
 cells: The rows of the log and of the target in each cell, as from `tabulate`.
 fit: The result of `estimate_spectral`. The paper's theorems need one from three mappers.
@@ -129,27 +131,16 @@ def within(name: str, value: Any, low: float, high: float, ends: str = "[]") -> 
     return number
 
 
-def positive(name: str, value: Any) -> Any:
-    return within(name, value, 0, np.inf, "()")
-
-
-def check_delta(delta: float) -> float:
-    return within("delta", delta, 0, 1, "()")
-
-
-def check_alpha(alpha: float) -> float:
-    return within("alpha", alpha, 1, 2, "(]")
-
-
-def check_lambda(lambda_: float) -> float:
-    return within("lambda_", lambda_, 0, 1)
+def checked(name: str, value: Any) -> Any:
+    """A number in the range that `_RANGES` gives its name or, by default, above 0."""
+    return within(name, value, *_RANGES.get(name, (0, np.inf, "()")))
 
 
 def check_rule(lambda_: float | str | None) -> float | str:
     if lambda_ is None:
         return "optimal"
     if not isinstance(lambda_, str):
-        return check_lambda(lambda_)
+        return checked("lambda_", lambda_)
     if lambda_ not in LAMBDA_RULES:
         raise InputError(
             f"lambda is {lambda_!r}; give a number in [0, 1] or one of {', '.join(LAMBDA_RULES)}."

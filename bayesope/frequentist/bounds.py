@@ -9,14 +9,7 @@ from itertools import pairwise
 import numpy as np
 from scipy import optimize, special
 
-from bayesope.frequentist.arguments import (
-    Array,
-    check_delta,
-    check_lambda,
-    columns,
-    documented,
-    positive,
-)
+from bayesope.frequentist.arguments import Array, checked, columns, documented
 from bayesope.frequentist.estimators import is_lambda
 from bayesope.frequentist.findings import ValueInterval
 from bayesope.frequentist.weights import Divergence, as_divergence, optimal_lambda
@@ -30,7 +23,7 @@ _INTERVAL = "The estimate and its limits in the reward's units, and what they as
 
 @documented()
 @dataclass(frozen=True)
-class Interval:
+class Interval(ValueInterval):
     """Limits on a policy's value, which are cut to the reward range.
 
     estimate: The point estimate, which is not cut.
@@ -42,12 +35,6 @@ class Interval:
     lambda_: That of `is_lambda_interval`; None for the others.
     """
 
-    estimate: float
-    lower: float
-    upper: float
-    vacuous: bool
-    approximate: bool
-    assumes: tuple[str, ...]
     lambda_: float | None = None
 
 
@@ -68,6 +55,11 @@ class WeightSums:
     @property
     def effective_rows(self) -> float:
         return self.rows / self.weighting_loss
+
+    def check_max_weight(self, given: float) -> float:
+        if not given >= self.largest * (1 - 1e-12):
+            raise InputError(f"max_weight is {given}, but it must be at least {self.largest:g}.")
+        return given
 
     def divergence(self, given: Divergence | float | None = None) -> Divergence:
         if given is not None:
@@ -100,6 +92,9 @@ class Limits:
             assumes=("The propensities are the true ones.", *self.approximations),
         )
 
+    def public(self, reward_range: tuple[float, float]) -> Interval:
+        return Interval(**vars(self.in_units(reward_range)))
+
 
 @documented(_HALF_WIDTH)
 def polynomial_bound(rows: float, divergence: Divergence | float, *, delta: float = 0.1) -> float:
@@ -107,31 +102,27 @@ def polynomial_bound(rows: float, divergence: Divergence | float, *, delta: floa
 
     c = 4^(2 - alpha), so alpha = 2 is Chebyshev's inequality.
     """
-    divergence, rows = as_divergence(divergence), positive("rows", rows)
+    divergence, rows = as_divergence(divergence), checked("rows", rows)
     alpha = divergence.alpha
     moment = 4 ** (2 - alpha) * divergence.value / rows ** (alpha - 1)
-    return float((moment / check_delta(delta)) ** (1 / alpha))
+    return float((moment / checked("delta", delta)) ** (1 / alpha))
 
 
 @documented(_HALF_WIDTH)
 def subgaussian_bound(
-    rows: float,
-    divergence: Divergence | float,
-    *,
-    delta: float = 0.1,
-    lambda_: float | None = None,
+    rows: float, divergence: Divergence | float, *, delta: float = 0.1, lambda_: float | None = None
 ) -> float:
     """IS-lambda's half-width for rewards in [0, 1], with t = log(2 / delta).
 
     With b = lambda^(alpha - 1) I, it is sqrt(2 b t / (lambda n)) + 2 t / (3 lambda n) + b at any
     lambda. Without one it is the poster's, (2 + sqrt(3)) b at lambda*.
     """
-    divergence, rows = as_divergence(divergence), positive("rows", rows)
-    alpha, tail = divergence.alpha, np.log(2 / check_delta(delta))
+    divergence, rows = as_divergence(divergence), checked("rows", rows)
+    alpha, tail = divergence.alpha, np.log(2 / checked("delta", delta))
     if lambda_ is None:
         best = optimal_lambda(rows, divergence, delta=delta / 2)
         return float((2 + np.sqrt(3)) * best ** (alpha - 1) * divergence.value)
-    if check_lambda(lambda_) == 0:
+    if checked("lambda_", lambda_) == 0:
         return np.inf
     bias = lambda_ ** (alpha - 1) * divergence.value
     return float(
@@ -277,17 +268,6 @@ def _summed(
     return weight, reward, sums
 
 
-def _interval(
-    limits: Limits, reward_range: tuple[float, float], lambda_: float | None = None
-) -> Interval:
-    return Interval(**vars(limits.in_units(reward_range)), lambda_=lambda_)
-
-
-def _check_max_weight(max_weight: float, sums: WeightSums) -> None:
-    if not max_weight >= sums.largest * (1 - 1e-12):
-        raise InputError(f"max_weight is {max_weight}, but it must be at least {sums.largest:g}.")
-
-
 @documented(_INTERVAL)
 def polynomial_interval(
     weight: Array,
@@ -300,7 +280,7 @@ def polynomial_interval(
 ) -> Interval:
     """Plain IPS within `polynomial_bound`."""
     sums = _summed(weight, reward, shift, reward_range)[2]
-    return _interval(polynomial_limits(sums, delta, sums.divergence(divergence)), reward_range)
+    return polynomial_limits(sums, delta, sums.divergence(divergence)).public(reward_range)
 
 
 @documented(_INTERVAL)
@@ -318,10 +298,10 @@ def is_lambda_interval(
     weight, reward, sums = _summed(weight, reward, shift, reward_range)
     divergence = sums.divergence(divergence)
     if lambda_ is None:
-        lambda_ = optimal_lambda(sums.rows, divergence, delta=check_delta(delta) / 2)
+        lambda_ = optimal_lambda(sums.rows, divergence, delta=checked("delta", delta) / 2)
     estimate = is_lambda(weight, reward, lambda_=lambda_)
     limits = is_lambda_limits(sums, delta, divergence, estimate, lambda_)
-    return _interval(limits, reward_range, lambda_)
+    return replace(limits.public(reward_range), lambda_=lambda_)
 
 
 @documented(_INTERVAL)
@@ -336,14 +316,13 @@ def bernstein_interval(
 ) -> Interval:
     """Plain IPS within an empirical Bernstein bound, which narrows as rewards get rarer.
 
-    max_weight: The largest weight that is possible. Given it, the bound holds at any sample size.
+    Given `max_weight`, it holds at any sample size.
     """
     sums = _summed(weight, reward, shift, reward_range)[2]
     if max_weight is not None:
-        _check_max_weight(positive("max_weight", max_weight), sums)
-        sums = replace(sums, largest=max_weight)
-    limits = bernstein_limits(sums, check_delta(delta), largest_known=max_weight is not None)
-    return _interval(limits, reward_range)
+        sums = replace(sums, largest=sums.check_max_weight(checked("max_weight", max_weight)))
+    limits = bernstein_limits(sums, checked("delta", delta), largest_known=max_weight is not None)
+    return limits.public(reward_range)
 
 
 @documented(_INTERVAL)
@@ -356,10 +335,7 @@ def cressie_read_interval(
     reward_range: tuple[float, float] = (0.0, 1.0),
     shift: Array = None,
 ) -> Interval:
-    """Empirical likelihood (Karampatziakis, Langford and Mineiro, 2020), which uses E[w] = 1.
-
-    max_weight: The largest weight that is possible.
-    """
+    """Empirical likelihood (Karampatziakis, Langford and Mineiro, 2020), which uses E[w] = 1."""
     sums = _summed(weight, reward, shift, reward_range)[2]
-    _check_max_weight(max_weight, sums)
-    return _interval(cressie_read_limits(sums, check_delta(delta), max_weight), reward_range)
+    largest = sums.check_max_weight(max_weight)
+    return cressie_read_limits(sums, checked("delta", delta), largest).public(reward_range)

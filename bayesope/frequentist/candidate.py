@@ -15,6 +15,7 @@ from bayesope.frequentist.estimators import ESTIMATORS, Estimator, Means, RowTer
 from bayesope.frequentist.findings import Strengths
 from bayesope.problems import InputError
 
+Estimates = dict[str, float | None]
 _PULLS = np.geomspace(1e-7, 0.99, 24)  # where the empirical rule looks at the weights
 
 
@@ -24,10 +25,11 @@ class Candidate:
 
     rewards: RewardSums
     policy: int  # on the policy axis, where 0 is the logging policy
-    rule: float | str  # for lambda; `with_empirical_lambda` turns "empirical" into a number
+    rule: float | str  # for lambda, or lambda itself
     delta: float  # the risk in both tails together
     factor: np.ndarray  # (cell,)
     shifted: bool = False  # whether the factor is the shift's, rather than ones
+    solved: float | None = None  # lambda, from `with_empirical_lambda`
 
     @property
     def name(self) -> str:
@@ -113,7 +115,7 @@ class Candidate:
     def strengths(self) -> Strengths:
         rows, divergence, risk = self.sums.effective_rows, self.sums.divergence(), self.delta / 2
         optimal = min(1.0, weights.lambda_star(rows, divergence, risk))
-        lambda_ = optimal if isinstance(self.rule, str) else self.rule
+        lambda_ = (self.solved or optimal) if isinstance(self.rule, str) else self.rule
         if self.rule == "tight":
             lambda_ = weights.tight_lambda(rows, divergence, delta=risk)
         # Tuning tau as `shrinkage_tau` does would take more passes.
@@ -140,11 +142,9 @@ def _row_means(rows: LoggedRows | None, asked: list[tuple[Candidate, RowTerm]]) 
     return (total / c.mass for total, (c, _) in zip(totals, asked, strict=True))
 
 
-def all_estimates(
-    rows: LoggedRows | None, candidates: list[Candidate]
-) -> list[dict[str, float | None]]:
+def all_estimates(rows: LoggedRows | None, candidates: list[Candidate]) -> list[Estimates]:
     """For each candidate, every entry of `ESTIMATORS`; None if it lacks the rows or a model."""
-    found: list[dict[str, float | None]] = [dict.fromkeys(ESTIMATORS) for _ in candidates]
+    found: list[Estimates] = [dict.fromkeys(ESTIMATORS) for _ in candidates]
     possible = [
         (estimates, name, candidate, estimator)
         for estimates, candidate in zip(found, candidates, strict=True)
@@ -167,7 +167,7 @@ def with_empirical_lambda(rows: LoggedRows | None, candidates: list[Candidate]) 
         return lambda row, _: weights.squared_pull(row.weight, strength)
 
     means = _row_means(rows, [(c, pull(h)) for c in candidates for h in _PULLS.tolist()])
-    return [replace(c, rule=_solve(c, [next(means) for _ in _PULLS])) for c in candidates]
+    return [replace(c, solved=_solve(c, [next(means) for _ in _PULLS])) for c in candidates]
 
 
 def _solve(candidate: Candidate, mean_pulls: list[float]) -> float:

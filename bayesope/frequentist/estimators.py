@@ -1,43 +1,32 @@
-"""Point estimates of a policy's value, and the reward model that some of them need.
+"""Point estimates of a policy's value.
 
 Each is one entry of `ESTIMATORS`, a formula of means over the log. The public functions take those
 means of arrays. A review takes them from its cell sums and one more pass over the rows.
 """
 
 from collections.abc import Callable
-from copy import deepcopy
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from inspect import Parameter, Signature
 
 import numpy as np
 
-from bayesope.frequentist.arguments import (
-    Array,
-    action_numbers,
-    check_lambda,
-    columns,
-    distributions,
-    documented,
-    is_traced,
-    positive,
-    within,
-)
+from bayesope.frequentist.arguments import Array, checked, columns, documented, is_traced
 from bayesope.frequentist.findings import Strengths
 from bayesope.frequentist.weights import harmonic, per_weight, power_mean_weights, shrink, truncate
-from bayesope.problems import InputError
 
 _VALUE = "The estimate of the policy's mean reward."
+_UNSET = Strengths(lambda_=np.nan, threshold=np.nan, tau=np.nan)
 
 
 @dataclass(frozen=True)
 class Means:
-    """The means that cell sums hold. The shift's factor is part of w and of d."""
+    """The means that cell sums hold, or NaN. The shift's factor is part of w and of d."""
 
-    traffic: float  # that factor
-    weight: float  # w
-    value: float  # w r
-    direct: float  # d, the reward model's mean under the policy
-    correction: float  # w e, where e is the model's residual
+    traffic: float = np.nan  # that factor
+    weight: float = np.nan  # w
+    value: float = np.nan  # w r
+    direct: float = np.nan  # d, the reward model's mean under the policy
+    correction: float = np.nan  # w e, where e is the model's residual
     least_reward: float = 0.0  # the bottom of the range, from which the bounds measure rewards
 
 
@@ -99,41 +88,46 @@ def _mean(terms: Array) -> float:
     return terms.mean() if is_traced(terms) else float(np.mean(terms))
 
 
-def _on_arrays(estimator: Estimator, *arrays: Array, shift: Array, **strength: float) -> float:
-    """`arrays` are the weight and the reward, then the model's two columns if there is one."""
-    names = "weight", "reward", "predicted_reward", "predicted_value"
-    weight, reward, *model, shift = columns(**dict(zip(names, arrays, strict=False)), shift=shift)
+def _estimate(estimator: Estimator, by: Strengths, **arrays: Array) -> float:
+    """`arrays` are the weight, the reward, the model's two columns if it needs them, and shift."""
+    weight, reward, *model, shift = columns(**arrays)
     residual, direct = (reward - model[0], shift * model[1]) if model else (np.nan, np.nan)
     row = WeightedRow(shift * weight, reward, residual, lambda comparison: comparison)
     linear = shift, row.weight, row.weight * reward, direct, row.weight * residual
-    strengths = Strengths(**dict.fromkeys(("lambda_", "threshold", "tau"), np.nan) | strength)
-    own = (_mean(term(row, strengths)) for term in estimator.terms)
+    own = (_mean(term(row, by)) for term in estimator.terms)
     return estimator.formula(Means(*map(_mean, linear)), *own)
 
 
-@documented(_VALUE)
-def ips(weight: Array, reward: Array, *, shift: Array = None) -> float:
-    """Inverse propensity scoring: mean(w r)."""
-    return _on_arrays(ESTIMATORS["ips"], weight, reward, shift=shift)
+def on_arrays(name: str, summary: str, *strengths: str) -> Callable[..., float]:
+    """An entry as a function of its columns, with keywords for `shift` and these `Strengths`."""
+    estimator = ESTIMATORS[name]
+    arrays = ["weight", "reward"] + ["predicted_reward", "predicted_value"] * estimator.modelled
+    parameters = [Parameter(n, Parameter.POSITIONAL_OR_KEYWORD, annotation=Array) for n in arrays]
+    parameters += [Parameter(n, Parameter.KEYWORD_ONLY, annotation=float) for n in strengths]
+    parameters += [Parameter("shift", Parameter.KEYWORD_ONLY, default=None, annotation=Array)]
+    signature = Signature(parameters, return_annotation=float)
+
+    def estimate(*positional: Array, **keywords: Array) -> float:
+        given = signature.bind(*positional, **keywords).arguments
+        by = replace(_UNSET, **{n: checked(n, given.pop(n)) for n in strengths})
+        return _estimate(estimator, by, **given | {"shift": given.get("shift")})
+
+    estimate.__name__, estimate.__qualname__, estimate.__doc__ = name, name, summary
+    vars(estimate)["__signature__"] = signature
+    return documented(_VALUE)(estimate)
 
 
-@documented(_VALUE)
-def snips(weight: Array, reward: Array, *, shift: Array = None) -> float:
-    """Self-normalised IPS: sum(w r) / sum(w)."""
-    return _on_arrays(ESTIMATORS["snips"], weight, reward, shift=shift)
-
-
-@documented(_VALUE)
-def is_tr(weight: Array, reward: Array, *, threshold: float, shift: Array = None) -> float:
-    """Truncated IPS: mean(min(w, threshold) r)."""
-    threshold = positive("threshold", threshold)
-    return _on_arrays(ESTIMATORS["is_tr"], weight, reward, shift=shift, threshold=threshold)
-
-
-@documented(_VALUE)
-def is_os(weight: Array, reward: Array, *, tau: float, shift: Array = None) -> float:
-    """IPS with optimistic shrinkage: mean(r tau w / (w^2 + tau))."""
-    return _on_arrays(ESTIMATORS["is_os"], weight, reward, shift=shift, tau=positive("tau", tau))
+ips = on_arrays("ips", "Inverse propensity scoring: mean(w r).")
+snips = on_arrays("snips", "Self-normalised IPS: sum(w r) / sum(w).")
+is_tr = on_arrays("is_tr", "Truncated IPS: mean(min(w, threshold) r).", "threshold")
+is_os = on_arrays("is_os", "IPS with optimistic shrinkage: mean(r tau w / (w^2 + tau)).", "tau")
+dr = on_arrays("dr", "Doubly robust, DR (Dudik, Langford and Li, 2011): mean(d + w e).")
+sndr = on_arrays("sndr", "Self-normalised DR: mean(d) / mean(shift) + sum(w e) / sum(w).")
+switch_dr = on_arrays(
+    "switch_dr", "Switch (Wang and others, 2017): mean(d + [w <= threshold] w e).", "threshold"
+)
+dr_os = on_arrays("dr_os", "DR with shrinkage: mean(d + e tau w / (w^2 + tau)).", "tau")
+dr_lambda = on_arrays("dr_lambda", "DR-lambda: mean(d + e w / (1 - lambda + lambda w)).", "lambda_")
 
 
 @documented(_VALUE)
@@ -142,140 +136,11 @@ def is_lambda(
 ) -> float:
     """IS-lambda: mean(r w / (1 - lambda + lambda w)), or the power mean of another order s."""
     any_order = corrected_ips(lambda row, _: power_mean_weights(row.weight, lambda_, s))
-    return _on_arrays(any_order, weight, reward, shift=shift)
+    return _estimate(any_order, _UNSET, weight=weight, reward=reward, shift=shift)
 
 
 @documented(_VALUE)
 def dm(predicted_value: Array, *, shift: Array = None) -> float:
     """The direct method: mean(d)."""
-    predicted_value, _ = columns(predicted_value=predicted_value, shift=shift)
-    unused = [np.zeros(len(predicted_value))] * 3
-    return _on_arrays(ESTIMATORS["dm"], *unused, predicted_value, shift=shift)
-
-
-@documented(_VALUE)
-def dr(
-    weight: Array, reward: Array, predicted_reward: Array, predicted_value: Array,
-    *, shift: Array = None,
-) -> float:  # fmt: skip
-    """Doubly robust (Dudik, Langford and Li, 2011): mean(d + w e)."""
-    arrays = weight, reward, predicted_reward, predicted_value
-    return _on_arrays(ESTIMATORS["dr"], *arrays, shift=shift)
-
-
-@documented(_VALUE)
-def sndr(
-    weight: Array, reward: Array, predicted_reward: Array, predicted_value: Array,
-    *, shift: Array = None,
-) -> float:  # fmt: skip
-    """Self-normalised doubly robust: mean(d) / mean(shift) + sum(w e) / sum(w)."""
-    arrays = weight, reward, predicted_reward, predicted_value
-    return _on_arrays(ESTIMATORS["sndr"], *arrays, shift=shift)
-
-
-@documented(_VALUE)
-def switch_dr(
-    weight: Array, reward: Array, predicted_reward: Array, predicted_value: Array,
-    *, threshold: float, shift: Array = None,
-) -> float:  # fmt: skip
-    """Switch (Wang, Agarwal and Dudik, 2017): mean(d + [w <= threshold] w e)."""
-    arrays = weight, reward, predicted_reward, predicted_value
-    threshold = positive("threshold", threshold)
-    return _on_arrays(ESTIMATORS["switch_dr"], *arrays, shift=shift, threshold=threshold)
-
-
-@documented(_VALUE)
-def dr_os(
-    weight: Array, reward: Array, predicted_reward: Array, predicted_value: Array,
-    *, tau: float, shift: Array = None,
-) -> float:  # fmt: skip
-    """Doubly robust with optimistic shrinkage: mean(d + e tau w / (w^2 + tau))."""
-    arrays = weight, reward, predicted_reward, predicted_value
-    return _on_arrays(ESTIMATORS["dr_os"], *arrays, shift=shift, tau=positive("tau", tau))
-
-
-@documented(_VALUE)
-def dr_lambda(
-    weight: Array, reward: Array, predicted_reward: Array, predicted_value: Array,
-    *, lambda_: float, shift: Array = None,
-) -> float:  # fmt: skip
-    """Doubly robust with IS-lambda's weights: mean(d + e w / (1 - lambda + lambda w))."""
-    arrays = weight, reward, predicted_reward, predicted_value
-    return _on_arrays(ESTIMATORS["dr_lambda"], *arrays, shift=shift, lambda_=check_lambda(lambda_))
-
-
-@documented()
-@dataclass(frozen=True)
-class RewardPredictions:
-    """A reward model's predictions for the logged rows.
-
-    by_action: (row, action) the prediction for every action.
-    """
-
-    by_action: np.ndarray
-    predicted_reward: np.ndarray
-
-    @documented("(row,) the `predicted_value` of the model-based estimators.")
-    def predicted_value(self, policy: Array) -> np.ndarray:
-        """The predictions averaged over a policy's probabilities."""
-        policy = distributions("policy", policy)
-        if policy.shape != self.by_action.shape:
-            raise InputError(f"policy has shape {policy.shape}; it must be {self.by_action.shape}.")
-        return (policy * self.by_action).sum(1)
-
-
-def _rows(contexts: Any, index: np.ndarray) -> Any:
-    return contexts.iloc[index] if hasattr(contexts, "iloc") else contexts[index]
-
-
-def _fit_and_predict(model: Any, contexts: Any, reward: np.ndarray, unseen: Any) -> np.ndarray:
-    fitted = deepcopy(model)
-    fitted.fit(contexts, reward)
-    if hasattr(fitted, "predict_proba"):
-        return fitted.predict_proba(unseen) @ np.asarray(fitted.classes_, float)
-    return fitted.predict(unseen)
-
-
-@documented("Predictions that never saw their own row.")
-def cross_fit_rewards(
-    model: Any,
-    contexts: Any,
-    action: Array,
-    reward: Array,
-    *,
-    num_actions: int | None = None,
-    folds: int = 3,
-    unit: Array = None,
-    seed: int = 0,
-) -> RewardPredictions:
-    """Fit a copy of `model` for each action on all folds but one, and predict the one left out.
-
-    An action whose training rewards are all equal is predicted at that value, and one without
-    training rows at the mean training reward.
-
-    model: Any scikit-learn-style model. A classifier's prediction is its mean class.
-    folds: How many parts the rows are split into, at least 2.
-    unit: (row,) labels, such as users, whose rows stay in one fold.
-    """
-    action, reward = columns(action=action, reward=reward)
-    action, num_actions = action_numbers(action, num_actions)
-    contexts = contexts if hasattr(contexts, "shape") else np.asarray(contexts)
-    unit = np.arange(len(reward)) if unit is None else np.asarray(unit)
-    for name, rows in (("contexts", contexts.shape[0]), ("unit", len(unit))):
-        if rows != len(reward):
-            raise InputError(f"{name} has {rows} rows and reward has {len(reward)}.")
-    unit = np.unique(unit, return_inverse=True)[1]
-    folds = int(within("folds", folds, 2, unit.max() + 1))
-    fold = np.random.default_rng(seed).permutation(unit.max() + 1)[unit] % folds
-    by_action = np.empty((len(reward), num_actions))
-    for left_out in range(folds):
-        held = np.flatnonzero(fold == left_out)
-        for choice in range(num_actions):
-            train = np.flatnonzero((fold != left_out) & (action == choice))
-            seen = reward[train] if len(train) else reward[fold != left_out]
-            by_action[held, choice] = (
-                _fit_and_predict(model, _rows(contexts, train), seen, _rows(contexts, held))
-                if len(train) and np.ptp(seen) > 0
-                else seen.mean()
-            )
-    return RewardPredictions(by_action, by_action[np.arange(len(reward)), action])
+    predicted_value, shift = columns(predicted_value=predicted_value, shift=shift)
+    return ESTIMATORS["dm"].formula(Means(direct=_mean(shift * predicted_value)))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from bayesope.records import Interval
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class ValueInterval(Interval):
     """Limits on a policy's value. Without the rows that it needs, its numbers are NaN."""
 

@@ -12,7 +12,7 @@ from scipy import optimize
 
 from bayesope.cells.statistics import CellStatistics
 from bayesope.frequentist import latent, moments
-from bayesope.frequentist.arguments import check_delta, documented, positive, within
+from bayesope.frequentist.arguments import checked, documented, within
 from bayesope.frequentist.spectral import SpectralFit
 from bayesope.problems import InputError
 
@@ -109,7 +109,8 @@ def moment_error(rows: float, *, delta: float = 0.1) -> float:
 
     The first term bounds the expected error, which the paper drops.
     """
-    return float((1 + np.sqrt(np.log(1 / check_delta(delta)))) / np.sqrt(positive("rows", rows)))
+    tail = np.log(1 / checked("delta", delta))
+    return float((1 + np.sqrt(tail)) / np.sqrt(checked("rows", rows)))
 
 
 def symmetrised_error(table: Spectrum, error: float) -> float:
@@ -155,8 +156,8 @@ def psi_error_bound(
     source_rows: The number of rows in the log.
     target_rows: The number of rows in the target.
     """
-    rows = positive("source_rows", source_rows), positive("target_rows", target_rows)
-    value = _chain(_spectra(fit), rows, check_delta(delta))
+    rows = checked("source_rows", source_rows), checked("target_rows", target_rows)
+    value = _chain(_spectra(fit), rows, checked("delta", delta))
     return Bound(value, bool(value >= 1 / fit.source_share.min()))
 
 
@@ -166,7 +167,7 @@ def rows_needed(fit: SpectralFit, error: float, *, delta: float = 0.1) -> Bound:
 
     error: The largest error to allow in any psi.
     """
-    tables, error, delta = _spectra(fit), positive("error", error), check_delta(delta)
+    tables, error, delta = _spectra(fit), checked("error", error), checked("delta", delta)
 
     def excess(log_rows: float) -> float:
         return min(_chain(tables, (np.exp(log_rows),) * 2, delta), 2 * error) - error
@@ -188,7 +189,7 @@ def bias_bound(fit: SpectralFit, psi_error: float, *, max_reward: float = 1.0) -
     """Theorem 4.1: the bias of spectral IPS."""
     wrong, spread = _mapper_error_and_spread(fit)
     share = 2 * spread * wrong + within("psi_error", psi_error, 0, np.inf)
-    return Bound(share * positive("max_reward", max_reward), share >= 1)
+    return Bound(share * checked("max_reward", max_reward), share >= 1)
 
 
 @documented("In the reward's units, squared. Vacuous from max_reward^2.")
@@ -210,6 +211,6 @@ def mse_bound(
     wrong, spread = _mapper_error_and_spread(fit)
     psi_error = within("psi_error", psi_error, 0, np.inf, "[)")
     misweighting = (spread**2 + 2 * spread * psi_error) * wrong + psi_error**2
-    scale = positive("divergence", divergence) * positive("max_reward", max_reward) ** 2
+    scale = checked("divergence", divergence) * checked("max_reward", max_reward) ** 2
     value = 2 * (within("ips_variance", ips_variance, 0, np.inf) + misweighting * scale)
     return Bound(value, value >= max_reward**2)

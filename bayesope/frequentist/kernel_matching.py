@@ -4,7 +4,7 @@ import numpy as np
 from scipy import linalg, optimize
 from scipy.spatial import distance
 
-from bayesope.frequentist.arguments import Array, documented, numbers, positive, within
+from bayesope.frequentist.arguments import Array, checked, documented, numbers, within
 from bayesope.problems import InputError
 
 MOST_ROWS = 10_000  # of the source: the kernel matrix is dense
@@ -108,7 +108,7 @@ def kernel_mean_matching(
     axes = principal_axes(source, int(within("components", components, 1, np.inf, "[)")))
     centre = source.mean(0)
     source, target = (source - centre) @ axes, (target - centre) @ axes
-    width = positive("bandwidth", bandwidth) * median_distance(source)
+    width = checked("bandwidth", bandwidth) * median_distance(source)
     parts = np.array_split(target, 1 + len(target) // 2000)
     pull = np.sum([gaussian_kernel(source, part, width).sum(1) for part in parts], 0)[:, None]
     kernel = gaussian_kernel(source, source, width)

@@ -93,15 +93,18 @@ def symmetrise(moments: list[np.ndarray], intents: int) -> np.ndarray:
     return (product + product.T) / 2
 
 
+def _check_rank(rank: int, intents: int) -> None:
+    if rank < intents:
+        raise Unidentified(f"the log's moments tell only {rank} of the {intents} intents apart")
+
+
 def whiten(moments: list[np.ndarray], intents: int) -> Whitening:
     ab, ac, bc = moments
     symmetrised = symmetrise(moments, intents)
     scale = _inverse_root(ac.sum(0))
     values, vectors = np.linalg.eigh(scale[:, None] * symmetrised * scale)
     values, vectors = values[-intents:], vectors[:, -intents:]
-    if values[0] <= _RANK_TOLERANCE:
-        rank = int((values > _RANK_TOLERANCE).sum())
-        raise Unidentified(f"the log's moments tell only {rank} of the {intents} intents apart")
+    _check_rank(int((values > _RANK_TOLERANCE).sum()), intents)
     whitener = scale[:, None] * vectors / np.sqrt(values)
     inverse = _pseudo_inverse(ab, intents)
     views = np.stack([inverse.T @ bc @ whitener, inverse @ ac @ whitener, whitener])
@@ -140,10 +143,7 @@ def two_mapper_loadings(
 ) -> tuple[np.ndarray, float]:
     """Hui and Walter (1980): the eigenvectors of M_T inv(M_S), and the conditioning of M_S."""
     left, right, condition_number = _half_inverses(source, intents)
-    if left.shape[1] < intents:
-        raise Unidentified(
-            f"the log's moments tell only {left.shape[1]} of the {intents} intents apart"
-        )
+    _check_rank(left.shape[1], intents)
     values, vectors = np.linalg.eig(left.T @ target @ right)
     if np.iscomplexobj(values) and np.abs(values.imag).max() > 0:
         raise Unidentified("two mappers need ratios that differ, and some are too close")

@@ -8,7 +8,12 @@ import numpy as np
 from bayesope.cells.statistics import LoggedRows, RewardSums
 from bayesope.frequentist import bounds, findings
 from bayesope.frequentist.arguments import check_rule, within
-from bayesope.frequentist.candidate import Candidate, all_estimates, with_empirical_lambda
+from bayesope.frequentist.candidate import (
+    Candidate,
+    Estimates,
+    all_estimates,
+    with_empirical_lambda,
+)
 from bayesope.frequentist.estimators import ESTIMATORS
 from bayesope.frequentist.findings import PolicyEstimates, SpectralReport, ValueInterval
 from bayesope.frequentist.guarantees import bootstrap_psi
@@ -19,7 +24,6 @@ from bayesope.problems import Caveat
 if TYPE_CHECKING:
     from bayesope.cells.reduction import Reduction
 
-Estimates = dict[str, float | None]
 _NO_INTERVAL = ValueInterval(np.nan, np.nan, np.nan, vacuous=None, approximate=None, assumes=())
 
 
@@ -43,8 +47,7 @@ def frequentist_panel(
     cells, shift, report, caveats = reduction.cells, None, SpectralReport(), []
     if spectral is not None and (cells.target_count.any() or (spectral.psi != 1).any()):
         shift = Shift(cells, spectral, level, bootstrap_psi(cells, spectral, seed))
-        report = shift.report()
-        caveats += _fallback_caveats(spectral)
+        report, caveats = shift.report(), _fallback_caveats(spectral)
     elif spectral is not None:
         report = report_fit(spectral)
     policies = {}
@@ -71,19 +74,13 @@ def _policies(
     estimates = all_estimates(rows, candidates)
     margins = shift.margins(candidates[count:]) if shift else np.zeros(count)
     return {
-        name: _policy(
-            candidates[index::count], estimates[index::count], rule, shift, margins[index]
-        )
+        name: _policy(candidates[index::count], estimates[index::count], shift, margins[index])
         for index, name in enumerate(rewards.policies)
     }
 
 
 def _policy(
-    views: list[Candidate],
-    estimates: list[Estimates],
-    rule: float | str,
-    shift: Shift | None,
-    margin: float,
+    views: list[Candidate], estimates: list[Estimates], shift: Shift | None, margin: float
 ) -> PolicyEstimates:
     """`views` and `estimates` are without the shift and then, if there is one, with it."""
     plain, final = views[0], views[-1]
@@ -101,7 +98,7 @@ def _policy(
         is_lambda=findings.LambdaInterval(
             **vars(is_lambda),
             lambda_=lambda_,
-            rule=rule if isinstance(rule, str) else "given",
+            rule=final.rule if isinstance(final.rule, str) else "given",
             divergence=findings.SecondMoment(value=divergence.value, exact=False),
             effective_rows=sums.effective_rows,
         ),

@@ -139,8 +139,7 @@ def _steady(cells: CellStatistics) -> SpectralFit:
         return _by_likelihood(cells, "labels", None)
     used = choose_mappers(cells)
     if len(used) == 3:
-        outputs, count = _complete_cells(cells, used, cells.source_count)
-        whitening = _whiten(cells, outputs, count)
+        whitening, outputs, count = _whiten(cells, used)
         loadings = moments.third_moment_loadings(whitening.views, outputs, count)
         condition_number = whitening.condition_number
     elif len(used) == 2:
@@ -166,7 +165,7 @@ def _paper(cells: CellStatistics) -> SpectralFit:
         raise Unidentified("the paper's method needs two intents and three mappers that use them")
     if not cells.target_count.any():
         raise Unidentified("the paper's method needs a target")
-    whitening = _whiten(cells, *_complete_cells(cells, used, cells.source_count))
+    whitening = _whiten(cells, used)[0]
     target = moments.pair_moments(cells.outputs[:, used], cells.target_count, len(cells.labels))
     whitener = whitening.views[2]
     psi, rotation = np.linalg.eigh(whitener.T @ moments.symmetrise(target, intents) @ whitener)
@@ -180,20 +179,15 @@ def _paper(cells: CellStatistics) -> SpectralFit:
     return _by_moments(cells, fit, psi[order], loadings[..., order], whitening.condition_number)
 
 
-def _complete_cells(
-    cells: CellStatistics, used: list[int], count: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct outputs of these mappers on the rows that all of them saw, and their rows."""
-    outputs = cells.outputs[:, used]
-    seen = (outputs != NOT_RUN).all(1) & (count > 0)
-    shape = (len(cells.labels),) * len(used)
+def _whiten(
+    cells: CellStatistics, used: list[int]
+) -> tuple[moments.Whitening, np.ndarray, np.ndarray]:
+    """From the log's rows that all three mappers saw; also their distinct outputs and counts."""
+    outputs, count, labels = cells.outputs[:, used], cells.source_count, len(cells.labels)
+    seen, shape = (outputs != NOT_RUN).all(1) & (count > 0), (labels,) * 3
     keys, inverse = np.unique(np.ravel_multi_index(outputs[seen].T, shape), return_inverse=True)
-    return np.column_stack(np.unravel_index(keys, shape)), np.bincount(inverse, count[seen])
-
-
-def _whiten(cells: CellStatistics, outputs: np.ndarray, count: np.ndarray) -> moments.Whitening:
-    pairs = moments.pair_moments(outputs, count, len(cells.labels))
-    return moments.whiten(pairs, len(cells.intents))
+    distinct = np.column_stack(np.unravel_index(keys, shape)), np.bincount(inverse, count[seen])
+    return moments.whiten(moments.pair_moments(*distinct, labels), len(cells.intents)), *distinct
 
 
 def _two_mappers(cells: CellStatistics, used: list[int]) -> tuple[np.ndarray, float]:

@@ -10,19 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize
 
-from bayesope.frequentist.arguments import (
-    Array,
-    check_alpha,
-    check_delta,
-    check_lambda,
-    columns,
-    distributions,
-    documented,
-    is_traced,
-    numbers,
-    positive,
-    within,
-)
+from bayesope.frequentist import arguments
+from bayesope.frequentist.arguments import Array, checked, columns, documented, is_traced, numbers
 from bayesope.problems import InputError
 
 _CORRECTED = "The corrected weights, in the shape of `weight`."
@@ -48,7 +37,7 @@ def per_weight(total: Array, mean_weight: Array) -> Array:
     return total / mean_weight
 
 
-def _checked(weight: Array) -> Array:
+def _weights(weight: Array) -> Array:
     return numbers("weight", weight, non_negative=True)
 
 
@@ -73,27 +62,27 @@ def plain_weights(policy: Array, propensity: Array) -> Array:
 @documented(_CORRECTED)
 def self_normalised_weights(weight: Array) -> Array:
     """w / mean(w), over the last axis."""
-    weight = _checked(weight)
+    weight = _weights(weight)
     return per_weight(weight, weight.mean(-1, keepdims=True))
 
 
 @documented(_CORRECTED)
 def truncated_weights(weight: Array, threshold: float) -> Array:
     """min(w, threshold) (Ionides, 2008)."""
-    return truncate(_checked(weight), positive("threshold", threshold))
+    return truncate(_weights(weight), checked("threshold", threshold))
 
 
 @documented(_CORRECTED)
 def shrunk_weights(weight: Array, tau: float) -> Array:
     """Optimistic shrinkage, tau w / (w^2 + tau) (Su and others, 2020)."""
-    return shrink(_checked(weight), positive("tau", tau))
+    return shrink(_weights(weight), checked("tau", tau))
 
 
 @documented(_CORRECTED)
 def power_mean_weights(weight: Array, lambda_: float, s: float = -1.0) -> Array:
     """((1 - lambda) w^s + lambda)^(1/s) (Metelli, Russo and Restelli, 2021)."""
-    weight, lambda_ = _checked(weight), check_lambda(lambda_)
-    s = within("s", s, -np.inf, np.inf)
+    weight, lambda_ = _weights(weight), checked("lambda_", lambda_)
+    s = arguments.within("s", s, -np.inf, np.inf)
     if s == -1 or (not is_traced(lambda_) and lambda_ in (0, 1)):
         return harmonic(weight, lambda_)
     if s == 0:
@@ -121,8 +110,8 @@ class Divergence:
     exact: bool = True
 
     def __post_init__(self) -> None:
-        check_alpha(self.alpha)
-        within("divergence", self.value, 1 - 1e-9, np.inf, "[)")
+        checked("alpha", self.alpha)
+        arguments.within("divergence", self.value, 1 - 1e-9, np.inf, "[)")
 
 
 def as_divergence(divergence: Divergence | float) -> Divergence:
@@ -138,8 +127,8 @@ def exact_divergence(
 
     logging: (row, action) the logging policy's probabilities.
     """
-    policy, logging = distributions("policy", policy), distributions("logging", logging)
-    alpha = check_alpha(alpha)
+    policy = arguments.distributions("policy", policy)
+    logging, alpha = arguments.distributions("logging", logging), checked("alpha", alpha)
     if policy.shape != logging.shape:
         raise InputError(f"policy has shape {policy.shape} and logging {logging.shape}.")
     if (policy[logging == 0] > 0).any():
@@ -153,7 +142,8 @@ def exact_divergence(
 def estimated_divergence(weight: Array, *, alpha: float = 2.0) -> Divergence:
     """The sample mean of w^alpha, and at least 1. Heavy weights make it too small."""
     (weight,) = columns(weight=weight)
-    return Divergence(max(1.0, float(np.mean(weight ** check_alpha(alpha)))), alpha, exact=False)
+    moment = float(np.mean(weight ** checked("alpha", alpha)))
+    return Divergence(max(1.0, moment), alpha, exact=False)
 
 
 def lambda_star(rows: float, divergence: Divergence, delta: float) -> float:
@@ -164,7 +154,7 @@ def lambda_star(rows: float, divergence: Divergence, delta: float) -> float:
 @documented("lambda*, at most 1. IS-TR's threshold is 1 / lambda*.")
 def optimal_lambda(rows: float, divergence: Divergence | float, *, delta: float = 0.05) -> float:
     """lambda* = (2 t / (3 (alpha - 1)^2 I_alpha n))^(1/alpha), with t = log(1 / delta)."""
-    lambda_ = lambda_star(positive("rows", rows), as_divergence(divergence), check_delta(delta))
+    lambda_ = lambda_star(checked("rows", rows), as_divergence(divergence), checked("delta", delta))
     if lambda_ > 1:
         raise InputError(
             f"rows is {rows}, too few for lambda*, which would be {lambda_:.3g} and must be at "
@@ -193,7 +183,7 @@ def tight_lambda(rows: float, divergence: Divergence | float, *, delta: float = 
     divergence = as_divergence(divergence)
     if divergence.alpha != 2:
         raise InputError(f"divergence has alpha {divergence.alpha}; lambda** needs alpha 2.")
-    rate, second = np.log(1 / check_delta(delta)) / positive("rows", rows), divergence.value
+    rate, second = np.log(1 / checked("delta", delta)) / checked("rows", rows), divergence.value
 
     def bound(lambda_: float) -> float:
         moment = (1 - lambda_) * second + lambda_
@@ -225,9 +215,8 @@ def solve_lambda(mean_pull: Callable[[float], float], rows: float, delta: float)
 def empirical_lambda(weight: Array, *, delta: float = 0.05) -> float:
     """Lambda without I_2: h / n^(1/4), where h^2 mean(w_h^2) = 2 t / (3 sqrt(n))."""
     (weight,) = columns(weight=weight)
-    return solve_lambda(
-        lambda strength: squared_pull(weight, strength).mean(), len(weight), check_delta(delta)
-    )
+    delta = checked("delta", delta)
+    return solve_lambda(lambda strength: squared_pull(weight, strength).mean(), len(weight), delta)
 
 
 def shrinkage_loss(weight: np.ndarray, reward: np.ndarray, tau: Array, rows: int = 1) -> Array:

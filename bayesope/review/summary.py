@@ -21,7 +21,7 @@ from bayesope.tables.names import listing
 if TYPE_CHECKING:
     from bayesope.cells.reduction import Reduction
     from bayesope.fit import PosteriorFit
-    from bayesope.frequentist.panel.assembly import Panel
+    from bayesope.frequentist.panel import Panel
     from bayesope.frequentist.spectral import SpectralFit
     from bayesope.shift.draws import ValueDraws
 
@@ -127,7 +127,7 @@ def _grounds(findings: Findings, criteria: Criteria) -> dict[str, Any]:
         "drift": fit.drift,
         "audit_next": fit.audit_next,
         "reward_drift": fit.reward_drift,
-        "spectral": panel.shift,
+        "spectral": encode(panel.shift),
         "mappers": cells.mappers,
         "rows": {
             "log": cells.source_count.sum(),

@@ -9,8 +9,7 @@ from scipy.stats import norm
 from tqdm import tqdm
 
 from bayesope import frequentist as fq
-from bayesope.frequentist.corrections import shrink
-from bayesope.frequentist.tuning import shrinkage_loss
+from bayesope.frequentist.weights import shrink, shrinkage_loss
 from experiments.papers.common import Setting, Tables, command
 
 SIZES = (10, 20, 50, 100, 200, 500, 1000)

@@ -10,7 +10,7 @@ from tqdm import tqdm
 from bayesope import frequentist as fq
 from bayesope.cells.reduction import reduce_tables
 from bayesope.columns.options import ReadOptions
-from bayesope.frequentist.panel.assembly import frequentist_panel
+from bayesope.frequentist.panel import frequentist_panel
 from experiments.mappers.catalogue import load_pool
 from experiments.mappers.pool import Pool
 from experiments.papers.common import Setting, Tables, command
@@ -26,15 +26,16 @@ def _trial(pool: Pool, rows: int, rng: np.random.Generator) -> dict[str, Any]:
     reduction = reduce_tables(drawn.log, drawn.target, options=options)
     panel = frequentist_panel(reduction, fq.estimate_spectral(reduction.cells))
     psi, own = intents * drawn.target_share, panel.policies["own"]
-    steady = pd.DataFrame(panel.shift["intents"]).T.astype(float)
+    steady = pd.DataFrame(list(panel.shift.intents.values()))
     covered = (steady["lower"] <= psi) & (psi <= steady["upper"])
-    limits = {"IS-lambda": own["is_lambda"], "Bernstein": own["bounds"]["bernstein"]}
+    limits = {"IS-lambda": own.is_lambda, "Bernstein": own.bounds.bernstein}
+    paper = fq.estimate_spectral(reduction.cells, "paper")
     return {
-        "paper": np.abs(list(panel.shift["paper"]["psi"].values()) - psi).max(),
+        "paper": np.abs(paper.psi - psi).max(),
         "steady": np.abs(steady["estimate"] - psi).max(),
         "psi": covered[drawn.target_share > 0.02].mean(),
-        **{n: f["lower"] <= drawn.value("own") <= f["upper"] for n, f in limits.items()},
-        **{f"{n} width": f["upper"] - f["lower"] for n, f in limits.items()},
+        **{n: f.lower <= drawn.value("own") <= f.upper for n, f in limits.items()},
+        **{f"{n} width": f.upper - f.lower for n, f in limits.items()},
     }
 
 

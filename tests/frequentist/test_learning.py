@@ -12,7 +12,7 @@ from bayesope.cli import main
 from bayesope.columns.options import ReadOptions
 from bayesope.commands import learn as command
 from bayesope.frequentist.learning.ascent import Feedback, logit_gradient
-from bayesope.frequentist.learning.training_log import read_training_log
+from bayesope.frequentist.learning.training import read_training_log
 from bayesope.learning import learn
 from bayesope.problems import InputError
 

@@ -7,15 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import softmax
 
-from bayesope.frequentist.arguments import (
-    Array,
-    action_numbers,
-    columns,
-    documented,
-    numbers,
-    positive,
-    within,
-)
+from bayesope.frequentist import arguments
+from bayesope.frequentist.arguments import Array, checked, columns, documented, numbers, within
 from bayesope.frequentist.weights import Divergence, harmonic, lambda_star
 from bayesope.problems import InputError
 
@@ -80,7 +73,7 @@ class Recipe:
         within("penalty", self.penalty or 0, 0, np.inf, "[)")
         within("lambda_", self.lambda_ or 0, 0, 1, "[)")
         within("steps", self.steps, 1, np.inf, "[)")
-        positive("learning_rate", self.learning_rate)
+        checked("learning_rate", self.learning_rate)
 
 
 def logit_gradient(
@@ -170,6 +163,6 @@ def train_policy(
         raise InputError("propensity must be above 0 and at most 1 on every row.")
     if not np.any(shift):
         raise InputError("shift is 0 on every row, so there is nothing to learn from.")
-    action, num_actions = action_numbers(action, num_actions)
+    action, num_actions = arguments.action_numbers(action, num_actions)
     rows = Feedback(contexts, action, reward, propensity, shift * ones, ones, num_actions)
     return fit_policy(rows, Recipe(penalty, lambda_, steps, learning_rate, seed))

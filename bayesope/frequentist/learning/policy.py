@@ -45,9 +45,8 @@ class LearnedPolicy:
         """
         numeric = {feature.name: feature.levels is None for feature in self.features}
         keys, found = set(map(column_key, numeric)), []
-        for table in open_parts(
-            contexts, "the contexts", encoding, lambda c: column_key(c) in keys
-        ):
+        tables = open_parts(contexts, "the contexts", encoding, lambda c: column_key(c) in keys)
+        for table in tables:
             plan = Plan(table)
             plan_features(plan, Header(table), numeric)
             values = dict(zip(numeric, fetch_rows(plan).values(), strict=True))

@@ -14,23 +14,9 @@ from bayesope.columns.mixes import read_target_shares
 from bayesope.columns.options import ReadOptions
 from bayesope.columns.plan import ALMOST_ONE, SMALLEST_PROPENSITY, Plan, Rule
 from bayesope.columns.roles import make_plan
-from bayesope.frequentist.learning.ascent import (
-    PENALTIES,
-    Feedback,
-    Recipe,
-    cautious_value,
-    fit_policy,
-)
-from bayesope.frequentist.learning.features import (
-    MOST_LEVELS,
-    MOST_ROWS,
-    Feature,
-    are_numbers,
-    encode,
-    fetch_rows,
-    level_numbers,
-    plan_features,
-)
+from bayesope.frequentist.learning import ascent, features
+from bayesope.frequentist.learning.ascent import PENALTIES, Feedback, Recipe, fit_policy
+from bayesope.frequentist.learning.features import MOST_LEVELS, MOST_ROWS, Feature, encode
 from bayesope.frequentist.learning.policy import LearnedPolicy
 from bayesope.frequentist.spectral import estimate_spectral, forecast
 from bayesope.problems import InputError
@@ -105,12 +91,12 @@ class TrainingLog:
 def read_training_log(
     log: Any,
     options: ReadOptions,
-    features: Sequence[str] | None,
+    wanted: Sequence[str] | None,
     categorical: Sequence[str],
     with_labels: bool,
 ) -> TrainingLog:
     """Rows come sorted, so that their order in the file leaves no trace."""
-    ours, named = recogniser(options), set(map(column_key, features or ()))
+    ours, named = recogniser(options), set(map(column_key, wanted or ()))
 
     def recognise(column: str) -> bool:
         key = column_key(column)
@@ -122,9 +108,9 @@ def read_training_log(
         header = Header(table)
         plan = _plan(header, options, with_labels)
         columns = {alias: table.columns[field.column] for alias, field in plan.fields.items()}
-        numeric = numeric or _choose_features(header, plan, features, categorical)
-        plan_features(plan, header, numeric)
-        parts.append(pd.DataFrame(fetch_rows(plan, MOST_ROWS - sum(map(len, parts)))))
+        numeric = numeric or _choose_features(header, plan, wanted, categorical)
+        features.plan_features(plan, header, numeric)
+        parts.append(pd.DataFrame(features.fetch_rows(plan, MOST_ROWS - sum(map(len, parts)))))
         if list(parts[-1]) != list(parts[0]):
             raise InputError(f"{table.name} has other columns than the log's first part.")
     rows = pd.concat(parts)
@@ -153,14 +139,14 @@ def _plan(header: Header, options: ReadOptions, with_labels: bool) -> Plan:
 
 
 def _choose_features(
-    header: Header, plan: Plan, features: Sequence[str] | None, categorical: Sequence[str]
+    header: Header, plan: Plan, wanted: Sequence[str] | None, categorical: Sequence[str]
 ) -> dict[str, bool]:
     """Each feature's name, and whether it is a number."""
-    if features is None:
-        features = [header.table.columns[column] for column in header.prefixed("feature").values()]
-    if not features:
+    if wanted is None:
+        wanted = [header.table.columns[column] for column in header.prefixed("feature").values()]
+    if not wanted:
         raise header.lacks("feature_<name> column", "features")
-    names = sorted({column_key(name): name for name in features}.values())
+    names = sorted({column_key(name): name for name in wanted}.values())
     if stray := [name for name in categorical if column_key(name) not in map(column_key, names)]:
         raise InputError(f"--categorical names {listing(stray)}, which --features does not list.")
     outcomes = {plan.fields[role].column: role for role in ("reward", "propensity", "action")}
@@ -170,7 +156,7 @@ def _choose_features(
                 f"--features names {quoted(name)}, which is the {outcomes[column]}. "
                 "A feature must be known before the action; leave it out."
             )
-    return dict(zip(names, are_numbers(header, names, categorical), strict=True))
+    return dict(zip(names, features.are_numbers(header, names, categorical), strict=True))
 
 
 def _cell_of_rows(reduction: Reduction) -> np.ndarray:
@@ -182,7 +168,7 @@ def _cell_of_rows(reduction: Reduction) -> np.ndarray:
 
 
 def _action_numbers(log: TrainingLog, actions: tuple[str, ...]) -> np.ndarray:
-    return level_numbers(log.rows["action"].to_numpy(), [label_key(name) for name in actions])
+    return features.level_numbers(log.rows["action"].to_numpy(), [*map(label_key, actions)])
 
 
 def _scaled_reward(log: TrainingLog, options: ReadOptions, lower_is_better: bool) -> np.ndarray:
@@ -208,7 +194,7 @@ def _choose_penalty(log: TrainingLog, rows: Feedback, recipe: Recipe) -> float:
         return PENALTIES[0]
     return max(
         PENALTIES,
-        key=lambda penalty: cautious_value(
+        key=lambda penalty: ascent.cautious_value(
             fit_policy(inner, replace(recipe, penalty=penalty)), validation
         ),
     )
@@ -223,8 +209,8 @@ def learn_policy(
     recipe: Recipe,
 ) -> LearnedPolicy:
     contexts = log.contexts
-    features = tuple(Feature.fit(name, values, log.count) for name, values in contexts.items())
-    width = sum(feature.width for feature in features)
+    fitted = tuple(Feature.fit(name, values, log.count) for name, values in contexts.items())
+    width = sum(feature.width for feature in fitted)
     if len(log.rows) * (width + len(actions)) > _MOST_ENTRIES:
         raise InputError(
             f"{len(log.rows):,} training rows of {width:,} numbers and {len(actions):,} actions "
@@ -234,7 +220,7 @@ def learn_policy(
     if not mass.any():
         raise InputError("No training row has any of the target's intents. Give a log that does.")
     rows = Feedback(
-        contexts=encode(features, contexts),
+        contexts=encode(fitted, contexts),
         action=_action_numbers(log, actions),
         reward=_scaled_reward(log, options, lower_is_better),
         propensity=log.rows["propensity"].to_numpy(),
@@ -246,7 +232,7 @@ def learn_policy(
         recipe = replace(recipe, penalty=_choose_penalty(log, rows, recipe))
     record = {name: np.asarray(value).item() for name, value in asdict(recipe).items()}
     record |= {"rows": float(log.count.sum()), "for_target": shift is not None}
-    return LearnedPolicy(actions, features, fit_policy(rows, recipe), record)
+    return LearnedPolicy(actions, fitted, fit_policy(rows, recipe), record)
 
 
 def probability_of_logged(policy: LearnedPolicy, log: TrainingLog) -> np.ndarray:
