@@ -11,6 +11,7 @@ import numpy as np
 from bayesope.problems import InputError
 
 Array = Any  # of NumPy or JAX; in the unchecked formulas, also a column of a data-frame engine
+Rule = float | str  # lambda, or one of `LAMBDA_RULES`
 Public = TypeVar("Public", bound=Callable[..., Any])
 
 LAMBDA_RULES = ("optimal", "tight", "empirical")
@@ -136,7 +137,7 @@ def checked(name: str, value: Any) -> Any:
     return within(name, value, *_RANGES.get(name, (0, np.inf, "()")))
 
 
-def check_rule(lambda_: float | str | None) -> float | str:
+def check_rule(lambda_: Rule | None) -> Rule:
     if lambda_ is None:
         return "optimal"
     if not isinstance(lambda_, str):

@@ -283,7 +283,7 @@ def polynomial_interval(
     return polynomial_limits(sums, delta, sums.divergence(divergence)).public(reward_range)
 
 
-@documented(_INTERVAL)
+@documented("The estimate and its limits, what they assume, and the `lambda_` that was used.")
 def is_lambda_interval(
     weight: Array,
     reward: Array,

@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesope.cells.statistics import CONTROL, WEIGHT, WEIGHTED_REWARD, LoggedRows, RewardSums, Row
 from bayesope.frequentist import weights
-from bayesope.frequentist.arguments import Array
+from bayesope.frequentist.arguments import Array, Rule
 from bayesope.frequentist.bounds import WeightSums
 from bayesope.frequentist.estimators import ESTIMATORS, Estimator, Means, RowTerm, WeightedRow
 from bayesope.frequentist.findings import Strengths
@@ -25,7 +25,7 @@ class Candidate:
 
     rewards: RewardSums
     policy: int  # on the policy axis, where 0 is the logging policy
-    rule: float | str  # for lambda, or lambda itself
+    rule: Rule
     delta: float  # the risk in both tails together
     factor: np.ndarray  # (cell,)
     shifted: bool = False  # whether the factor is the shift's, rather than ones
@@ -166,16 +166,15 @@ def with_empirical_lambda(rows: LoggedRows | None, candidates: list[Candidate]) 
     def pull(strength: float) -> RowTerm:
         return lambda row, _: weights.squared_pull(row.weight, strength)
 
+    def solve(candidate: Candidate) -> float:
+        curve = np.log(np.maximum([next(means) for _ in _PULLS], 1e-300))
+        size, risk = candidate.sums.effective_rows, candidate.delta / 2
+        try:
+            return weights.solve_lambda(
+                lambda h: np.exp(np.interp(np.log(h), np.log(_PULLS), curve)), size, risk
+            )
+        except InputError as error:
+            raise InputError(f"Policy {candidate.name!r}: {error}") from error
+
     means = _row_means(rows, [(c, pull(h)) for c in candidates for h in _PULLS.tolist()])
-    return [replace(c, solved=_solve(c, [next(means) for _ in _PULLS])) for c in candidates]
-
-
-def _solve(candidate: Candidate, mean_pulls: list[float]) -> float:
-    curve = np.log(np.maximum(mean_pulls, 1e-300))
-    rows, risk = candidate.sums.effective_rows, candidate.delta / 2
-    try:
-        return weights.solve_lambda(
-            lambda h: np.exp(np.interp(np.log(h), np.log(_PULLS), curve)), rows, risk
-        )
-    except InputError as error:
-        raise InputError(f"Policy {candidate.name!r}: {error}") from error
+    return [replace(candidate, solved=solve(candidate)) for candidate in candidates]

@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesope.cells.statistics import LoggedRows, RewardSums
 from bayesope.frequentist import bounds, findings
-from bayesope.frequentist.arguments import check_rule, within
+from bayesope.frequentist.arguments import Rule, check_rule, within
 from bayesope.frequentist.candidate import (
     Candidate,
     Estimates,
@@ -58,11 +58,7 @@ def frequentist_panel(
 
 
 def _policies(
-    rewards: RewardSums,
-    rows: LoggedRows | None,
-    shift: Shift | None,
-    rule: float | str,
-    delta: float,
+    rewards: RewardSums, rows: LoggedRows | None, shift: Shift | None, rule: Rule, delta: float
 ) -> dict[str, PolicyEstimates]:
     count, ones = len(rewards.policies), np.ones(len(rewards.rows))
     candidates = [Candidate(rewards, policy + 1, rule, delta, ones) for policy in range(count)]

@@ -12,8 +12,7 @@ from experiments.papers import (
 )
 from experiments.papers.common import command
 
-command(
-    __doc__,
+EXPERIMENTS = (
     gaussian.run,
     anti_concentration.run,
     uci_bandits.run,
@@ -24,3 +23,6 @@ command(
     speed.run,
     mnist.run,
 )
+
+if __name__ == "__main__":
+    command(__doc__, *EXPERIMENTS)

@@ -1,8 +1,11 @@
+import inspect
+import pickle
 import re
 import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from scipy.optimize import LinearConstraint, minimize
@@ -42,6 +45,16 @@ def test_open_bandit_pipelines_values(reference_log, expected):
 
 def test_is_os_by_hand():
     assert fq.is_os([2.0, 4.0], [1.0, 3.0], tau=4) == pytest.approx((1 + 0.8 * 3) / 2)
+
+
+def test_estimators_behave_as_ordinary_functions():
+    assert fq.is_tr(reward=[1.0], threshold=2, weight=[3.0]) == 2
+    assert pickle.loads(pickle.dumps(fq.dr_os)) is fq.dr_os
+    assert jax.grad(lambda w: fq.snips(w, np.array([1.0, 0.0])))(np.ones(2))[0] == 0.25
+    with pytest.raises(TypeError, match="threshold"):
+        fq.is_tr([1.0], [1.0])
+    with pytest.raises(InputError, match=r"^tau"):
+        fq.is_os([1.0], [1.0], tau=0)
 
 
 def test_shifted_estimators_reach_the_targets_value():
@@ -112,10 +125,22 @@ def test_tabulate_counts_rows_and_places_them():
 
 def test_every_public_name_is_documented_and_loads_without_jax():
     script = (
-        "import sys, bayesope.frequentist.panel.assembly; from bayesope.frequentist import *; "
+        "import sys, bayesope.frequentist.panel; from bayesope.frequentist import *; "
         "sys.exit('jax' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
     docs = Path(__file__).parents[2] / "docs"
     manual = "".join((docs / page).read_text("utf-8") for page in ("estimators.md", "learning.md"))
     assert [name for name in fq.__all__ if not re.search(rf"\b{name}\b", manual)] == []
+
+
+@pytest.mark.parametrize("name", fq.__all__)
+def test_docstrings_describe_every_parameter_and_the_result(name):
+    public = getattr(fq, name)
+    members = vars(public).items() if inspect.isclass(public) else ()
+    for each in [public, *(m for n, m in members if inspect.isfunction(m) and n[0] != "_")]:
+        summary, sections = inspect.getdoc(each).split("\n\nParameters\n----------\n")
+        parameters, _, result = sections.partition("\n\nReturns\n-------\n")
+        expected = [p for p in inspect.signature(each).parameters if p != "self"]
+        assert summary and re.findall(r"^(\w+)\n    \S", parameters, re.MULTILINE) == expected
+        assert inspect.isclass(each) or re.fullmatch(r"\w+\n    \S.*", result)

@@ -65,19 +65,11 @@ def test_tied_ratios_and_vanished_intents_keep_their_names(target):
     np.testing.assert_allclose(fit.psi, target / SOURCE, atol=1e-6)
 
 
-def test_hui_and_walter():
+def test_hui_and_walter(make_cells):
     """Biometrics 36(1), 1980, table 1 and section 3."""
-    cells = CellStatistics(
-        ("0", "1"),
-        ("mantoux", "tine"),
-        ("0", "1"),
-        np.array([[1, 1], [1, 0], [0, 1], [0, 0]]),
-        np.full(4, NOT_AUDITED),
-        np.array([14.0, 4, 9, 528]),
-        np.array([887.0, 31, 37, 367]),
-        np.zeros(4),
-    )
-    fit = estimate_spectral(cells)
+    results = np.array([[1, 1], [1, 0], [0, 1], [0, 0]])  # of the Mantoux and Tine tests
+    source, target = (results.repeat(rows, 0) for rows in ([14, 4, 9, 528], [887, 31, 37, 367]))
+    fit = estimate_spectral(make_cells(source, target, 2))
     shares = [fit.source_share[1], fit.target_share[1]]
     np.testing.assert_allclose(shares, [0.0268, 0.7168], atol=5e-5)
     np.testing.assert_allclose(fit.confusion[:, 0, 1], [0.0067, 0.0159], atol=5e-5)

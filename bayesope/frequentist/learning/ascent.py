@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import softmax
@@ -53,9 +53,8 @@ class Feedback:
     num_actions: int
 
     def take(self, rows: np.ndarray) -> "Feedback":
-        *arrays, num_actions = vars(self).values()
-        contexts, action, reward, propensity, mass, count = (array[rows] for array in arrays)
-        return Feedback(contexts, action, reward, propensity, mass, count, num_actions)
+        arrays = {name: held[rows] for name, held in vars(self).items() if name != "num_actions"}
+        return replace(self, **arrays)
 
     def weight(self, probabilities: np.ndarray) -> np.ndarray:
         return probabilities[np.arange(len(self.action)), self.action] / self.propensity

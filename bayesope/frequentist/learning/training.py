@@ -192,12 +192,8 @@ def _choose_penalty(log: TrainingLog, rows: Feedback, recipe: Recipe) -> float:
     )
     if not inner.mass.any():
         return PENALTIES[0]
-    return max(
-        PENALTIES,
-        key=lambda penalty: ascent.cautious_value(
-            fit_policy(inner, replace(recipe, penalty=penalty)), validation
-        ),
-    )
+    fitted = {penalty: fit_policy(inner, replace(recipe, penalty=penalty)) for penalty in PENALTIES}
+    return max(fitted, key=lambda penalty: ascent.cautious_value(fitted[penalty], validation))
 
 
 def learn_policy(
