@@ -50,8 +50,11 @@ def learn(options: verbs.Learn) -> Learned:
         `policy`, and its `review` on the held-out rows.
     """
     from bayesope.frequentist.learning.ascent import Recipe
-    from bayesope.frequentist.learning.training import learn_policy, probability_of_logged
-    from bayesope.frequentist.learning.training_log import read_training_log
+    from bayesope.frequentist.learning.training import (
+        learn_policy,
+        probability_of_logged,
+        read_training_log,
+    )
 
     reading, recipe = joined(ReadOptions, options), joined(Recipe, options)
     target, shares, lower = options.target, options.target_shares, bool(options.lower_is_better)

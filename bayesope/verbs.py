@@ -27,7 +27,7 @@ _KINDS = "A path, a data frame, cell statistics, or a list or folder of partitio
 def _lambda(given: Any, flag: str) -> Any:
     if not isinstance(given, str):
         return number("a number from 0 to 1", lambda x: 0 <= x <= 1)(given, flag)
-    from bayesope.frequentist.panel.row_pass import check_rule
+    from bayesope.frequentist.arguments import check_rule
 
     return check_rule(given)
 

@@ -1,4 +1,4 @@
-"""Reward predictions that never saw their own row, from any scikit-learn-style model."""
+"""A reward model's predictions for rows that it was not fitted on."""
 
 from copy import deepcopy
 from dataclasses import dataclass
@@ -6,30 +6,29 @@ from typing import Any
 
 import numpy as np
 
-from bayesope.frequentist.arguments import Array, columns, distributions, within
+from bayesope.frequentist import arguments
+from bayesope.frequentist.arguments import Array, columns, distributions, documented, within
 from bayesope.problems import InputError
 
 
+@documented()
 @dataclass(frozen=True)
 class RewardPredictions:
-    """A reward model's predictions for the logged rows."""
+    """A reward model's predictions for the logged rows.
 
-    by_action: np.ndarray  # (row, action)
-    predicted_reward: np.ndarray  # (row,) at the logged action
+    by_action: (row, action) the prediction for every action.
+    """
 
+    by_action: np.ndarray
+    predicted_reward: np.ndarray
+
+    @documented("(row,) the `predicted_value` of the model-based estimators.")
     def predicted_value(self, policy: Array) -> np.ndarray:
-        """(row,) the predictions averaged over a policy's (row, action) probabilities."""
+        """The predictions averaged over a policy's probabilities."""
         policy = distributions("policy", policy)
         if policy.shape != self.by_action.shape:
             raise InputError(f"policy has shape {policy.shape}; it must be {self.by_action.shape}.")
         return (policy * self.by_action).sum(1)
-
-
-def action_numbers(action: np.ndarray, num_actions: int | None) -> tuple[np.ndarray, int]:
-    count = int(action.max()) + 1 if num_actions is None else num_actions
-    if (action % 1 != 0).any() or action.min() < 0 or action.max() >= count:
-        raise InputError(f"action must hold whole numbers from 0 to {count - 1}.")
-    return action.astype(int), count
 
 
 def _rows(contexts: Any, index: np.ndarray) -> Any:
@@ -44,6 +43,7 @@ def _fit_and_predict(model: Any, contexts: Any, reward: np.ndarray, unseen: Any)
     return fitted.predict(unseen)
 
 
+@documented("Predictions that never saw their own row.")
 def cross_fit_rewards(
     model: Any,
     contexts: Any,
@@ -57,12 +57,15 @@ def cross_fit_rewards(
 ) -> RewardPredictions:
     """Fit a copy of `model` for each action on all folds but one, and predict the one left out.
 
-    A classifier's prediction is its mean class. Rows of one `unit` stay in one fold. An action
-    whose training rewards are all equal is predicted at that value, and one without training rows
-    at the mean training reward.
+    An action whose training rewards are all equal is predicted at that value, and one without
+    training rows at the mean training reward.
+
+    model: Any scikit-learn-style model. A classifier's prediction is its mean class.
+    folds: How many parts the rows are split into, at least 2.
+    unit: (row,) labels, such as users, whose rows stay in one fold.
     """
     action, reward = columns(action=action, reward=reward)
-    action, num_actions = action_numbers(action, num_actions)
+    action, num_actions = arguments.action_numbers(action, num_actions)
     contexts = contexts if hasattr(contexts, "shape") else np.asarray(contexts)
     unit = np.arange(len(reward)) if unit is None else np.asarray(unit)
     for name, rows in (("contexts", contexts.shape[0]), ("unit", len(unit))):

@@ -1,159 +1,146 @@
-"""Point estimates of a policy's value from one number per row.
+"""Point estimates of a policy's value.
 
-`weight` is policy / propensity. `shift` is each row's factor for the change in traffic, such as
-E[psi | cell]; with it, a correction acts on the combined weight, shift x weight.
-`predicted_reward` is a reward model at the logged action, `predicted_value` its mean under the
-policy.
+Each is one entry of `ESTIMATORS`, a formula of means over the log. The public functions take those
+means of arrays. A review takes them from its cell sums and one more pass over the rows.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from inspect import Parameter, Signature
 
-from bayesope.frequentist.arguments import Array, check_lambda, columns, is_traced, positive
-from bayesope.frequentist.corrections import (
-    harmonic,
-    power_mean_weights,
-    self_normalised_weights,
-    shrink,
-    truncate,
-)
+import numpy as np
+
+from bayesope.frequentist.arguments import Array, checked, columns, documented, is_traced
+from bayesope.frequentist.findings import Strengths
+from bayesope.frequentist.weights import harmonic, per_weight, power_mean_weights, shrink, truncate
+
+_VALUE = "The estimate of the policy's mean reward."
+_UNSET = Strengths(lambda_=np.nan, threshold=np.nan, tau=np.nan)
 
 
 @dataclass(frozen=True)
-class ModelledRows:
-    """The three columns that every doubly robust form averages."""
+class Means:
+    """The means that cell sums hold, or NaN. The shift's factor is part of w and of d."""
 
-    weight: Array  # shift x weight
-    residual: Array  # reward - predicted_reward
-    direct: Array  # shift x predicted_value
-
-
-def _modelled(
-    weight: Array, reward: Array, predicted_reward: Array, predicted_value: Array, shift: Array
-) -> ModelledRows:
-    weight, reward, predicted_reward, predicted_value, shift = columns(
-        weight=weight,
-        reward=reward,
-        predicted_reward=predicted_reward,
-        predicted_value=predicted_value,
-        shift=shift,
-    )
-    return ModelledRows(shift * weight, reward - predicted_reward, shift * predicted_value)
+    traffic: float = np.nan  # that factor
+    weight: float = np.nan  # w
+    value: float = np.nan  # w r
+    direct: float = np.nan  # d, the reward model's mean under the policy
+    correction: float = np.nan  # w e, where e is the model's residual
+    least_reward: float = 0.0  # the bottom of the range, from which the bounds measure rewards
 
 
-def _weighted(weight: Array, reward: Array, shift: Array) -> tuple[Array, Array]:
-    weight, reward, shift = columns(weight=weight, reward=reward, shift=shift)
-    return shift * weight, reward
+@dataclass(frozen=True)
+class WeightedRow:
+    """Arrays or an engine's columns, so a term may use + - * / **, `.clip` and `indicator`."""
+
+    weight: Array  # w
+    gain: Array  # r - least_reward
+    residual: Array  # e
+    indicator: Callable[[Array], Array]  # a comparison as 0 or 1
+
+
+RowTerm = Callable[[WeightedRow, Strengths], Array]
+
+
+@dataclass(frozen=True)
+class Estimator:
+    formula: Callable[..., float]  # of `Means`, then each term's mean; InputError if undefined
+    terms: tuple[RowTerm, ...] = ()  # with any, it needs the log's rows
+    modelled: bool = False  # it needs a reward model
+
+
+def corrected_ips(correct: RowTerm) -> Estimator:
+    """IPS with the weights that `correct` gives."""
+    terms = (lambda row, strengths: correct(row, strengths) * row.gain,)
+    return Estimator(lambda means, gain: means.least_reward + gain, terms)
+
+
+def corrected_dr(correct: RowTerm) -> Estimator:
+    """Doubly robust with the weights that `correct` gives."""
+    terms = (lambda row, strengths: correct(row, strengths) * row.residual,)
+    return Estimator(lambda means, correction: means.direct + correction, terms, modelled=True)
+
+
+def _self_normalised_dr(means: Means) -> float:
+    return per_weight(means.correction, means.weight) + means.direct / means.traffic
+
+
+# A review shows every entry, in this order, and again with `_shifted` after its name.
+ESTIMATORS = {
+    "ips": Estimator(lambda means: means.value),
+    "snips": Estimator(lambda means: per_weight(means.value, means.weight)),
+    "dm": Estimator(lambda means: means.direct, modelled=True),
+    "dr": Estimator(lambda means: means.direct + means.correction, modelled=True),
+    "sndr": Estimator(_self_normalised_dr, modelled=True),
+    "is_tr": corrected_ips(lambda row, by: truncate(row.weight, by.threshold)),
+    "is_os": corrected_ips(lambda row, by: shrink(row.weight, by.tau)),
+    "is_lambda": corrected_ips(lambda row, by: harmonic(row.weight, by.lambda_)),
+    "switch_dr": corrected_dr(
+        lambda row, by: row.weight * row.indicator(row.weight <= by.threshold)
+    ),
+    "dr_os": corrected_dr(lambda row, by: shrink(row.weight, by.tau)),
+    "dr_lambda": corrected_dr(lambda row, by: harmonic(row.weight, by.lambda_)),
+}
 
 
 def _mean(terms: Array) -> float:
-    return terms.mean() if is_traced(terms) else float(terms.mean())
+    return terms.mean() if is_traced(terms) else float(np.mean(terms))
 
 
-def ips(weight: Array, reward: Array, *, shift: Array = None) -> float:
-    """Inverse propensity scoring: mean(w r)."""
-    weight, reward = _weighted(weight, reward, shift)
-    return _mean(weight * reward)
+def _estimate(estimator: Estimator, by: Strengths, **arrays: Array) -> float:
+    """`arrays` are the weight, the reward, the model's two columns if it needs them, and shift."""
+    weight, reward, *model, shift = columns(**arrays)
+    residual, direct = (reward - model[0], shift * model[1]) if model else (np.nan, np.nan)
+    row = WeightedRow(shift * weight, reward, residual, lambda comparison: comparison)
+    linear = shift, row.weight, row.weight * reward, direct, row.weight * residual
+    own = (_mean(term(row, by)) for term in estimator.terms)
+    return estimator.formula(Means(*map(_mean, linear)), *own)
 
 
-def snips(weight: Array, reward: Array, *, shift: Array = None) -> float:
-    """Self-normalised IPS: sum(w r) / sum(w)."""
-    weight, reward = _weighted(weight, reward, shift)
-    return _mean(self_normalised_weights(weight) * reward)
+def on_arrays(name: str, summary: str, *strengths: str) -> Callable[..., float]:
+    """An entry as a function of its columns, with keywords for `shift` and these `Strengths`."""
+    estimator = ESTIMATORS[name]
+    arrays = ["weight", "reward"] + ["predicted_reward", "predicted_value"] * estimator.modelled
+    parameters = [Parameter(n, Parameter.POSITIONAL_OR_KEYWORD, annotation=Array) for n in arrays]
+    parameters += [Parameter(n, Parameter.KEYWORD_ONLY, annotation=float) for n in strengths]
+    parameters += [Parameter("shift", Parameter.KEYWORD_ONLY, default=None, annotation=Array)]
+    signature = Signature(parameters, return_annotation=float)
+
+    def estimate(*positional: Array, **keywords: Array) -> float:
+        given = signature.bind(*positional, **keywords).arguments
+        by = replace(_UNSET, **{n: checked(n, given.pop(n)) for n in strengths})
+        return _estimate(estimator, by, **given | {"shift": given.get("shift")})
+
+    estimate.__name__, estimate.__qualname__, estimate.__doc__ = name, name, summary
+    vars(estimate)["__signature__"] = signature
+    return documented(_VALUE)(estimate)
 
 
-def is_tr(weight: Array, reward: Array, *, threshold: float, shift: Array = None) -> float:
-    """Truncated IPS: mean(min(w, threshold) r)."""
-    weight, reward = _weighted(weight, reward, shift)
-    return _mean(truncate(weight, positive("threshold", threshold)) * reward)
+ips = on_arrays("ips", "Inverse propensity scoring: mean(w r).")
+snips = on_arrays("snips", "Self-normalised IPS: sum(w r) / sum(w).")
+is_tr = on_arrays("is_tr", "Truncated IPS: mean(min(w, threshold) r).", "threshold")
+is_os = on_arrays("is_os", "IPS with optimistic shrinkage: mean(r tau w / (w^2 + tau)).", "tau")
+dr = on_arrays("dr", "Doubly robust, DR (Dudik, Langford and Li, 2011): mean(d + w e).")
+sndr = on_arrays("sndr", "Self-normalised DR: mean(d) / mean(shift) + sum(w e) / sum(w).")
+switch_dr = on_arrays(
+    "switch_dr", "Switch (Wang and others, 2017): mean(d + [w <= threshold] w e).", "threshold"
+)
+dr_os = on_arrays("dr_os", "DR with shrinkage: mean(d + e tau w / (w^2 + tau)).", "tau")
+dr_lambda = on_arrays("dr_lambda", "DR-lambda: mean(d + e w / (1 - lambda + lambda w)).", "lambda_")
 
 
-def is_os(weight: Array, reward: Array, *, tau: float, shift: Array = None) -> float:
-    """IPS with optimistic shrinkage: mean(r tau w / (w^2 + tau))."""
-    weight, reward = _weighted(weight, reward, shift)
-    return _mean(shrink(weight, positive("tau", tau)) * reward)
-
-
+@documented(_VALUE)
 def is_lambda(
     weight: Array, reward: Array, *, lambda_: float, s: float = -1.0, shift: Array = None
 ) -> float:
     """IS-lambda: mean(r w / (1 - lambda + lambda w)), or the power mean of another order s."""
-    weight, reward = _weighted(weight, reward, shift)
-    return _mean(power_mean_weights(weight, lambda_, s) * reward)
+    any_order = corrected_ips(lambda row, _: power_mean_weights(row.weight, lambda_, s))
+    return _estimate(any_order, _UNSET, weight=weight, reward=reward, shift=shift)
 
 
+@documented(_VALUE)
 def dm(predicted_value: Array, *, shift: Array = None) -> float:
-    """The direct method: mean(predicted_value)."""
+    """The direct method: mean(d)."""
     predicted_value, shift = columns(predicted_value=predicted_value, shift=shift)
-    return _mean(shift * predicted_value)
-
-
-def dr(
-    weight: Array,
-    reward: Array,
-    predicted_reward: Array,
-    predicted_value: Array,
-    *,
-    shift: Array = None,
-) -> float:
-    """Doubly robust (Dudik, Langford and Li, 2011): mean(d + w e), e being the model's residual."""
-    rows = _modelled(weight, reward, predicted_reward, predicted_value, shift)
-    return _mean(rows.direct + rows.weight * rows.residual)
-
-
-def sndr(
-    weight: Array,
-    reward: Array,
-    predicted_reward: Array,
-    predicted_value: Array,
-    *,
-    shift: Array = None,
-) -> float:
-    """Self-normalised doubly robust: mean(d) + sum(w e) / sum(w). A shift is normalised too."""
-    rows = _modelled(weight, reward, predicted_reward, predicted_value, shift)
-    correction = _mean(self_normalised_weights(rows.weight) * rows.residual)
-    return (
-        _mean(rows.direct) / (1 if shift is None else _mean(columns(shift=shift)[0])) + correction
-    )
-
-
-def switch_dr(
-    weight: Array,
-    reward: Array,
-    predicted_reward: Array,
-    predicted_value: Array,
-    *,
-    threshold: float,
-    shift: Array = None,
-) -> float:
-    """Switch (Wang, Agarwal and Dudik, 2017): mean(d + [w <= threshold] w e)."""
-    rows = _modelled(weight, reward, predicted_reward, predicted_value, shift)
-    kept = rows.weight <= positive("threshold", threshold)
-    return _mean(rows.direct + kept * rows.weight * rows.residual)
-
-
-def dr_os(
-    weight: Array,
-    reward: Array,
-    predicted_reward: Array,
-    predicted_value: Array,
-    *,
-    tau: float,
-    shift: Array = None,
-) -> float:
-    """Doubly robust with optimistic shrinkage: mean(d + e tau w / (w^2 + tau))."""
-    rows = _modelled(weight, reward, predicted_reward, predicted_value, shift)
-    return _mean(rows.direct + shrink(rows.weight, positive("tau", tau)) * rows.residual)
-
-
-def dr_lambda(
-    weight: Array,
-    reward: Array,
-    predicted_reward: Array,
-    predicted_value: Array,
-    *,
-    lambda_: float,
-    shift: Array = None,
-) -> float:
-    """Doubly robust with IS-lambda's weights: mean(d + e w / (1 - lambda + lambda w))."""
-    rows = _modelled(weight, reward, predicted_reward, predicted_value, shift)
-    return _mean(rows.direct + harmonic(rows.weight, check_lambda(lambda_)) * rows.residual)
+    return ESTIMATORS["dm"].formula(Means(direct=_mean(shift * predicted_value)))

@@ -17,7 +17,7 @@ from bayesope.checks.sensitivity import sensitivity, shared_error
 from bayesope.checks.support import describe_weights, lacking_intents
 from bayesope.checks.traffic import describe_drift
 from bayesope.fit import Posterior, Shifts, convergence_of, sample_shifts, value_policies
-from bayesope.frequentist.panel.assembly import Panel, frequentist_panel
+from bayesope.frequentist.panel import Panel, frequentist_panel
 from bayesope.frequentist.spectral import SpectralFit, estimate_spectral, forecast
 from bayesope.problems import Finding
 from bayesope.records import joined

@@ -2,15 +2,14 @@
 
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import softmax
 
-from bayesope.frequentist.arguments import Array, columns, numbers, positive, within
-from bayesope.frequentist.corrections import harmonic
-from bayesope.frequentist.cross_fitting import action_numbers
-from bayesope.frequentist.tuning import Divergence, lambda_star
+from bayesope.frequentist import arguments
+from bayesope.frequentist.arguments import Array, checked, columns, documented, numbers, within
+from bayesope.frequentist.weights import Divergence, harmonic, lambda_star
 from bayesope.problems import InputError
 
 STEPS, LEARNING_RATE = 300, 0.05
@@ -18,15 +17,21 @@ PENALTIES = (0.1, 0.01, 0.001, 0.0001)  # the poster's, then some for rarer rewa
 _BATCH, _DECAY, _RISK = 4096, 0.9, 0.05
 
 
+@documented()
 @dataclass(frozen=True)
 class BoltzmannPolicy:
-    """P(action | context) = softmax(context @ coefficients + intercept)."""
+    """P(action | context) = softmax(context @ coefficients + intercept).
 
-    coefficients: np.ndarray  # (feature, action)
-    intercept: np.ndarray  # (action,)
+    coefficients: (feature, action).
+    intercept: (action,).
+    """
 
+    coefficients: np.ndarray
+    intercept: np.ndarray
+
+    @documented("(row, action) probabilities.")
     def probabilities(self, contexts: Array) -> np.ndarray:
-        """(row, action), from (row, feature) contexts."""
+        """Apply the policy."""
         contexts = numbers("contexts", contexts)
         if contexts.shape[1:] != self.coefficients.shape[:1]:
             raise InputError(
@@ -48,9 +53,8 @@ class Feedback:
     num_actions: int
 
     def take(self, rows: np.ndarray) -> "Feedback":
-        *arrays, num_actions = vars(self).values()
-        contexts, action, reward, propensity, mass, count = (array[rows] for array in arrays)
-        return Feedback(contexts, action, reward, propensity, mass, count, num_actions)
+        arrays = {name: held[rows] for name, held in vars(self).items() if name != "num_actions"}
+        return replace(self, **arrays)
 
     def weight(self, probabilities: np.ndarray) -> np.ndarray:
         return probabilities[np.arange(len(self.action)), self.action] / self.propensity
@@ -68,7 +72,7 @@ class Recipe:
         within("penalty", self.penalty or 0, 0, np.inf, "[)")
         within("lambda_", self.lambda_ or 0, 0, 1, "[)")
         within("steps", self.steps, 1, np.inf, "[)")
-        positive("learning_rate", self.learning_rate)
+        checked("learning_rate", self.learning_rate)
 
 
 def logit_gradient(
@@ -121,6 +125,7 @@ def cautious_value(policy: BoltzmannPolicy, rows: Feedback) -> float:
     return float(value - np.sqrt(rows.count @ (weight * (rows.reward - value)) ** 2) / total)
 
 
+@documented("The policy after the last step.")
 def train_policy(
     contexts: Array,
     action: Array,
@@ -137,8 +142,13 @@ def train_policy(
 ) -> BoltzmannPolicy:
     """Maximise mean(shift (w_l r - penalty w_l^2)), where w_l is IS-lambda's weight.
 
-    Contexts should be standardised and rewards in [0, 1]. Without `lambda_`, each step takes
-    lambda* at the current estimate of I_2. With `shift`, both terms are means over the target.
+    Contexts should be standardised and rewards in [0, 1].
+
+    shift: (row,) a factor, such as E[psi | cell], that makes both terms means over the target.
+    penalty: The weight of I_2, which keeps the policy near the logging policy.
+    lambda_: By default, each step takes lambda* at the current estimate of I_2.
+    steps: How many steps of RMSProp to take.
+    learning_rate: That of the first step. It falls linearly to 0.
     """
     action, reward, propensity, shift = columns(
         action=action, reward=reward, propensity=propensity, shift=shift
@@ -152,6 +162,6 @@ def train_policy(
         raise InputError("propensity must be above 0 and at most 1 on every row.")
     if not np.any(shift):
         raise InputError("shift is 0 on every row, so there is nothing to learn from.")
-    action, num_actions = action_numbers(action, num_actions)
+    action, num_actions = arguments.action_numbers(action, num_actions)
     rows = Feedback(contexts, action, reward, propensity, shift * ones, ones, num_actions)
     return fit_policy(rows, Recipe(penalty, lambda_, steps, learning_rate, seed))
