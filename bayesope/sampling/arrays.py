@@ -17,6 +17,16 @@ def summing(index: np.ndarray, size: int, where: np.ndarray | None = None) -> sp
     return sparse.csr_array((ones, (index[item], item)), shape=(size, len(index)))
 
 
+def take(values: Array, index: Array) -> Array:
+    """Without JAX's checks of the bounds, which are a third of a gradient's cost."""
+    return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def add_up(values: Array, index: Array, size: int) -> Array:
+    slots = values.__array_namespace__().zeros(size).at[index]
+    return slots.add(values, mode="promise_in_bounds", wrap_negative_indices=False)
+
+
 def distinct_rows(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Where each distinct row of small integers first stands, and each row's number among them."""
     place = np.zeros(len(table), np.int64)

@@ -1,13 +1,16 @@
-"""Rank-normalised R-hat and effective sample sizes (Vehtari and others, 2021).
+"""Sampling until the chains converge, by R-hat and effective sizes (Vehtari and others, 2021).
 
-These are ArviZ's diagnostics, on NumPyro's vectorised estimators: every run needs them, and
-importing ArviZ takes as long as sampling.
+These are ArviZ's rank-normalised diagnostics, on NumPyro's vectorised estimators: every run needs
+them, and importing ArviZ takes as long as sampling.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+
+from bayesope.sampling.settings import SamplerSettings
 
 MAX_R_HAT = 1.01
 MIN_ESS = 400
@@ -24,9 +27,46 @@ class Convergence:
     divergences: int
 
     @property
+    def ess(self) -> float:
+        return min(self.ess_bulk, self.ess_tail)
+
+    @property
     def ok(self) -> bool:
-        enough = min(self.ess_bulk, self.ess_tail) >= MIN_ESS
-        return self.r_hat <= MAX_R_HAT and enough and self.divergences == 0
+        return self.r_hat <= MAX_R_HAT and self.ess >= MIN_ESS and self.divergences == 0
+
+
+class Run(NamedTuple):
+    parameters: Any  # (chain, draw, coordinate), or a dictionary of arrays (chain, draw, ...)
+    statistics: dict[str, np.ndarray]  # (chain, draw), under ArviZ's names
+
+
+class Sampler(Protocol):
+    def run(self, accept: float, thinning: int, poor: tuple[Run, Convergence] | None) -> Run:
+        """Sample at that target acceptance rate. On a retry, `poor` is the run that failed."""
+
+    def lengthening(self, found: Convergence) -> int:
+        """The factor on the thinning after a run with these faults."""
+
+
+def sample_until_converged(
+    sampler: Sampler,
+    settings: SamplerSettings,
+    watched: Callable[[Any], list[np.ndarray]],
+    progress: Callable[[str], None],
+) -> Run:
+    """Retry with smaller steps or longer chains. `watched` picks what must converge."""
+    accept, thinning = float(settings.target_accept_prob), settings.thinning
+    most_thinning = thinning * 2**settings.retries
+    run = sampler.run(accept, thinning, None)
+    for _ in range(settings.retries):
+        found = diagnose(watched(run.parameters), run.statistics)
+        if found.ok or (thinning == most_thinning and not found.divergences):
+            break
+        progress(f"Sampling longer: R-hat {found.r_hat:.3f}, {found.divergences} divergences")
+        accept = 1 - (1 - accept) / 4 if found.divergences else accept
+        thinning = min(thinning * sampler.lengthening(found), most_thinning)
+        run = sampler.run(accept, thinning, (run, found))
+    return run
 
 
 def diagnose(

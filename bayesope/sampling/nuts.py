@@ -1,31 +1,45 @@
-"""NumPyro's NUTS, compiled once for each density and shape, run in threads until it converges.
+"""NumPyro's NUTS, with the chains in threads.
 
-`MCMC.run` compiles on every call. Here the data, the coordinates and the run's length are all
-arguments of one jitted function, and the chains call it from threads.
+`MCMC.run`, which `OrdinaryChains` use, compiles on every call. For `Chains` the data, the
+coordinates and the run's length are all arguments of one function, compiled once for each shape.
 """
 
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpyro.infer import MCMC, NUTS
 from numpyro.infer.hmc_util import (
     build_tree,
     dual_averaging,
     euclidean_kinetic_energy,
     velocity_verlet,
 )
+from numpyro.infer.util import potential_energy
 
 from bayesope.sampling.arrays import Array
-from bayesope.sampling.convergence import MIN_ESS, diagnose
+from bayesope.sampling.convergence import MIN_ESS, Convergence, Run
 from bayesope.sampling.settings import MAX_TREE_DEPTH, SamplerSettings
 
 CHUNK = 250  # most iterations in one call
 STATISTICS = ("lp", "energy", "acceptance_rate", "n_steps", "step_size", "diverging")
+_LONG_REACH = 9.0  # for a posterior that is not near normal: U-turns end these trees
+
+_LEAST_WARMUP = 400  # for `OrdinaryChains`, which have the scales to learn
+_JITTER = 0.2  # of their first positions
+_FIELDS = {  # NumPyro's names of the statistics, and ArviZ's
+    "diverging": "diverging",
+    "energy": "energy",
+    "accept_prob": "acceptance_rate",
+    "num_steps": "n_steps",
+    "adapt_state.step_size": "step_size",
+}
 
 
 class Density(Protocol):
@@ -49,6 +63,93 @@ class Plan(NamedTuple):
     target_accept_prob: float
     max_tree_depth: int
     reach: float  # trees stop doubling at this length, in posterior standard deviations
+
+
+class Chains:
+    """A compiled `Sampler`. Each chain has its own random numbers, so threads leave no trace."""
+
+    def __init__(
+        self,
+        density: Density,
+        moving: np.ndarray,
+        spread: float,
+        reach: float,
+        settings: SamplerSettings,
+        rng: np.random.Generator,
+    ) -> None:
+        """`moving` masks the coordinates that are not padding. They start `spread` from 0."""
+        self.moving, self.settings, self.streams = moving, settings, rng.spawn(settings.num_chains)
+        self.plan = Plan(0, False, 0.5, int(settings.max_tree_depth), reach)
+        normals = [stream.standard_normal(moving.shape) for stream in self.streams]
+        self.restart(density, [spread * normal * moving for normal in normals])
+        self._advance(self.plan, 0)  # compile now, or else each thread would
+
+    def restart(self, density: Density, positions: list[np.ndarray]) -> None:
+        with jax.enable_x64(True):
+            self.density = jax.device_put(density)
+        self.states = [Chain(position, np.array(0.2)) for position in positions]
+
+    def warm_up(self, accept: float, iterations: int) -> Run:
+        """Tune the step size twice: on the way in, and again where the mass lies."""
+        self.plan = self.plan._replace(target_accept_prob=float(accept))
+        self._sample(1, iterations // 3, adapt=True)
+        run = self._sample(iterations - iterations // 3, 1, adapt=True)
+        shared = np.median([state.step_size for state in self.states])
+        self.states = [state._replace(step_size=np.array(shared)) for state in self.states]
+        return run
+
+    def run(self, accept: float, thinning: int, poor: tuple[Run, Convergence] | None) -> Run:
+        """The chains must be warm. Of a run that nearly converged, every other draw is kept."""
+        draws = self.settings.num_samples
+        if poor is None:
+            return self._sample(draws, thinning)
+        earlier, found = poor
+        if found.ess < MIN_ESS:
+            self.plan = self.plan._replace(reach=_LONG_REACH)
+        if found.divergences:
+            self.warm_up(accept, self.settings.num_warmup)
+        if found.divergences or found.ess < MIN_ESS / 2:
+            return self._sample(draws, thinning)
+        more = self._sample(draws - draws // 2, thinning)
+        return Run(
+            _halved_and(earlier.parameters, more.parameters),
+            {name: _halved_and(earlier.statistics[name], x) for name, x in more.statistics.items()},
+        )
+
+    def lengthening(self, found: Convergence) -> int:
+        if found.divergences and found.ess >= MIN_ESS:
+            return 1
+        return 4 if found.ess < MIN_ESS / 8 else 2
+
+    def _sample(self, draws: int, thinning: int, adapt: bool = False) -> Run:
+        chains = len(self.states)
+        parameters = np.empty((chains, draws, self.moving.sum()))
+        table = np.empty((chains, draws, len(STATISTICS)))
+        diverged = np.zeros((chains, draws * thinning), bool)
+        with _threads(chains) as pool:
+            for done in range(0, draws * thinning, CHUNK):
+                iteration = np.arange(done, min(done + CHUNK, draws * thinning))
+                kept = np.flatnonzero((iteration + 1) % thinning == 0)
+                places = iteration[kept] // thinning
+                plan = self.plan._replace(iterations=len(iteration), adapt=adapt)
+                advanced = pool.map(partial(self._advance, plan), range(chains))
+                for chain, (drawn, rows) in enumerate(advanced):
+                    parameters[chain, places] = drawn[np.ix_(kept, self.moving)]
+                    table[chain, places] = rows[kept]
+                    diverged[chain, iteration] = rows[: len(iteration), -1]
+        named = dict(zip(STATISTICS, np.moveaxis(table, -1, 0), strict=True))
+        named["n_steps"] = named["n_steps"].astype(int)
+        named["diverging"] = diverged.reshape(chains, draws, thinning).any(-1)
+        return Run(parameters, named)
+
+    def _advance(self, plan: Plan, chain: int) -> tuple[np.ndarray, np.ndarray]:
+        stream = self.streams[chain]
+        seeds = stream.integers(2**32, size=(CHUNK, 2), dtype=np.uint32)
+        noise = stream.standard_normal((CHUNK, len(self.moving))) * self.moving
+        with jax.enable_x64(True):
+            result = advance(self.density, self.states[chain], plan, seeds, noise)
+            self.states[chain], drawn, rows = jax.device_get(result)
+        return drawn, rows
 
 
 @jax.jit
@@ -99,113 +200,54 @@ def advance(
     return Chain(state.z, step_size), draws, statistics
 
 
-_LONG_REACH = 9.0  # for a posterior that is not near normal: U-turns end these trees
+@dataclass(frozen=True)
+class OrdinaryChains:
+    """A `Sampler` for any NumPyro model. It learns the scales, and starts afresh on every run."""
 
+    model: Callable[[], Any]
+    start: dict[str, Array]  # unconstrained, as the draws are
+    settings: SamplerSettings
+    rng: np.random.Generator
 
-class Run(NamedTuple):
-    parameters: np.ndarray  # (chain, draw, coordinate), without the padding
-    rows: np.ndarray  # (chain, draw, statistic)
+    def run(self, accept: float, thinning: int, poor: tuple[Run, Convergence] | None) -> Run:
+        def chain(seed: Array, position: dict[str, Array]) -> Run:
+            potential = partial(potential_energy, self.model, (), {})
+            depth, draws = self.settings.max_tree_depth, self.settings.num_samples
+            mcmc = MCMC(
+                NUTS(potential_fn=potential, target_accept_prob=accept, max_tree_depth=depth),
+                num_warmup=max(self.settings.num_warmup, _LEAST_WARMUP),
+                num_samples=draws * thinning,
+                progress_bar=False,
+            )
+            mcmc.run(jax.random.key(seed), init_params=position, extra_fields=tuple(_FIELDS))
+            drawn = {site: x[thinning - 1 :: thinning] for site, x in mcmc.get_samples().items()}
+            fields = mcmc.get_extra_fields()
+            windows = {new: fields[old].reshape(-1, thinning) for old, new in _FIELDS.items()}
+            kept = {name: window[:, -1] for name, window in windows.items()}
+            return Run(drawn, kept | {"diverging": windows["diverging"].any(1)})
 
-    @property
-    def statistics(self) -> dict[str, np.ndarray]:
-        """Under ArviZ's names."""
-        named = dict(zip(STATISTICS, np.moveaxis(self.rows, -1, 0), strict=True))
-        named["n_steps"] = named["n_steps"].astype(int)
-        named["diverging"] = named["diverging"].astype(bool)
-        return named
+        def sampled(first: tuple[Array, dict[str, Array]]) -> Run:
+            with jax.enable_x64(True):
+                return jax.device_get(compiled(*first))
 
-    def halved_and_followed_by(self, more: "Run") -> "Run":
-        return Run(*(np.hstack([old[:, 1::2], new]) for old, new in zip(self, more, strict=True)))
-
-
-class Chains:
-    """The chains' states. Each has its own random numbers, so threads leave no trace."""
-
-    def __init__(
-        self,
-        density: Density,
-        moving: np.ndarray,
-        spread: float,
-        streams: list[np.random.Generator],
-    ) -> None:
-        """`moving` masks the coordinates that are not padding. They start `spread` from 0."""
-        self.moving, self.streams = moving, streams
-        self.restart(
-            density, [spread * each.standard_normal(moving.shape) * moving for each in streams]
-        )
-
-    def restart(self, density: Density, positions: list[np.ndarray]) -> None:
+        firsts = [self._first() for _ in range(self.settings.num_chains)]
         with jax.enable_x64(True):
-            self.density = jax.device_put(density)
-        self.states = [Chain(position, np.array(0.2)) for position in positions]
+            compiled = jax.jit(chain).lower(*firsts[0]).compile()
+        with _threads(len(firsts)) as pool:
+            return jax.tree.map(lambda *chains: np.stack(chains), *pool.map(sampled, firsts))
 
-    def compile(self, plan: Plan) -> None:
-        """Call this before the threads, which would each compile."""
-        self._advance(plan._replace(iterations=0), 0)
+    def lengthening(self, found: Convergence) -> int:
+        return 1 if found.divergences else 2
 
-    def warm_up(self, plan: Plan, iterations: int) -> Run:
-        """Tune the step size twice: on the way in, and again where the mass lies."""
-        self.sample(plan._replace(adapt=True), 1, iterations // 3)
-        run = self.sample(plan._replace(adapt=True), iterations - iterations // 3, 1)
-        shared = np.median([state.step_size for state in self.states])
-        self.states = [state._replace(step_size=np.array(shared)) for state in self.states]
-        return run
-
-    def sample(self, plan: Plan, draws: int, thinning: int) -> Run:
-        chains = len(self.states)
-        run = Run(
-            np.empty((chains, draws, self.moving.sum())), np.empty((chains, draws, len(STATISTICS)))
-        )
-        diverged = np.zeros((chains, draws * thinning), bool)
-        with ThreadPoolExecutor(min(chains, os.cpu_count() or 1)) as pool:
-            for done in range(0, draws * thinning, CHUNK):
-                iteration = np.arange(done, min(done + CHUNK, draws * thinning))
-                kept = np.flatnonzero((iteration + 1) % thinning == 0)
-                places = iteration[kept] // thinning
-                step = partial(self._advance, plan._replace(iterations=len(iteration)))
-                for chain, (drawn, rows) in enumerate(pool.map(step, range(chains))):
-                    run.parameters[chain, places] = drawn[np.ix_(kept, self.moving)]
-                    run.rows[chain, places] = rows[kept]
-                    diverged[chain, iteration] = rows[: len(iteration), -1]
-        run.rows[..., -1] = diverged.reshape(chains, draws, thinning).any(-1)
-        return run
-
-    def _advance(self, plan: Plan, chain: int) -> tuple[np.ndarray, np.ndarray]:
-        stream = self.streams[chain]
-        seeds = stream.integers(2**32, size=(CHUNK, 2), dtype=np.uint32)
-        noise = stream.standard_normal((CHUNK, len(self.moving))) * self.moving
-        with jax.enable_x64(True):
-            result = advance(self.density, self.states[chain], plan, seeds, noise)
-            self.states[chain], drawn, rows = jax.device_get(result)
-        return drawn, rows
+    def _first(self) -> tuple[Array, dict[str, Array]]:
+        """A chain's seed and position."""
+        seed, normal = self.rng.integers(2**31), self.rng.standard_normal
+        return seed, {site: x + _JITTER * normal(x.shape) for site, x in self.start.items()}
 
 
-def sample_until_converged(
-    chains: Chains,
-    plan: Plan,
-    settings: SamplerSettings,
-    watched: Callable[[np.ndarray], list[np.ndarray]],
-    progress: Callable[[str], None],
-) -> Run:
-    """Draws from warm chains. `watched` picks what must converge from the parameters."""
-    draws, thinning = settings.num_samples, settings.thinning
-    run = chains.sample(plan, draws, thinning)
-    most_thinning = thinning * 2**settings.retries
-    for _ in range(settings.retries):
-        found = diagnose(watched(run.parameters), run.statistics)
-        if found.ok or (thinning == most_thinning and not found.divergences):
-            break
-        progress(f"Sampling longer: R-hat {found.r_hat:.3f}, {found.divergences} divergences")
-        ess = min(found.ess_bulk, found.ess_tail)
-        if ess < MIN_ESS:
-            plan = plan._replace(reach=_LONG_REACH)
-        if ess < MIN_ESS or not found.divergences:
-            thinning = min(thinning * (4 if ess < MIN_ESS / 8 else 2), most_thinning)
-        if found.divergences:
-            plan = plan._replace(target_accept_prob=1 - (1 - plan.target_accept_prob) / 4)
-            chains.warm_up(plan, settings.num_warmup)
-        if found.divergences or ess < MIN_ESS / 2:
-            run = chains.sample(plan, draws, thinning)
-        else:
-            run = run.halved_and_followed_by(chains.sample(plan, draws - draws // 2, thinning))
-    return run
+def _halved_and(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+    return np.hstack([old[:, 1::2], new])
+
+
+def _threads(chains: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(min(chains, os.cpu_count() or 1))

@@ -18,16 +18,36 @@ _LEAST = {
 
 @dataclass(frozen=True)
 class SamplerSettings:
-    """Settings of NUTS, under NumPyro's names where it has them."""
+    """Settings of NUTS, under NumPyro's names where it has them.
+
+    Parameters
+    ----------
+    num_chains : int
+        Chains, which run in threads.
+    num_warmup : int
+        Iterations that tune each chain. Few do, for the start and scales are worked out beforehand.
+    num_samples : int
+        Draws kept from each chain.
+    thinning : int
+        Iterations for each kept draw. Each retry may double it.
+    target_accept_prob : float
+        The acceptance rate that the step size aims for. A retry after divergences raises it.
+    max_tree_depth : int
+        How often a trajectory may double, at most 10.
+    retries : int
+        How often a poor run may sample longer.
+    exact : bool or None
+        True never lumps the mappers' rare errors, False always does, and None decides by size.
+    """
 
     num_chains: int = 4
-    num_warmup: int = 120  # short, because the start and the scales are worked out beforehand
-    num_samples: int = 500  # draws kept from each chain
-    thinning: int = 2  # iterations for each kept draw; each retry may double it
+    num_warmup: int = 120
+    num_samples: int = 500
+    thinning: int = 2
     target_accept_prob: float = 0.8
     max_tree_depth: int = 8
-    retries: int = 3  # how often a poor run may sample longer
-    exact: bool | None = None  # never, or always, lump rare errors; None decides by size
+    retries: int = 3
+    exact: bool | None = None
 
     def __post_init__(self) -> None:
         for name, least in _LEAST.items():

@@ -8,17 +8,19 @@ Two kinds are added to the believed P(intent | cell), as odds:
   and is spread over pairs of intents as their own confusions are.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import combinations
 
 import numpy as np
 from scipy import special
 
-from bayesope.cells.statistics import NOT_RUN, CellStatistics
+from bayesope.cells.likelihood import Likelihood
+from bayesope.cells.statistics import ABSTAINED, NOT_RUN, CellStatistics
 from bayesope.sampling.arrays import TINY, distinct_rows
 from bayesope.shift.draws import right_labels
 from bayesope.shift.priors import Priors
-from bayesope.shift.start import Estimate
+from bayesope.shift.start import Estimate, Start, refine
 
 _UNKNOWN_DISAGREEMENT = 0.25  # assumed when no two mappers name intents on the same rows
 _OWN_LABELS = 0.05  # of the rows; fewer are strays
@@ -33,21 +35,97 @@ class Agreement:
     dependence: float  # 0 when the data rule out dependence; 1 when they show it or cannot tell
 
 
+@dataclass(frozen=True)
+class HiddenError:
+    """Each array is (cell, intent)."""
+
+    believed: np.ndarray  # the independent model's probability, before any audit of the cell
+    dependent: np.ndarray  # odds added for each unit of dependence; 0 where the mappers agree
+    shared: np.ndarray  # odds added for each unit of shared error
+    anywhere: np.ndarray  # (intent,) and for each unit of its floor
+
+    def odds(self, dependence: float, shared: float, floor: float) -> np.ndarray:
+        hidden = dependence * self.dependent + shared * self.shared + floor * self.anywhere
+        return self.believed + hidden
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the independent model's mode makes of the cells."""
+
+    mode: Estimate
+    agreement: Agreement
+    hidden: HiddenError
+
+    def dependence_odds(self, priors: Priors) -> float:
+        """The prior's median: lower as far as the independent model's good fit rules it out."""
+        return max(priors.dependence * self.agreement.dependence, 1e-3)
+
+    def shared_odds(self, priors: Priors, given: float | None) -> float:
+        """The prior's median, with the floor. `given` is the user's own, as a share of rows."""
+        if given is not None:
+            return float(given / (1 - given))
+        gain = priors.shared_gain * self.agreement.disagreement
+        return priors.shared_floor + gain * self.dependence_odds(priors) ** 2
+
+
+def read_cells(
+    cells: CellStatistics, spectral: Start | None, priors: Priors, rng: np.random.Generator
+) -> Reading:
+    """Rows on which every mapper abstained say nothing of the confusions, and take no part."""
+    silent = silent_cells(cells)
+    heard = replace(
+        cells,
+        outputs=np.where(silent[:, None], NOT_RUN, cells.outputs),
+        source_count=cells.source_count * ~silent,
+        target_count=cells.target_count * ~silent,
+    )
+    mode = refine(heard, spectral, priors)
+    agreement = measure_agreement(heard, mode, priors.typical_misfit, rng)
+    return Reading(mode, agreement, hidden_error(heard, mode, priors))
+
+
 def measure_agreement(
     cells: CellStatistics, mode: Estimate, typical_misfit: float, rng: np.random.Generator
 ) -> Agreement:
     disagreement = _disagreement(cells)
     # Two intents leave the independent model nothing to misfit, and past ten it grows no further.
     typical = typical_misfit * (min(len(cells.intents), 10) - 2) * disagreement
-    return Agreement(
-        disagreement, _bias(cells, disagreement), _dependence(cells, mode, typical, rng)
-    )
+    dependence = _dependence(cells, mode, typical, rng)
+    return Agreement(disagreement, _bias(cells, disagreement), dependence)
+
+
+def hidden_error(cells: CellStatistics, mode: Estimate, priors: Priors) -> HiddenError:
+    """One unit adds odds of 1 on average: to the disputed logged rows, or to all of them."""
+    share, confusion = mode.source_share, mode.confusion
+    likelihood = log_likelihood(cells.outputs, confusion)
+    believed = special.softmax(np.log(share) + likelihood, axis=1)
+    best = believed.argmax(1)
+    leaks = _mistaken_for(confusion, share, priors.evenly)
+
+    right = right_labels(confusion)
+    # Abstentions and stray labels are no intent's right label, so they dispute nothing.
+    answered = np.column_stack(list(map(np.isin, cells.outputs.T, right)))
+    power = priors.worth / np.maximum(answered.sum(1, keepdims=True), 2)
+    smoothed = log_likelihood(cells.outputs, _smoothed(confusion, share, leaks, priors.evenly))
+    tempered = special.softmax(np.log(share) + power * smoothed, axis=1)
+    dependent = tempered * (best[:, None] != np.arange(len(share)))
+    wrong = (cells.outputs != right.T[best]) & (cells.outputs != NOT_RUN)
+    rows = (cells.source_count + 1e-9) * (wrong & answered).any(1)
+    dependent *= wrong.any(1, keepdims=True) * rows.sum() / (rows @ dependent.sum(1) + TINY)
+    return HiddenError(believed, dependent, (believed / share) @ leaks.T, share)
 
 
 def always_run(cells: CellStatistics) -> np.ndarray:
     """The mappers that saw every row of the log and the target."""
     seen = cells.source_count + cells.target_count > 0
     return np.flatnonzero((cells.outputs[seen] != NOT_RUN).all(0))
+
+
+def silent_cells(cells: CellStatistics) -> np.ndarray:
+    """(cell,): some mapper saw the row, and none gave an answer."""
+    abstained = np.append(np.equal(cells.labels, ABSTAINED), False)[cells.outputs]
+    return np.asarray(abstained.any(1) & (abstained | (cells.outputs < 0)).all(1))
 
 
 def label_use(cells: CellStatistics) -> np.ndarray:
@@ -68,6 +146,11 @@ def label_use(cells: CellStatistics) -> np.ndarray:
     return np.divide(rows, total, out=np.full(rows.shape, np.nan), where=total > 0)
 
 
+def log_likelihood(outputs: np.ndarray, confusion: np.ndarray) -> np.ndarray:
+    """(cell, intent), with no output quite impossible."""
+    return Likelihood(confusion + 1e-12).log(outputs)
+
+
 def _disagreement(cells: CellStatistics) -> float:
     named = (cells.outputs >= 0) & (cells.outputs < len(cells.intents))
     differ = compared = 0.0
@@ -84,10 +167,8 @@ def _bias(cells: CellStatistics, disagreement: float) -> float:
     if len(use) < 2:
         return 0.0
     seen = np.abs(use - use.mean(0)).sum(1).mean() / 2
-    chance = (
-        0.4
-        * np.sqrt(disagreement * (1 - 1 / len(use)) * use.mean(0) / cells.source_count.sum()).sum()
-    )
+    variance = disagreement * (1 - 1 / len(use)) * use.mean(0) / cells.source_count.sum()
+    chance = 0.4 * np.sqrt(variance).sum()
     return float(np.sqrt(max(seen**2 - chance**2, 0)))
 
 
@@ -99,6 +180,7 @@ def _dependence(
     if len(mappers) < 3 or typical <= 0:  # the model would fit any table
         return 1.0
     confusion = mode.confusion[mappers]
+    likelihood = Likelihood(confusion)
     excess = variance = kept = total = 0.0
     expected = np.zeros(confusion.shape)
     for count, share in (
@@ -108,9 +190,9 @@ def _dependence(
         if count.sum() < 1:
             continue
         rows = int(min(count.sum(), _ROWS_FOR_MISFIT))
-        observed = _deviance(cells.outputs[:, mappers], _thin(count, rows, rng), share, confusion)
+        observed = _deviance(cells.outputs[:, mappers], _thin(count, rows, rng), share, likelihood)
         replicated = [
-            _deviance(_simulate(share, confusion, rows, rng), np.ones(rows), share, confusion)
+            _deviance(_simulate(share, confusion, rows, rng), np.ones(rows), share, likelihood)
             for _ in range(_REPLICATES)
         ]
         deviance, seen_cells = np.mean(replicated, axis=0)
@@ -142,58 +224,13 @@ def _simulate(
 
 
 def _deviance(
-    outputs: np.ndarray, count: np.ndarray, share: np.ndarray, confusion: np.ndarray
+    outputs: np.ndarray, count: np.ndarray, share: np.ndarray, likelihood: Likelihood
 ) -> tuple[float, int]:
     """Twice the log-likelihood ratio against the saturated model, and the distinct outputs."""
     first, place = distinct_rows(outputs[count > 0])
     outputs, count = outputs[count > 0][first], np.bincount(place, count[count > 0])
-    joint = np.tile(share, (len(outputs), 1))
-    for matrix, given in zip(confusion, outputs.T, strict=True):
-        joint *= matrix.T[given]
+    joint = reduce(np.multiply, likelihood.factors(outputs), share)
     return float(2 * count @ np.log(count / (count.sum() * joint.sum(1) + 1e-300))), len(count)
-
-
-@dataclass(frozen=True)
-class HiddenError:
-    """Each array is (cell, intent)."""
-
-    believed: np.ndarray  # the independent model's probability, before any audit of the cell
-    dependent: np.ndarray  # odds added for each unit of dependence; 0 where the mappers agree
-    shared: np.ndarray  # odds added for each unit of shared error
-    anywhere: np.ndarray  # (intent,) and for each unit of its floor
-
-    def odds(self, dependence: float, shared: float, floor: float) -> np.ndarray:
-        hidden = dependence * self.dependent + shared * self.shared + floor * self.anywhere
-        return self.believed + hidden
-
-
-def hidden_error(cells: CellStatistics, mode: Estimate, priors: Priors) -> HiddenError:
-    """One unit adds odds of 1 on average: to the disputed logged rows, or to all of them."""
-    share, confusion = mode.source_share, mode.confusion
-    likelihood = log_likelihood(cells.outputs, confusion)
-    believed = special.softmax(np.log(share) + likelihood, axis=1)
-    best = believed.argmax(1)
-    leaks = _mistaken_for(confusion, share, priors.evenly)
-
-    right = right_labels(confusion)
-    # Abstentions and stray labels are no intent's right label, so they dispute nothing.
-    answered = np.column_stack(list(map(np.isin, cells.outputs.T, right)))
-    power = priors.worth / np.maximum(answered.sum(1, keepdims=True), 2)
-    smoothed = log_likelihood(cells.outputs, _smoothed(confusion, share, leaks, priors.evenly))
-    tempered = special.softmax(np.log(share) + power * smoothed, axis=1)
-    dependent = tempered * (best[:, None] != np.arange(len(share)))
-    wrong = (cells.outputs != right.T[best]) & (cells.outputs != NOT_RUN)
-    rows = (cells.source_count + 1e-9) * (wrong & answered).any(1)
-    dependent *= wrong.any(1, keepdims=True) * rows.sum() / (rows @ dependent.sum(1) + TINY)
-    return HiddenError(believed, dependent, (believed / share) @ leaks.T, share)
-
-
-def log_likelihood(outputs: np.ndarray, confusion: np.ndarray) -> np.ndarray:
-    total = np.zeros((len(outputs), confusion.shape[1]))
-    for matrix, given in zip(confusion, outputs.T, strict=True):
-        ran = given != NOT_RUN
-        total[ran] += np.log(matrix.T + 1e-12)[given[ran]]
-    return total
 
 
 def _smoothed(

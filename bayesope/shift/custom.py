@@ -1,70 +1,37 @@
-"""A user's own model: load it, check its sites, and sample it with NumPyro's ordinary NUTS."""
+"""A user's own model: helpers to write it, and its loading, checking and sampling."""
 
 import os
 import runpy
 import traceback
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+import numpyro
 from numpyro import handlers
 from numpyro.distributions.transforms import biject_to
-from numpyro.infer import MCMC, NUTS, init_to_median
+from numpyro.infer import init_to_median
 from numpyro.infer.util import constrain_fn, potential_energy
 
+from bayesope.cells.likelihood import Likelihood, possible_intents
 from bayesope.cells.statistics import NOT_AUDITED, NOT_RUN, CellStatistics
 from bayesope.problems import InputError
 from bayesope.sampling.arrays import Array, summing
-from bayesope.sampling.convergence import diagnose
+from bayesope.sampling.convergence import sample_until_converged
+from bayesope.sampling.nuts import OrdinaryChains
 from bayesope.sampling.settings import SamplerSettings
 from bayesope.shift.draws import CONFUSION_DRAWS_UP_TO, ShiftDraws
 from bayesope.shift.start import Estimate
 
-Model = Callable[[CellStatistics], Any]
-
-
-def load_model(path: str | os.PathLike[str]) -> Model:
-    """Run a Python file and return its function `model`."""
-    path = Path(path)
-    if not path.is_file():
-        raise InputError(
-            f"The model file {path} does not exist. Give auto, independent or a Python file."
-        )
-    import jax
-
-    try:
-        with jax.enable_x64(True):
-            names = runpy.run_path(str(path))
-    except (Exception, SystemExit) as error:
-        raise InputError(
-            f"The model file {path} failed to load: {describe_error(error, str(path))}"
-        ) from error
-    if not callable(names.get("model")):
-        raise InputError(f"The model file {path} has no function `model`. Define `model(cells)`.")
-    return names["model"]
-
-
-def describe_error(error: BaseException, file: str | None) -> str:
-    """One line: the error, and the line of the user's file that led to it."""
-    lines = [at.lineno for at in traceback.extract_tb(error.__traceback__) if at.filename == file]
-    where = f" (line {lines[-1]})" if lines else ""
-    return f"{type(error).__name__}: {str(error).partition(chr(10))[0]}{where}"
-
-
-_LEAST_WARMUP = 400  # a user's model has to learn its scales
-_JITTER = 0.2  # of the first positions, in unconstrained coordinates
+_MOST_RETRIES = 2  # each compiles the model again
 _BLOCK = 2_000_000  # numbers in one block of replayed draws
-_STATISTICS = {
-    "diverging": "diverging",
-    "energy": "energy",
-    "accept_prob": "acceptance_rate",
-    "num_steps": "n_steps",
-    "adapt_state.step_size": "step_size",
-}
+
+Model = Callable[[CellStatistics], Any]
 
 
 def sample_custom(
@@ -79,25 +46,98 @@ def sample_custom(
     file = getattr(getattr(model, "__code__", None), "co_filename", None)
     name = f"The model in {file}" if file else "The model"
     bound = partial(model, cells)
-    rng = np.random.default_rng(seed)
     try:
         with jax.enable_x64(True):
             start, optional = _first_position(bound, cells, mode, name)
-        accept, thinning = settings.target_accept_prob, settings.thinning
-        for attempt in range(min(settings.retries, 2) + 1):
-            progress("Sampling longer" if attempt else "Compiling and sampling your model")
-            positions, statistics = _run(bound, start, settings, accept, thinning, rng)
-            shift = _shift_draws(_Replay(bound, cells, positions), optional, statistics)
-            convergence = diagnose([shift.source_share, shift.target_share], statistics)
-            if convergence.ok:
-                break
-            accept = 1 - (1 - accept) / 4 if convergence.divergences else accept
-            thinning *= 1 if convergence.divergences else 2
+        progress("Compiling and sampling your model")
+        chains = OrdinaryChains(bound, start, settings, np.random.default_rng(seed))
+        sites = jax.jit(jax.vmap(partial(constrain_fn, bound, (), {}, return_deterministic=True)))
+        replay = partial(_Replay, sites, cells)
+        settings = replace(settings, retries=min(settings.retries, _MOST_RETRIES))
+        run = sample_until_converged(chains, settings, lambda at: replay(at).shares(), progress)
+        return _shift_draws(replay(run.parameters), optional, run.statistics)
     except InputError:
         raise
     except Exception as error:
-        raise InputError(f"{name} failed: {describe_error(error, file)}") from error
-    return shift
+        raise InputError(f"{name} failed: {_described(error, file)}") from error
+
+
+def load_model(path: str | os.PathLike[str]) -> Model:
+    """Run a Python file and return its function `model`."""
+    path = Path(path)
+    if not path.is_file():
+        raise InputError(
+            f"The model file {path} does not exist. Give auto, independent or a Python file."
+        )
+    try:
+        with jax.enable_x64(True):
+            names = runpy.run_path(str(path))
+    except (Exception, SystemExit) as error:
+        raise InputError(
+            f"The model file {path} failed to load: {_described(error, str(path))}"
+        ) from error
+    if not callable(names.get("model")):
+        raise InputError(f"The model file {path} has no function `model`. Define `model(cells)`.")
+    return names["model"]
+
+
+def output_log_probability(cells: CellStatistics, confusion: Array) -> Array:
+    """Each mapper's log-likelihood. Sum over the mappers if they are independent.
+
+    Parameters
+    ----------
+    cells : CellStatistics
+        What the model was called with.
+    confusion : array (mapper, intent, label)
+        P(label | intent), in the order of `cells.mappers`, `cells.intents` and `cells.labels`.
+
+    Returns
+    -------
+    array (mapper, cell, intent)
+        log P(the mapper's output | intent), or 0 where it was not run.
+    """
+    confusion = jnp.asarray(confusion) + 1e-300
+    factors = list(Likelihood(confusion).factors(cells.outputs, log=True))
+    return jnp.array(factors).reshape(*cells.outputs.T.shape, confusion.shape[1])
+
+
+def observe_cells(
+    cells: CellStatistics, source_share: Array, target_share: Array, log_probability: Array
+) -> None:
+    """Add the likelihood of every table, audited rows included, to the NumPyro model.
+
+    Parameters
+    ----------
+    cells : CellStatistics
+        What the model was called with.
+    source_share, target_share : array (intent,)
+        The intents' shares of the log and of the target.
+    log_probability : array (cell, intent)
+        log P(all of a cell's outputs | intent).
+
+    Returns
+    -------
+    None
+        It records the sites `intent_given_cell` and `cell_probability`, and the factor `cells`.
+    """
+    allowed = jnp.where(possible_intents(cells), log_probability, -jnp.inf)
+    largest = jax.lax.stop_gradient(allowed.max(1, keepdims=True))
+    relative = jnp.exp(allowed - largest)
+    mixture = jnp.stack([source_share, target_share]) @ relative.T  # (table, cell)
+    marginal = jnp.log(mixture) + largest.T
+    counts = np.stack([cells.source_count, cells.target_count])
+    known = np.flatnonzero(cells.audited != NOT_AUDITED)
+    labelled = cells.labelled_count[known] @ log_probability[known, cells.audited[known]]
+    numpyro.factor("cells", jnp.sum(counts * marginal) + labelled)
+    numpyro.deterministic("intent_given_cell", relative * source_share / mixture[0][:, None])
+    numpyro.deterministic("cell_probability", jnp.exp(marginal))
+
+
+def _described(error: BaseException, file: str | None) -> str:
+    """One line: the error, and the line of the user's file that led to it."""
+    lines = [at.lineno for at in traceback.extract_tb(error.__traceback__) if at.filename == file]
+    where = f" (line {lines[-1]})" if lines else ""
+    return f"{type(error).__name__}: {str(error).partition(chr(10))[0]}{where}"
 
 
 def _first_position(
@@ -170,69 +210,17 @@ def _check_sites(values: dict[str, Any], cells: CellStatistics, name: str) -> se
     return {s for s, shape in optional.items() if np.shape(values.get(s, 0)) == shape}
 
 
-def _run(
-    model: Callable[[], Any],
-    start: dict[str, Array],
-    settings: SamplerSettings,
-    accept: float,
-    thinning: int,
-    rng: np.random.Generator,
-) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-    """Unconstrained draws and the sampler's statistics, each (chain, draw, ...)."""
-
-    def chain(seed: Array, position: dict[str, Array]) -> tuple[Any, Any]:
-        kernel = NUTS(
-            potential_fn=partial(potential_energy, model, (), {}),
-            target_accept_prob=accept,
-            max_tree_depth=settings.max_tree_depth,
-        )
-        mcmc = MCMC(
-            kernel,
-            num_warmup=max(settings.num_warmup, _LEAST_WARMUP),
-            num_samples=settings.num_samples * thinning,
-            progress_bar=False,
-        )
-        mcmc.run(jax.random.key(seed), init_params=position, extra_fields=tuple(_STATISTICS))
-        draws = {
-            site: value[thinning - 1 :: thinning] for site, value in mcmc.get_samples().items()
-        }
-        fields = mcmc.get_extra_fields()
-        windows = {new: fields[old].reshape(-1, thinning) for old, new in _STATISTICS.items()}
-        kept = {name: window[:, -1] for name, window in windows.items()}
-        return draws, kept | {"diverging": windows["diverging"].any(1)}
-
-    firsts = [
-        (
-            rng.integers(2**31),
-            {k: x + _JITTER * rng.standard_normal(x.shape) for k, x in start.items()},
-        )
-        for _ in range(settings.num_chains)
-    ]
-    with jax.enable_x64(True):
-        compiled = jax.jit(chain).lower(*firsts[0]).compile()
-
-    def run(first: tuple[Any, Any]) -> Any:
-        with jax.enable_x64(True):
-            return jax.device_get(compiled(*first))
-
-    with ThreadPoolExecutor(min(len(firsts), os.cpu_count() or 1)) as pool:
-        return jax.tree.map(lambda *chains: np.stack(chains), *pool.map(run, firsts))
-
-
 class _Replay:
     """The model's sites, recomputed when asked for: (draw, cell, intent) is too big to keep."""
 
     def __init__(
-        self, model: Callable[[], Any], cells: CellStatistics, positions: dict[str, np.ndarray]
+        self, sites: Callable[..., Any], cells: CellStatistics, positions: dict[str, np.ndarray]
     ) -> None:
-        self.cells = cells
+        self._sites, self.cells = sites, cells
         self.shape = next(iter(positions.values())).shape[:2]
         self.draws = np.arange(self.shape[0] * self.shape[1])
         self._positions = {k: x.reshape(-1, *x.shape[2:]) for k, x in positions.items()}
         self._block = int(np.clip(_BLOCK // (len(cells.outputs) * len(cells.intents)), 1, 64))
-        self._sites = jax.jit(
-            jax.vmap(partial(constrain_fn, model, (), {}, return_deterministic=True))
-        )
 
     def site(self, name: str, draws: np.ndarray, *index: Any) -> np.ndarray:
         """(draw, ...) values of a site, indexed by `index`."""
@@ -249,6 +237,10 @@ class _Replay:
         values = self.site(name, self.draws)
         return values.reshape(*self.shape, *values.shape[1:])
 
+    def shares(self) -> list[np.ndarray]:
+        source, shifted = self.everywhere("source_share"), self.cells.target_count.any()
+        return [source, self.everywhere("target_share") if shifted else source]
+
     def intent_given_cell(
         self, draws: np.ndarray, cell: np.ndarray, intent: np.ndarray
     ) -> np.ndarray:
@@ -263,8 +255,7 @@ class _Replay:
 def _shift_draws(
     replay: _Replay, optional: set[str], statistics: dict[str, np.ndarray]
 ) -> ShiftDraws:
-    cells = replay.cells
-    source = replay.everywhere("source_share")
+    cells, (source, target) = replay.cells, replay.shares()
     cell, intent = np.indices((len(cells.outputs), len(cells.intents))).reshape(2, -1)
     some = replay.draws[:: max(len(replay.draws) // 256, 1)]
     blocks = np.array_split(some, 1 + min(len(some) * len(cell) // _BLOCK, len(some) - 1))
@@ -276,20 +267,18 @@ def _shift_draws(
     return ShiftDraws(
         model="custom",
         source_share=source,
-        target_share=replay.everywhere("target_share") if cells.target_count.any() else source,
+        target_share=target,
         intent_given_cell=replay.intent_given_cell,
         mean_intent_given_cell=mean,
-        mean_confusion=_implied_confusion(cells, mean)
-        if confusion is None
-        else confusion.mean((0, 1)),
+        mean_confusion=_implied(cells, mean) if confusion is None else confusion.mean((0, 1)),
         confusion=confusion,
         sample_stats=statistics,
         cell_probability=replay.cell_probability if "cell_probability" in optional else None,
     )
 
 
-def _implied_confusion(cells: CellStatistics, intent_given_cell: np.ndarray) -> np.ndarray:
-    """(mapper, intent, label) from the logged and labelled rows, split over their intents."""
+def _implied(cells: CellStatistics, intent_given_cell: np.ndarray) -> np.ndarray:
+    """The confusion matrices of the logged and labelled rows, split over their intents."""
     rows = (cells.source_count + cells.labelled_count + 1e-9)[:, None] * intent_given_cell
     counts = np.zeros((len(cells.mappers), len(cells.intents), len(cells.labels))) + 1e-300
     for matrix, given in zip(counts, cells.outputs.T, strict=True):

@@ -10,90 +10,22 @@ from scipy import special
 from bayesope.cells.statistics import CellStatistics
 from bayesope.sampling.arrays import TINY
 from bayesope.sampling.settings import SamplerSettings
+from bayesope.shift.agreement import Reading, silent_cells
 from bayesope.shift.allocation import CellSplit, draw_shares, draw_splits
 from bayesope.shift.dependent_chains import Peak, find_peak, pose, run_dependent, traces
 from bayesope.shift.dependent_model import PRIOR_ROWS, Prior
 from bayesope.shift.draws import DriftDraws, ShiftDraws
-from bayesope.shift.patterns import Pooling, Reading, pool_cells, silent_cells
+from bayesope.shift.patterns import Pooling, pool_cells
 from bayesope.shift.priors import Priors
 
 _SUSPECT_SCORE = 3.0  # standard errors of a rise in agreement
 _LEAST_AGREED_ROWS = 20  # in the log; with fewer, the rise may be a new intent's own
-_NEGLIGIBLE = 0.05  # posterior probability of an explanation that is not worth sampling
-
-
-class Explanation(NamedTuple):
-    peak: Peak
-    fallback: int | None  # the pattern of the default label
-    chance: float
-
-
-def explain_target(
-    pooling: Pooling, prior: Prior, typical: np.ndarray, odds: float
-) -> list[Explanation]:
-    """The model without a default label, with one, or both in that order.
-
-    `odds` are the prior's, for any label. The posterior's are by Laplace's approximation.
-    """
-    patterns, intents = pooling.patterns, typical.shape[1]
-    plain = find_peak(pose(patterns, prior, typical))
-    suspect = _suspect(pooling, intents)
-    if not patterns.target_rows @ suspect:
-        return [Explanation(plain, None, 1.0)]
-    other = find_peak(pose(patterns._replace(apart=patterns.apart | suspect), prior, typical))
-    chance = special.expit(other.log_evidence - plain.log_evidence + np.log(odds / intents))
-    chance = chance.round() if min(chance, 1 - chance) < _NEGLIGIBLE else chance
-    both = [Explanation(plain, None, 1 - chance), Explanation(other, int(suspect.argmax()), chance)]
-    return [explanation for explanation in both if explanation.chance]
-
-
-def _suspect(pooling: Pooling, intents: int) -> np.ndarray:
-    """(pattern,) masks the label on which the mappers' agreement rose most, if it clearly rose."""
-    patterns, agreed = pooling.patterns, pooling.unanimous
-    leader, disputed = patterns.intent[:, 0], ~agreed & ~patterns.apart
-    (agreed_before, disputed_before), (agreed_now, disputed_now) = table = PRIOR_ROWS + np.array(
-        [
-            [np.bincount(leader, rows * kind, intents) for kind in (agreed, disputed)]
-            for rows in (patterns.source_rows, patterns.target_rows)
-        ]
-    )
-    rise = np.log(agreed_now / disputed_now * disputed_before / agreed_before)
-    shown = np.bincount(leader, patterns.source_rows * patterns.believed[:, 0] * agreed, intents)
-    score = rise / np.sqrt((1 / table).sum((0, 1))) * (shown >= _LEAST_AGREED_ROWS)
-    return np.asarray(agreed & (leader == score.argmax()) & (score.max() >= _SUSPECT_SCORE))
-
-
+_NEGLIGIBLE = 0.05  # posterior probability of an account of the target that is not worth sampling
+_SUSPECT_PSI, _LEAST_MISPLACED, _AUDITS_THAT_SHOW_AN_INTENT = 8.0, 0.03, 5
 _PARAMETERS = (
     *("dependence", "shared_error", "leak", "firmness", "evenness"),
     *("drift", "hardness", "hidden_drift", "drift_scale", "hidden_scale", "purity"),
 )
-_SUSPECT_PSI, _LEAST_MISPLACED, _AUDITS_THAT_SHOW_AN_INTENT = 8.0, 0.03, 5
-
-
-def prior_for(reading: Reading, priors: Priors, shared_error: float | None) -> Prior:
-    """`shared_error` is the user's own prior median, if any."""
-    dependence, shared = reading.dependence_odds(priors), reading.shared_odds(priors, shared_error)
-    parts = (shared, 0.0, 0.0)
-    if shared_error is None:
-        parts = (0.0, (shared - priors.shared_floor) / dependence, priors.shared_floor)
-    log_normal = {
-        "dependence": (dependence, priors.dependence_spread),
-        "shared_factor": (1.0, priors.shared_spread),
-        "firmness": (priors.firmness, priors.firmness_spread),
-        "drift": (priors.drift, priors.drift_spread),
-        "hidden_drift": (priors.hidden_drift, priors.hidden_spread),
-        "evenness": (priors.target_share, 1.0),
-    }
-    prior = Prior(
-        log_normal,
-        *parts,
-        priors.leak_spread,
-        priors.hardness,
-        priors.least_noise,
-        priors.impure_drift,
-        priors.target_share,
-    )
-    return jax.tree.map(float, prior)
 
 
 def sample_dependent(
@@ -105,6 +37,7 @@ def sample_dependent(
     rng: np.random.Generator,
     progress: Callable[[str], None],
 ) -> ShiftDraws:
+    """Sample the default model. `shared_error` is the user's own prior median, if any."""
     prior = prior_for(reading, priors, shared_error)
     prior_shared = reading.shared_odds(priors, shared_error)
 
@@ -116,11 +49,11 @@ def sample_dependent(
     expected = typical(reading.dependence_odds(priors), prior_shared)
     pooling = pool_cells(cells, reading.mode.confusion, reading.hidden, expected)
     progress("Compiling the default model")
-    explanations = explain_target(pooling, prior, pooling.mean @ expected, priors.fallback)
+    accounts = _weigh_fallback(pooling, prior, pooling.mean @ expected, priors.fallback)
     shape = (settings.num_chains, settings.num_samples)
-    chosen = rng.choice(len(explanations), shape, p=[each.chance for each in explanations])
-    runs = [_sample(cells, pooling, each, settings, rng, progress) for each in explanations]
-    drawn, statistics = runs[0]  # each draw comes from one explanation's run, picked by its chance
+    chosen = rng.choice(len(accounts), shape, p=[each.chance for each in accounts])
+    runs = [_sample(cells, pooling, each, settings, rng, progress) for each in accounts]
+    drawn, statistics = runs[0]  # each draw comes from one account's run, picked by its chance
     for mixed, other in zip(runs[0], runs[-1], strict=True):
         for name, values in mixed.items():
             values[chosen > 0] = other[name][chosen > 0]
@@ -129,7 +62,7 @@ def sample_dependent(
     in_log = CellSplit.of(cells, pooling, fitted, np.concatenate(drawn["in_log"]))
     drift = None
     if cells.target_count.any():
-        peak, fallback, _ = explanations[-1]
+        peak, fallback, _ = accounts[-1]
         leader = pooling.patterns.intent[:, 0]
         in_target = CellSplit.of(cells, pooling, fitted, np.concatenate(drawn["in_target"]))
         drift = DriftDraws(
@@ -156,16 +89,82 @@ def sample_dependent(
     )
 
 
+def prior_for(reading: Reading, priors: Priors, shared_error: float | None) -> Prior:
+    dependence, shared = reading.dependence_odds(priors), reading.shared_odds(priors, shared_error)
+    parts = (shared, 0.0, 0.0)
+    if shared_error is None:
+        parts = (0.0, (shared - priors.shared_floor) / dependence, priors.shared_floor)
+    log_normal = {
+        "dependence": (dependence, priors.dependence_spread),
+        "shared_factor": (1.0, priors.shared_spread),
+        "firmness": (priors.firmness, priors.firmness_spread),
+        "drift": (priors.drift, priors.drift_spread),
+        "hidden_drift": (priors.hidden_drift, priors.hidden_spread),
+        "evenness": (priors.target_share, 1.0),
+    }
+    prior = Prior(
+        log_normal,
+        *parts,
+        priors.leak_spread,
+        priors.hardness,
+        priors.least_noise,
+        priors.impure_drift,
+        priors.target_share,
+    )
+    return jax.tree.map(float, prior)
+
+
+class _Account(NamedTuple):
+    peak: Peak
+    fallback: int | None  # the pattern of the default label
+    chance: float
+
+
+def _weigh_fallback(
+    pooling: Pooling, prior: Prior, typical: np.ndarray, odds: float
+) -> list[_Account]:
+    """The model without a default label, with one, or both in that order.
+
+    `odds` are the prior's, for any label. The posterior's are by Laplace's approximation.
+    """
+    patterns, intents = pooling.patterns, typical.shape[1]
+    plain = find_peak(pose(patterns, prior, typical))
+    suspect = _suspect(pooling, intents)
+    if not patterns.target_rows @ suspect:
+        return [_Account(plain, None, 1.0)]
+    other = find_peak(pose(patterns._replace(apart=patterns.apart | suspect), prior, typical))
+    chance = special.expit(other.log_evidence - plain.log_evidence + np.log(odds / intents))
+    chance = chance.round() if min(chance, 1 - chance) < _NEGLIGIBLE else chance
+    both = [_Account(plain, None, 1 - chance), _Account(other, int(suspect.argmax()), chance)]
+    return [account for account in both if account.chance]
+
+
+def _suspect(pooling: Pooling, intents: int) -> np.ndarray:
+    """(pattern,) masks the label on which the mappers' agreement rose most, if it clearly rose."""
+    patterns, agreed = pooling.patterns, pooling.unanimous
+    leader, disputed = patterns.intent[:, 0], ~agreed & ~patterns.apart
+    (agreed_before, disputed_before), (agreed_now, disputed_now) = table = PRIOR_ROWS + np.array(
+        [
+            [np.bincount(leader, rows * kind, intents) for kind in (agreed, disputed)]
+            for rows in (patterns.source_rows, patterns.target_rows)
+        ]
+    )
+    rise = np.log(agreed_now / disputed_now * disputed_before / agreed_before)
+    shown = np.bincount(leader, patterns.source_rows * patterns.believed[:, 0] * agreed, intents)
+    score = rise / np.sqrt((1 / table).sum((0, 1))) * (shown >= _LEAST_AGREED_ROWS)
+    return np.asarray(agreed & (leader == score.argmax()) & (score.max() >= _SUSPECT_SCORE))
+
+
 def _sample(
     cells: CellStatistics,
     pooling: Pooling,
-    explanation: Explanation,
+    account: _Account,
     settings: SamplerSettings,
     rng: np.random.Generator,
     progress: Callable[[str], None],
 ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
     """Draws (chain, draw, ...) by name, and the sampler's statistics."""
-    peak, fallback, _ = explanation
+    peak, fallback, _ = account
     run = run_dependent(peak, settings, rng, progress)
     blocks = []
     for sites in traces(peak.problem, run.parameters):

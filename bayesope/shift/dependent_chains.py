@@ -1,6 +1,7 @@
 """Run NUTS on the default model, in coordinates where it is nearly round."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -11,7 +12,8 @@ from numpyro.infer.util import log_density
 from scipy import optimize
 
 from bayesope.sampling.arrays import Array
-from bayesope.sampling.nuts import Chains, Plan, Run, sample_until_converged
+from bayesope.sampling.convergence import Run, sample_until_converged
+from bayesope.sampling.nuts import Chains
 from bayesope.sampling.settings import SamplerSettings
 from bayesope.shift.dependent_model import PRIOR_ROWS, Prior, default_model
 from bayesope.shift.patterns import Patterns
@@ -62,6 +64,13 @@ class Problem(NamedTuple):
         return -self.run(sites)[0] - jnp.log(jnp.hstack(list(slopes.values()))).sum()
 
 
+class Peak(NamedTuple):
+    problem: Problem
+    position: np.ndarray
+    root: np.ndarray  # of the inverse curvature
+    log_evidence: float
+
+
 def pose(patterns: Patterns, prior: Prior, typical: np.ndarray) -> Problem:
     """Coordinates from a rough fit of the target, at `typical` splits (pattern, intent)."""
     logged = patterns.real * (patterns.source_rows + PRIOR_ROWS)
@@ -81,21 +90,6 @@ def pose(patterns: Patterns, prior: Prior, typical: np.ndarray) -> Problem:
     return Problem(patterns, prior, target, precision**-0.5)
 
 
-_gradient = jax.jit(jax.value_and_grad(Problem.potential, argnums=1))
-
-
-def _evaluate(position: np.ndarray, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
-    value, slope = jax.device_get(_gradient(problem, position))
-    return (value, slope) if np.isfinite(slope).all() else (np.array(np.inf), 0 * position)
-
-
-class Peak(NamedTuple):
-    problem: Problem
-    position: np.ndarray
-    root: np.ndarray  # of the inverse curvature
-    log_evidence: float
-
-
 def find_peak(problem: Problem) -> Peak:
     intents, start = len(problem.guess), np.zeros(problem.size)
     options = {"maxiter": 200, "ftol": 0.0, "gtol": 0.1}
@@ -112,6 +106,37 @@ def find_peak(problem: Problem) -> Peak:
     values, vectors = np.linalg.eigh((curvature + curvature.T) / 2e-3)
     values = np.maximum(values, _LEAST_CURVATURE)
     return Peak(problem, mode, vectors / np.sqrt(values), float(-depth - np.log(values).sum() / 2))
+
+
+def run_dependent(
+    peak: Peak,
+    settings: SamplerSettings,
+    rng: np.random.Generator,
+    progress: Callable[[str], None],
+) -> Run:
+    """Its parameters are the problem's positions."""
+    posterior = _Posterior(peak.problem, peak.position, peak.root)
+    moving = np.ones(len(posterior.centre), bool)
+    chains = Chains(posterior, moving, 1.0, _REACH, settings, rng)
+    progress("Sampling dependence, shared error and drift")
+    positions = chains.warm_up(settings.target_accept_prob, settings.num_warmup).parameters
+    posterior = posterior.refitted(positions)
+    points = np.linalg.solve(posterior.root, (positions[:, -1] - posterior.centre).T)
+    chains.restart(posterior, list(points.T))
+    # The posterior is less round than the independent model's, so steps are more careful.
+    settings = replace(settings, target_accept_prob=(1 + float(settings.target_accept_prob)) / 2)
+    chains.warm_up(settings.target_accept_prob, settings.num_warmup // 2)
+    return sample_until_converged(chains, settings, lambda drawn: [drawn], progress)
+
+
+def traces(problem: Problem, positions: np.ndarray) -> Iterator[Sites]:
+    """The model's sites, with the deterministic ones, a block of draws at a time."""
+    flat = positions.reshape(-1, positions.shape[-1])
+    for start in range(0, len(flat), _CHUNK):
+        block = np.take(flat, np.arange(start, start + _CHUNK), axis=0, mode="wrap")
+        with jax.enable_x64(True):
+            drawn = jax.device_get(_traced(problem, block))
+        yield jax.tree.map(itemgetter(slice(len(flat) - start)), drawn)
 
 
 class _Posterior(NamedTuple):
@@ -135,29 +160,12 @@ class _Posterior(NamedTuple):
         return _Posterior(self.problem, flat.mean(0), np.linalg.cholesky(covariance))
 
 
-def run_dependent(
-    peak: Peak,
-    settings: SamplerSettings,
-    rng: np.random.Generator,
-    progress: Callable[[str], None],
-) -> Run:
-    """Its parameters are the problem's positions."""
-    posterior = _Posterior(peak.problem, peak.position, peak.root)
-    moving = np.ones(len(posterior.centre), bool)
-    chains = Chains(posterior, moving, 1.0, rng.spawn(settings.num_chains))
-    plan = Plan(0, False, float(settings.target_accept_prob), int(settings.max_tree_depth), _REACH)
-    chains.compile(plan)
+_gradient = jax.jit(jax.value_and_grad(Problem.potential, argnums=1))
 
-    progress("Sampling dependence, shared error and drift")
-    positions = chains.warm_up(plan, settings.num_warmup).parameters
-    posterior = posterior.refitted(positions)
-    points = np.linalg.solve(posterior.root, (positions[:, -1] - posterior.centre).T)
-    chains.restart(posterior, list(points.T))
-    # The posterior is less round than the independent model's, so steps are more careful.
-    plan = plan._replace(target_accept_prob=(1 + plan.target_accept_prob) / 2)
-    chains.warm_up(plan, settings.num_warmup // 2)
 
-    return sample_until_converged(chains, plan, settings, lambda drawn: [drawn], progress)
+def _evaluate(position: np.ndarray, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    value, slope = jax.device_get(_gradient(problem, position))
+    return (value, slope) if np.isfinite(slope).all() else (np.array(np.inf), 0 * position)
 
 
 @jax.jit
@@ -167,13 +175,3 @@ def _traced(problem: Problem, positions: Array) -> Sites:
         return {name: site["value"] for name, site in trace.items() if not site.get("is_observed")}
 
     return jax.vmap(one)(positions)
-
-
-def traces(problem: Problem, positions: np.ndarray) -> Iterator[Sites]:
-    """The model's sites, with the deterministic ones, a block of draws at a time."""
-    flat = positions.reshape(-1, positions.shape[-1])
-    for start in range(0, len(flat), _CHUNK):
-        block = np.take(flat, np.arange(start, start + _CHUNK), axis=0, mode="wrap")
-        with jax.enable_x64(True):
-            drawn = jax.device_get(_traced(problem, block))
-        yield jax.tree.map(itemgetter(slice(len(flat) - start)), drawn)

@@ -11,39 +11,8 @@ import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
-from bayesope.sampling.arrays import TINY, Array
-from bayesope.sampling.indexing import add_up, take
+from bayesope.sampling.arrays import TINY, Array, add_up, take
 from bayesope.shift.patterns import Labels, Patterns
-
-
-class NegativeBinomial(dist.GammaPoisson):
-    """Poisson counts whose mean is Gamma(concentration, rate)."""
-
-    def log_prob(self, value: Array) -> Array:
-        ways = log_rising(self.concentration, value) - log_rising(1.0, value)
-        return ways - self.concentration * jnp.log1p(1 / self.rate) - value * jnp.log1p(self.rate)
-
-
-def labels_log_probability(labels: Labels, concentration: Array) -> Array:
-    """Dirichlet-multinomial in each pattern, less the multinomial coefficient."""
-    seen = log_rising(take(concentration.ravel(), labels.slot) + 1e-10, labels.seen)
-    return seen.sum() - log_rising(concentration.sum(1), labels.rows.sum(1)).sum()
-
-
-def log_rising(start: Array, steps: Array) -> Array:
-    """log Gamma(start + steps) - log Gamma(start), within 1e-4, by Stirling's series one step up.
-
-    Unlike a difference of two `gammaln`, it is cheap and stays exact for a huge start.
-    """
-    low, high = start + 1, start + 1 + steps
-
-    def series(value: Array) -> Array:
-        inverse = 1 / value
-        return inverse * (1 / 12 - inverse**2 * (1 / 360 - inverse**2 / 2000))
-
-    stirling = (low - 0.5) * jnp.log1p(steps / low) + steps * (jnp.log(high) - 1)
-    return stirling + series(high) - series(low) - jnp.log1p(steps / start)
-
 
 PRIOR_ROWS = 0.5  # Jeffreys'
 _HARDNESS_FREEDOM = 3
@@ -181,3 +150,32 @@ def _observe(name: str, labels: Labels, split: Split, tilt: Array, looseness: Ar
     for _ in range(2):  # the labels' reach depends on the split that they update
         after = Split(split.shape + worth * labels.rows, split.rate + worth * rows * reach(after))
     return after
+
+
+class NegativeBinomial(dist.GammaPoisson):
+    """Poisson counts whose mean is Gamma(concentration, rate)."""
+
+    def log_prob(self, value: Array) -> Array:
+        ways = log_rising(self.concentration, value) - log_rising(1.0, value)
+        return ways - self.concentration * jnp.log1p(1 / self.rate) - value * jnp.log1p(self.rate)
+
+
+def labels_log_probability(labels: Labels, concentration: Array) -> Array:
+    """Dirichlet-multinomial in each pattern, less the multinomial coefficient."""
+    seen = log_rising(take(concentration.ravel(), labels.slot) + 1e-10, labels.seen)
+    return seen.sum() - log_rising(concentration.sum(1), labels.rows.sum(1)).sum()
+
+
+def log_rising(start: Array, steps: Array) -> Array:
+    """log Gamma(start + steps) - log Gamma(start), within 1e-4, by Stirling's series one step up.
+
+    Unlike a difference of two `gammaln`, it is cheap and stays exact for a huge start.
+    """
+    low, high = start + 1, start + 1 + steps
+
+    def series(value: Array) -> Array:
+        inverse = 1 / value
+        return inverse * (1 / 12 - inverse**2 * (1 / 360 - inverse**2 / 2000))
+
+    stirling = (low - 0.5) * jnp.log1p(steps / low) + steps * (jnp.log(high) - 1)
+    return stirling + series(high) - series(low) - jnp.log1p(steps / start)

@@ -1,4 +1,4 @@
-"""Posterior draws as plain NumPy arrays: what passes between the stages of a fit."""
+"""The posterior of the shift as plain NumPy arrays: what every model of the mappers gives."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -48,26 +48,6 @@ class ShiftDraws:
     cell_probability: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
     drift: DriftDraws | None = None  # None for a model of pure shifts
     parameters: dict[str, np.ndarray] = field(default_factory=dict)  # (chain, draw[, intent])
-
-
-@dataclass(frozen=True)
-class ValueDraws:
-    """Shares and rewards under one model. Policy 0 is the logging policy."""
-
-    shift: ShiftDraws
-    intent_value: np.ndarray  # (chain, draw, policy, intent), in the reward's units
-    log_intent_value: np.ndarray | None = None  # the same on the log's traffic, if that differs
-    reward_scale: np.ndarray | None = None  # (chain, draw) drift that the target's rewards showed
-
-    @property
-    def value(self) -> np.ndarray:
-        """(chain, draw, policy): each policy's value on the target."""
-        return np.einsum("cdpi,cdi->cdp", self.intent_value, self.shift.target_share)
-
-    @property
-    def covariance(self) -> np.ndarray:
-        """(policy, policy) of those values."""
-        return np.atleast_2d(np.cov(np.concatenate(self.value).T, bias=True))
 
 
 def mean_psi(shift: ShiftDraws) -> np.ndarray:

@@ -12,6 +12,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from bayesope.cells.likelihood import Likelihood, informative, possible_intents
 from bayesope.cells.statistics import NOT_AUDITED, NOT_RUN, CellStatistics
 from bayesope.shift.priors import Priors
 
@@ -103,45 +104,11 @@ class Explanations:
         )
 
 
-def safe_log(probability: np.ndarray) -> np.ndarray:
-    return np.log(np.maximum(probability, 1e-300))
-
-
-def possible_intents(cells: CellStatistics) -> np.ndarray:
-    """(cell, intent): the audited intent where there is one, else every intent."""
-    audited = cells.audited[:, None]
-    return (audited == NOT_AUDITED) | (audited == np.arange(len(cells.intents)))
-
-
-def intent_probabilities(
-    outputs: np.ndarray, share: np.ndarray, confusion: np.ndarray
-) -> np.ndarray:
-    """(cell, intent) P(intent | outputs), for one set of shares and confusion matrices."""
-    log_weight = np.tile(safe_log(share), (len(outputs), 1))
-    for given, matrix in zip(outputs.T, confusion, strict=True):
-        log_weight += np.vstack([safe_log(matrix.T), np.zeros(len(share))])[given]  # NOT_RUN is -1
-    weight = np.exp(log_weight - log_weight.max(1, keepdims=True))
-    return weight / weight.sum(1, keepdims=True)
-
-
-def plausible_intents(
-    cells: CellStatistics, share: np.ndarray, confusion: np.ndarray, least: float
-) -> np.ndarray:
-    """(cell, intent): `possible_intents`, less those whose probability is under `least`."""
-    plausible = possible_intents(cells)
-    open_cells = np.flatnonzero(cells.audited == NOT_AUDITED)
-    for block in np.array_split(open_cells, 1 + plausible.size // _BLOCK):
-        probability = intent_probabilities(cells.outputs[block], share, confusion)
-        plausible[block] = probability >= least * probability.max(1, keepdims=True)
-    return plausible
-
-
 def explain(cells: CellStatistics, entries: Entries, allowed: np.ndarray) -> Explanations:
     """The explanations that `allowed` (cell, intent) admits, for every group that is evidence."""
     counts = np.stack([cells.source_count, cells.target_count, cells.labelled_count])
-    audited = cells.audited != NOT_AUDITED
-    evidence = (counts > 0) & (audited | (cells.outputs != NOT_RUN).any(1))
-    evidence[LABELLED] &= audited
+    evidence = (counts > 0) & informative(cells)
+    evidence[LABELLED] &= cells.audited != NOT_AUDITED
     table, cell = np.nonzero(evidence)
     group, intent = np.nonzero(allowed[cell])
     share = table[group] * len(cells.intents) + intent
@@ -150,3 +117,20 @@ def explain(cells: CellStatistics, entries: Entries, allowed: np.ndarray) -> Exp
     return Explanations(
         entries.size, counts[table, cell], table, cell, group, intent, factors, np.zeros(len(group))
     )
+
+
+def plausible_intents(
+    cells: CellStatistics, share: np.ndarray, confusion: np.ndarray, least: float
+) -> np.ndarray:
+    """(cell, intent): `possible_intents`, less those whose probability is under `least`."""
+    plausible = possible_intents(cells)
+    open_cells = np.flatnonzero(cells.audited == NOT_AUDITED)
+    likelihood = Likelihood(np.maximum(confusion, 1e-300))
+    for block in np.array_split(open_cells, 1 + plausible.size // _BLOCK):
+        probability = likelihood.posterior(cells.outputs[block], cells.audited[block], share)
+        plausible[block] = probability >= least * probability.max(1, keepdims=True)
+    return plausible
+
+
+def safe_log(probability: np.ndarray) -> np.ndarray:
+    return np.log(np.maximum(probability, 1e-300))

@@ -3,25 +3,25 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
-from numpyro.infer.util import log_density
 
 from bayesope.cells.statistics import CellStatistics
-from bayesope.sampling.arrays import Array, summing
-from bayesope.sampling.nuts import Chains, Plan, sample_until_converged
+from bayesope.sampling.arrays import summing
+from bayesope.sampling.convergence import Run, sample_until_converged
 from bayesope.sampling.settings import SamplerSettings
-from bayesope.shift.coordinates import Coordinates, laplace_coordinates
 from bayesope.shift.draws import CONFUSION_DRAWS_UP_TO, ShiftDraws
 from bayesope.shift.explanations import SOURCE, TARGET, Entries
-from bayesope.shift.independent_model import ModelInput, collapsed_model, model_input
 from bayesope.shift.lumping import FreeModel, free_model, is_exact
 from bayesope.shift.priors import Priors
 from bayesope.shift.start import Start, refine
 
 _DRAWS_FOR_MEAN = 256
 _BLOCK = 200_000  # numbers in one (pair, draw) block
+_DISPERSION = 2.0  # of the first positions, in posterior standard deviations
+# A quarter turn of a standard normal gives an independent draw. A full U-turn costs twice as
+# much and lands on the mirror image, which does nothing for the tails.
+_REACH = 2.2
 
 
 def sample_shift(
@@ -40,15 +40,41 @@ def sample_shift(
     free = free_model(cells, Entries.of(cells, priors), mode, exact)
     rng = np.random.default_rng(seed)
     if len(free.doubtful.rows):
-        pass
-
-        log_mass, statistics = run_chains(cells, free, settings, rng, report)
+        log_mass, statistics = _run_chains(cells, free, settings, rng, report)
         mass = np.exp(log_mass, out=log_mass)
     else:  # every intent is known, so the posterior is Dirichlet
         shape = (settings.num_chains, settings.num_samples)
         mass = rng.standard_gamma(free.mass, (*shape, len(free.mass)))
         statistics = {"diverging": np.zeros(shape, bool)}
     return _shift_draws(cells, free, mass, statistics)
+
+
+def _run_chains(
+    cells: CellStatistics,
+    model: FreeModel,
+    settings: SamplerSettings,
+    rng: np.random.Generator,
+    progress: Callable[[str], None],
+) -> Run:
+    """Its parameters are the log masses of the free entries."""
+    from bayesope.sampling.nuts import Chains
+    from bayesope.shift.independent_model import Posterior, laplace_coordinates, model_input
+
+    data = model_input(cells, model)
+    coordinates = laplace_coordinates(model, len(data.concentration))
+    progress("Compiling the sampler")
+    posterior, moving = Posterior(data, coordinates), coordinates.scale > 0
+    chains = Chains(posterior, moving, _DISPERSION, _REACH, settings, rng)
+    progress(f"Sampling {settings.num_chains} chains")
+    chains.warm_up(settings.target_accept_prob, settings.num_warmup)
+    watched = partial(_shares, intents=len(cells.intents))
+    return sample_until_converged(chains, settings, watched, progress)
+
+
+def _shares(log_mass: np.ndarray, intents: int) -> list[np.ndarray]:
+    masses = np.split(np.exp(log_mass[..., : 2 * intents]), 2, axis=-1)
+    source, target = (mass / mass.sum(-1, keepdims=True) for mass in masses)
+    return [source, target, target / source]
 
 
 def _shift_draws(
@@ -133,50 +159,3 @@ class _Cells:
                 joint *= by_entry[owner]
             joint += 1e-300
             yield joint, by_cell @ joint
-
-
-_DISPERSION = 2.0  # of the first positions, in posterior standard deviations
-# A quarter turn of a standard normal gives an independent draw. A full U-turn costs twice as
-# much and lands on the mirror image, which does nothing for the tails.
-_REACH = 2.2
-
-
-class _Posterior(NamedTuple):
-    data: ModelInput
-    coordinates: Coordinates
-
-    def potential(self, position: Array) -> Array:
-        log_mass, log_jacobian = self.coordinates.log_mass(position)
-        density = log_density(collapsed_model, (self.data,), {}, {"log_mass": log_mass})[0]
-        return -density - log_jacobian
-
-    def parameters(self, position: Array) -> Array:
-        return self.coordinates.log_mass(position)[0]
-
-
-def run_chains(
-    cells: CellStatistics,
-    model: FreeModel,
-    settings: SamplerSettings,
-    rng: np.random.Generator,
-    progress: Callable[[str], None],
-) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Log masses (chain, draw, free entry) and the sampler's statistics."""
-    data = model_input(cells, model)
-    coordinates = laplace_coordinates(model, len(data.concentration))
-    streams = rng.spawn(settings.num_chains)
-    chains = Chains(_Posterior(data, coordinates), coordinates.scale > 0, _DISPERSION, streams)
-    plan = Plan(0, False, float(settings.target_accept_prob), int(settings.max_tree_depth), _REACH)
-    progress("Compiling the sampler")
-    chains.compile(plan)
-    progress(f"Sampling {settings.num_chains} chains")
-    chains.warm_up(plan, settings.num_warmup)
-    watched = partial(_shares, intents=len(cells.intents))
-    run = sample_until_converged(chains, plan, settings, watched, progress)
-    return run.parameters, run.statistics
-
-
-def _shares(log_mass: np.ndarray, intents: int) -> list[np.ndarray]:
-    masses = np.split(np.exp(log_mass[..., : 2 * intents]), 2, axis=-1)
-    source, target = (mass / mass.sum(-1, keepdims=True) for mass in masses)
-    return [source, target, target / source]

@@ -6,6 +6,7 @@ size, so that similar tables share one compiled function.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -13,11 +14,17 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+from numpyro.infer.util import log_density
+from scipy import sparse
+from scipy.sparse.linalg import LinearOperator, eigsh
 
 from bayesope.cells.statistics import NOT_RUN, CellStatistics
-from bayesope.sampling.arrays import Array, bucket, pad
-from bayesope.sampling.indexing import add_up, take
+from bayesope.sampling.arrays import Array, add_up, bucket, pad, take
 from bayesope.shift.lumping import FreeModel
+
+_RANKS = (24, 192)  # stretched directions; more only where many are vague
+_DENSE_UP_TO = 1200  # entries, for a full eigendecomposition
+_RIDGE = 0.1  # added precision of a log mass: flat at the mode does not mean flat far off
 
 
 class AllIntents(NamedTuple):
@@ -89,8 +96,46 @@ def collapsed_model(data: ModelInput) -> None:
     numpyro.factor("cells", data.cells.log_likelihood(probability))
 
 
-def _product(factors: list[Array]) -> Array:
-    return math.prod(factors[1:], start=factors[0])
+class Coordinates(NamedTuple):
+    """In which the posterior is close to a standard normal.
+
+    The square root of a gamma mass has the same curvature whatever its count, and its log handles
+    the spike at zero that a small concentration makes. So a mass is `unit * softplus(root)^2`: a
+    square on the right, where a log scale has a wall that makes NUTS diverge, and a log on the
+    left. The roots are centred, scaled, and stretched along the directions that stay vague.
+    """
+
+    log_unit: Array  # (entry,)
+    centre: Array  # (entry,) of the root
+    scale: Array  # (entry,) 0 for padding, which never moves
+    directions: Array  # (direction, entry) orthonormal
+    stretch: Array  # (direction,) factor, less one
+
+    def root(self, position: Array) -> Array:
+        along = self.directions @ position * self.stretch
+        return self.centre + self.scale * (position + along @ self.directions)
+
+    def log_mass(self, position: Array) -> tuple[Array, Array]:
+        """The log masses, and the log Jacobian up to a constant."""
+        root = self.root(position)
+        softplus = jax.nn.softplus(root)
+        log_softplus = jnp.log(softplus)
+        return self.log_unit + 2 * log_softplus, jnp.sum(root - softplus - log_softplus)
+
+
+class Posterior(NamedTuple):
+    """The `Density` that NUTS samples. Its parameters are the log masses."""
+
+    data: ModelInput
+    coordinates: Coordinates
+
+    def potential(self, position: Array) -> Array:
+        log_mass, log_jacobian = self.coordinates.log_mass(position)
+        density = log_density(collapsed_model, (self.data,), {}, {"log_mass": log_mass})[0]
+        return -density - log_jacobian
+
+    def parameters(self, position: Array) -> Array:
+        return self.coordinates.log_mass(position)[0]
 
 
 def model_input(cells: CellStatistics, model: FreeModel) -> ModelInput:
@@ -103,6 +148,32 @@ def model_input(cells: CellStatistics, model: FreeModel) -> ModelInput:
         pad(free.simplex, size, simplexes - 1).astype(np.int32),
         pad(np.bincount(free.simplex, model.mass - free.concentration), simplexes),
         _all_intents(cells, model, size) if model.exact else _plausible_intents(model, size),
+    )
+
+
+def laplace_coordinates(model: FreeModel, size: int) -> Coordinates:
+    """Coordinates from the observed information at the mode, padded to `size` entries."""
+    missing, own = _missing_information(model)
+    shape = np.maximum(model.mass - own, np.minimum(model.free.concentration, model.mass))
+    knee = np.sqrt(model.free.concentration).clip(0.15, 0.7)
+    softplus = np.sqrt(shape) / knee
+    sigmoid = -np.expm1(-softplus)
+    spread = 1 / np.sqrt(shape)  # of a log mass, given the others
+
+    def precision(vectors: np.ndarray) -> np.ndarray:
+        vectors = spread[:, None] * vectors.reshape(len(spread), -1)
+        return spread[:, None] * ((model.mass + _RIDGE)[:, None] * vectors - missing @ vectors)
+
+    eigenvalues, directions = _extreme_directions(precision, len(spread))
+    # A long ridge bends, the sooner the smaller its masses, and a stretch would push off it.
+    floor = directions**2 @ np.minimum(spread, 0.4)
+    rank = next(rank for rank in _RANKS if rank >= len(eigenvalues))
+    return Coordinates(
+        pad(np.log(model.mass / softplus**2), size),
+        pad(softplus + np.log(sigmoid), size),
+        pad(spread * softplus / (2 * sigmoid), size),
+        pad(pad(directions.T, size).T, rank),
+        pad(np.maximum(np.abs(eigenvalues), floor) ** -0.5 - 1, rank),
     )
 
 
@@ -144,3 +215,48 @@ def _plausible_intents(model: FreeModel, zero: int) -> PlausibleIntents:
         pad(doubtful.group, size, groups - 1).astype(np.int32),
         pad(doubtful.rows.astype(float), groups),
     )
+
+
+def _missing_information(model: FreeModel) -> tuple[LinearOperator, np.ndarray]:
+    """What the log masses lose by the intents being unknown (Louis, 1982), and its diagonal."""
+    doubtful, simplex = model.doubtful, model.free.simplex
+    probability = model.free.normalise(model.mass)
+    responsibility, _ = doubtful.weigh(probability)
+    each = doubtful.incidence
+    place = (doubtful.group, np.arange(len(responsibility)))
+    mean = sparse.csr_array((responsibility, place)) @ each
+    second = each.T @ sparse.diags_array(responsibility * doubtful.rows[doubtful.group]) @ each
+    covariance = second - mean.T @ sparse.diags_array(doubtful.rows.astype(float)) @ mean
+    member = sparse.csr_array((np.ones(len(simplex)), (simplex, np.arange(len(simplex)))))
+
+    def times(vectors: np.ndarray) -> np.ndarray:
+        column = probability[:, None]
+        product = covariance @ (vectors - (member @ (column * vectors))[simplex])
+        return product - column * (member @ product)[simplex]
+
+    with_total = member @ covariance
+    own = (
+        covariance.diagonal()
+        - 2 * probability * with_total.multiply(member).sum(0)
+        + probability**2 * (with_total @ member.T).diagonal()[simplex]
+    )
+    return LinearOperator(covariance.shape, times, matmat=times, dtype=float), own
+
+
+def _extreme_directions(
+    precision: Callable[[np.ndarray], np.ndarray], size: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The eigenvalues that matter most, and their eigenvectors (direction, entry)."""
+    few, many = _RANKS
+    if size > _DENSE_UP_TO:
+        operator = LinearOperator((size, size), precision, dtype=float)
+        values, vectors = eigsh(operator, few, which="SA", v0=np.ones(size), tol=0.05)
+        return values, vectors.T
+    values, vectors = np.linalg.eigh(precision(np.eye(size)))
+    rank = many if np.sum(values < 0.1) > few else few
+    chosen = np.argsort(-np.abs(np.log(np.abs(values) + 1e-300)))[:rank]
+    return values[chosen], vectors.T[chosen]
+
+
+def _product(factors: list[Array]) -> Array:
+    return math.prod(factors[1:], start=factors[0])

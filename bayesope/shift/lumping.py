@@ -9,15 +9,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from bayesope.cells.likelihood import possible_intents
 from bayesope.cells.statistics import CellStatistics
 from bayesope.problems import InputError
-from bayesope.shift.explanations import (
-    Entries,
-    Explanations,
-    explain,
-    plausible_intents,
-    possible_intents,
-)
+from bayesope.shift.explanations import Entries, Explanations, explain, plausible_intents
 from bayesope.shift.start import Estimate
 
 _EXACT_INTENTS = 16
@@ -43,20 +38,6 @@ class FreeModel:
     free: Entries  # its concentrations include the rows whose intent is settled
     doubtful: Explanations  # over the free entries
     mass: np.ndarray  # (free entry,) concentration plus expected doubtful rows, at the mode
-
-
-def is_exact(cells: CellStatistics, wanted: bool | None = None) -> bool:
-    """Whether to sample with no approximation: as `wanted`, or else if that is quick."""
-    intents = len(cells.intents)
-    work = intents * cells.outputs.size
-    if wanted is None:
-        return intents <= _EXACT_INTENTS and work <= _EXACT_WORK
-    if wanted and work * intents * len(cells.mappers) > _MOST_EXACT_PRODUCTS:
-        raise InputError(
-            f"{intents} intents in {len(cells.outputs):,} cells are too many for exact sampling, "
-            "which would take gigabytes. Leave `exact` unset."
-        )
-    return wanted
 
 
 def free_model(cells: CellStatistics, entries: Entries, mode: Estimate, exact: bool) -> FreeModel:
@@ -92,6 +73,20 @@ def free_model(cells: CellStatistics, entries: Entries, mode: Estimate, exact: b
     rows = full.rows * (1 - np.bincount(full.group, settled * responsibility))
     doubtful = replace(explanations, rows=rows).only(~settled)
     return FreeModel(entries, owner, part, allowed, exact, free, doubtful, mass)
+
+
+def is_exact(cells: CellStatistics, wanted: bool | None = None) -> bool:
+    """Whether to sample with no approximation: as `wanted`, or else if that is quick."""
+    intents = len(cells.intents)
+    work = intents * cells.outputs.size
+    if wanted is None:
+        return intents <= _EXACT_INTENTS and work <= _EXACT_WORK
+    if wanted and work * intents * len(cells.mappers) > _MOST_EXACT_PRODUCTS:
+        raise InputError(
+            f"{intents} intents in {len(cells.outputs):,} cells are too many for exact sampling, "
+            "which would take gigabytes. Leave `exact` unset."
+        )
+    return wanted
 
 
 def _faint_or_self_made(

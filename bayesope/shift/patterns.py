@@ -1,29 +1,20 @@
-"""The default model's first stage: the confusions, and cells pooled into patterns of votes.
+"""Cells pooled into patterns of votes, which are what the default model sees.
 
 A few cells are each their own pattern. Among many, a pattern is a leading intent with no dissent,
 with dissent for one label, or with mixed dissent. Each has a few slots, one for every intent that
 its rows may really have.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from bayesope.cells.statistics import ABSTAINED, NOT_RUN, CellStatistics
+from bayesope.cells.statistics import CellStatistics
 from bayesope.sampling.arrays import TINY, bucket, distinct_rows, pad, summing
-from bayesope.shift.agreement import (
-    Agreement,
-    HiddenError,
-    always_run,
-    hidden_error,
-    log_likelihood,
-    measure_agreement,
-)
+from bayesope.shift.agreement import HiddenError, always_run, log_likelihood, silent_cells
 from bayesope.shift.draws import right_labels
-from bayesope.shift.priors import Priors
-from bayesope.shift.start import Estimate, Start, refine
 
 _SLOTS = 16
 _SILENT, _UNANIMOUS, _MIXED = range(3)  # other kinds of dissent are 3 + the label
@@ -61,12 +52,6 @@ class Pooling:
     pattern: np.ndarray  # (cell,)
     mean: sparse.csr_array  # (pattern, cell) averages over a pattern's cells, by their logged rows
     unanimous: np.ndarray  # (pattern,)
-
-
-def silent_cells(cells: CellStatistics) -> np.ndarray:
-    """(cell,): some mapper saw the row, and none gave an answer."""
-    abstained = np.append(np.equal(cells.labels, ABSTAINED), False)[cells.outputs]
-    return np.asarray(abstained.any(1) & (abstained | (cells.outputs < 0)).all(1))
 
 
 def pool_cells(
@@ -154,39 +139,3 @@ def _votes(cells: CellStatistics, confusion: np.ndarray) -> tuple[np.ndarray, ..
 
 def _padded(size: int) -> int:
     return 16 if size <= 16 else -(-size // 64) * 64
-
-
-@dataclass(frozen=True)
-class Reading:
-    """What the independent model's mode makes of the cells."""
-
-    mode: Estimate
-    agreement: Agreement
-    hidden: HiddenError
-
-    def dependence_odds(self, priors: Priors) -> float:
-        """The prior's median: lower as far as the independent model's good fit rules it out."""
-        return max(priors.dependence * self.agreement.dependence, 1e-3)
-
-    def shared_odds(self, priors: Priors, given: float | None) -> float:
-        """The prior's median, with the floor. `given` is the user's own, as a share of rows."""
-        if given is not None:
-            return float(given / (1 - given))
-        gain = priors.shared_gain * self.agreement.disagreement
-        return priors.shared_floor + gain * self.dependence_odds(priors) ** 2
-
-
-def read_cells(
-    cells: CellStatistics, spectral: Start | None, priors: Priors, rng: np.random.Generator
-) -> Reading:
-    """Rows on which every mapper abstained say nothing of the confusions, and take no part."""
-    silent = silent_cells(cells)
-    heard = replace(
-        cells,
-        outputs=np.where(silent[:, None], NOT_RUN, cells.outputs),
-        source_count=cells.source_count * ~silent,
-        target_count=cells.target_count * ~silent,
-    )
-    mode = refine(heard, spectral, priors)
-    agreement = measure_agreement(heard, mode, priors.typical_misfit, rng)
-    return Reading(mode, agreement, hidden_error(heard, mode, priors))

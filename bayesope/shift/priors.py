@@ -1,4 +1,4 @@
-"""The constants of both built-in models."""
+"""The constants of both built-in models. `experiments.calibration.refit` tunes the default's."""
 
 import math
 from dataclasses import dataclass, fields
@@ -17,41 +17,85 @@ _AUDITS_TO_MISS = 5
 
 @dataclass(frozen=True)
 class Priors:
-    """The priors of both models. docs/independent-model.md and default-model.md have the reasons.
+    """The priors of both built-in models. Each is a positive number.
 
-    `python -m experiments.calibration.refit` searches for better values of the default model's.
+    The first five are imaginary rows, added to the real ones. The rest belong to the default model,
+    where a `_spread` is the log standard deviation around the median that it stands with.
+    docs/independent-model.md and docs/default-model.md have the reasons.
+
+    Parameters
+    ----------
+    source_share, target_share : float
+        Rows of each intent, in the log and in the target.
+    right_label : float
+        For each mapper and intent, rows that it labelled rightly.
+    wrong_labels : float
+        Rows that it labelled wrongly, spread over the other intents, with at most half on one.
+    other_labels : float
+        Rows with outputs that are no intent, spread in the same way.
+    dependence, dependence_spread : float
+        Odds that a disputed row belongs elsewhere, where dependence shows.
+    typical_misfit : float
+        The misfit at which it shows: divergence over disagreement, for an intent.
+    worth : float
+        Independent mappers that the real ones are worth together.
+    shared_gain, shared_spread : float
+        Odds of shared error, over disagreement times dependence squared.
+    shared_floor : float
+        Further odds of shared error, from any intent, whatever the mappers show.
+    evenly : float
+        The part of hidden error that ignores the confusions seen. At most 1.
+    leak_spread : float
+        Of hidden error, between the intents that rows leave.
+    firmness, firmness_spread : float
+        Labelled rows that the prior is worth, among a pattern's misplaced ones.
+    drift, drift_spread : float
+        A part m of the traffic moves by `drift` times the square root of m.
+    least_noise : float
+        Relative error of any pattern's share, which keeps NUTS quick.
+    hardness : float
+        Scale of the log factor on rows that every mapper would dispute.
+    fallback : float
+        Odds that the mappers give a default label on part of the target.
+    hidden_drift, hidden_spread : float
+        Drift inside the patterns, over the misfit between them.
+    impure_drift : float
+        Hidden drift at which only half of the mappers' errors are undone.
+    common_drift : float
+        The part of hidden drift that moves all policies' rewards alike. At most 1.
+    context_spread : float
+        A reward's standard deviation between contexts, over its mean.
+    reward_drift : float
+        Drift of the rewards alone, in those standard deviations.
     """
 
-    # Imaginary rows that are added to the real ones.
-    source_share: float = 0.5  # for each intent, in the log
-    target_share: float = 0.5  # for each intent, in the target
-    right_label: float = 5.0  # for each mapper and intent: rows that it labelled rightly
-    wrong_labels: float = 2.0  # and wrongly, spread over the other intents; at most half on one
-    other_labels: float = 1.0  # and with outputs that are no intent, spread in the same way
-
-    # The default model. A spread is the log standard deviation of the median above it.
-    dependence: float = 0.47  # odds that a disputed row belongs elsewhere, where dependence shows
+    source_share: float = 0.5
+    target_share: float = 0.5
+    right_label: float = 5.0
+    wrong_labels: float = 2.0
+    other_labels: float = 1.0
+    dependence: float = 0.47
     dependence_spread: float = 0.6
-    typical_misfit: float = 0.014  # at which it shows: divergence over disagreement, for an intent
-    worth: float = 1.2  # independent mappers that the real ones are worth together
-    shared_gain: float = 1.3  # odds of shared error, over disagreement x dependence squared
-    shared_floor: float = 0.005  # and more of it, from any intent, whatever the mappers show
+    typical_misfit: float = 0.014
+    worth: float = 1.2
+    shared_gain: float = 1.3
+    shared_floor: float = 0.005
     shared_spread: float = 0.6
-    evenly: float = 0.3  # the part of hidden error that ignores the confusions seen
-    leak_spread: float = 0.7  # of hidden error, between the intents that rows leave
-    firmness: float = 2.0  # labelled rows that the prior is worth, among a pattern's misplaced ones
+    evenly: float = 0.3
+    leak_spread: float = 0.7
+    firmness: float = 2.0
     firmness_spread: float = 0.7
-    drift: float = 0.04  # a part m of the traffic moves by drift x sqrt(m)
+    drift: float = 0.04
     drift_spread: float = 1.5
-    least_noise: float = 0.02  # relative error of any pattern's share, which keeps NUTS quick
-    hardness: float = 0.15  # scale of the log factor on rows that every mapper would dispute
-    fallback: float = 0.15  # odds that the mappers give a default label on part of the target
-    hidden_drift: float = 1.15  # drift inside the patterns, over the misfit between them
+    least_noise: float = 0.02
+    hardness: float = 0.15
+    fallback: float = 0.15
+    hidden_drift: float = 1.15
     hidden_spread: float = 0.4
-    impure_drift: float = 0.3  # hidden drift at which only half of the mappers' errors are undone
-    common_drift: float = 0.4  # the part of that which moves all policies' rewards alike
-    context_spread: float = 1.5  # a reward's standard deviation between contexts, over its mean
-    reward_drift: float = 0.01  # of the rewards alone, in those standard deviations
+    impure_drift: float = 0.3
+    common_drift: float = 0.4
+    context_spread: float = 1.5
+    reward_drift: float = 0.01
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -5,15 +5,9 @@ from typing import Protocol
 
 import numpy as np
 
+from bayesope.cells.likelihood import possible_intents
 from bayesope.cells.statistics import CellStatistics
-from bayesope.shift.explanations import (
-    Entries,
-    Explanations,
-    explain,
-    plausible_intents,
-    possible_intents,
-    safe_log,
-)
+from bayesope.shift.explanations import Entries, Explanations, explain, plausible_intents, safe_log
 from bayesope.shift.priors import Priors
 
 _ALL_INTENTS_UP_TO = 400_000  # cells x intents x mappers; past it, EM skips implausible intents

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from bayesope.cells.statistics import NOT_RUN, CellStatistics
 from bayesope.sampling.arrays import TINY, distinct_rows, summing
+from bayesope.shift.agreement import always_run
 from bayesope.shift.draws import IntentGivenCell, ShiftDraws, mean_in_target, mean_psi, right_labels
 
 # An entry is dropped when it is a small part of both its cell and its intent.
@@ -43,6 +44,15 @@ class Attribution:
         return values / (self.by_cell @ values + TINY)[self.cell]
 
 
+@dataclass(frozen=True)
+class Traffic:
+    """Each array is (entry, draw)."""
+
+    probability: np.ndarray  # P(intent | cell) in the log
+    in_log: np.ndarray  # P(cell | intent)
+    in_target: np.ndarray
+
+
 def attribute(cells: CellStatistics, shift: ShiftDraws) -> Attribution:
     in_log, in_target = shift.mean_intent_given_cell, mean_in_target(shift)
     rows = cells.source_count[:, None] * in_log + cells.target_count[:, None] * in_target
@@ -72,15 +82,6 @@ def attribute(cells: CellStatistics, shift: ShiftDraws) -> Attribution:
     )
 
 
-@dataclass(frozen=True)
-class Traffic:
-    """Each array is (entry, draw)."""
-
-    probability: np.ndarray  # P(intent | cell) in the log
-    in_log: np.ndarray  # P(cell | intent)
-    in_target: np.ndarray
-
-
 def draw_traffic(
     cells: CellStatistics,
     shift: ShiftDraws,
@@ -96,8 +97,8 @@ def draw_traffic(
         return values.reshape(-1, *values.shape[2:])[draws].T
 
     def resampled(count: np.ndarray) -> np.ndarray:
-        rows = rng.standard_gamma(count[:, None], (len(count), len(draws)), np.float32)
-        return np.asarray(rows[attribution.cell])
+        shape = count[:, None].astype(np.float32)
+        return rng.standard_gamma(shape, (len(count), len(draws)), np.float32)[attribution.cell]
 
     psi = chosen(shift.target_share) / (chosen(shift.source_share) + TINY)
     probability = entries(shift.intent_given_cell)
@@ -106,10 +107,7 @@ def draw_traffic(
     else:
         today = attribution.normalised(probability * psi.astype(np.float32)[attribution.intent])
         scale = np.zeros(len(draws))
-    source, target = (
-        resampled(count.astype(np.float32)) for count in (cells.source_count, cells.target_count)
-    )
-    rows = source * probability, target * today
+    rows = resampled(cells.source_count) * probability, resampled(cells.target_count) * today
     return Traffic(probability, *_pooled(cells, shift, attribution, rows, psi, scale))
 
 
@@ -121,6 +119,21 @@ def mean_traffic(cells: CellStatistics, shift: ShiftDraws, attribution: Attribut
     rows = (source * attribution.probability)[:, None], (target * today)[:, None]
     scale = np.array([np.median(shift.drift.hidden_scale) if shift.drift else 0.0])
     return _pooled(cells, shift, attribution, rows, mean_psi(shift)[:, None], scale)[1][:, 0]
+
+
+def cell_growth(cells: CellStatistics, shift: ShiftDraws) -> np.ndarray:
+    """(cell,) how many times commoner its outputs are today than a pure shift would make them."""
+    if not shift.drift:
+        return np.ones(len(cells.outputs))
+    group = distinct_rows(cells.outputs[:, always_run(cells)])[1]
+    shifted = cells.source_count * (shift.mean_intent_given_cell @ mean_psi(shift))
+    expected, seen = (np.bincount(group, x / x.sum())[group] for x in (shifted, cells.target_count))
+    blur = np.median(shift.drift.hidden_scale) ** 2 * cells.target_count.sum()
+    rest = ~shift.drift.apart
+    today, before = (x @ rest / x.sum() for x in (cells.target_count, shifted))
+    usual = today / (before + TINY)
+    trust = np.where(rest, blur / (1 + blur), 1)
+    return np.asarray(usual + trust * (seen / np.where(expected > 0, expected, 1) - usual))
 
 
 def _pooled(
@@ -148,20 +161,3 @@ def _pooled(
         return np.asarray(pooled / (attribution.by_intent @ pooled + TINY)[intent])
 
     return [joined(source, target * target_worth), joined(target, source * log_worth)]
-
-
-def cell_growth(cells: CellStatistics, shift: ShiftDraws) -> np.ndarray:
-    """(cell,) how many times commoner its outputs are today than a pure shift would make them."""
-    if not shift.drift:
-        return np.ones(len(cells.outputs))
-    ran = (cells.outputs[cells.source_count + cells.target_count > 0] != NOT_RUN).all(0)
-    group = distinct_rows(cells.outputs[:, ran])[1]
-    shifted = cells.source_count * (shift.mean_intent_given_cell @ mean_psi(shift))
-    expected, seen = (np.bincount(group, x / x.sum())[group] for x in (shifted, cells.target_count))
-    blur = np.median(shift.drift.hidden_scale) ** 2 * cells.target_count.sum()
-    rest = ~shift.drift.apart
-    usual = (cells.target_count @ rest / cells.target_count.sum()) / (
-        shifted @ rest / shifted.sum() + TINY
-    )
-    trust = np.where(rest, blur / (1 + blur), 1)
-    return np.asarray(usual + trust * (seen / np.where(expected > 0, expected, 1) - usual))

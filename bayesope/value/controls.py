@@ -18,6 +18,7 @@ ALARM = 3.3  # standard errors: a two-sided chance of 1 in 1,000
 _CHANCE_OF_GAP, _TYPICAL_GAP = 0.03, 0.15  # prior on a policy that leaves the log's support
 _ROUNDING = 1e-3  # of a mean weight, from probabilities stored to four digits
 _GRID = np.concatenate([[0], np.geomspace(1e-7, 1, 300)])
+_EVENTS_FOR_HALF = 30  # effective rewards at which half of the fitted control is used
 
 
 @dataclass(frozen=True)
@@ -54,49 +55,6 @@ def mean_weight(sums: RewardSums, members: sparse.csr_array) -> MeanWeight:
     return MeanWeight(shortfall[0], error[0], shortfall[1:], error[1:])
 
 
-def draw_unexplored(sums: RewardSums, weights: MeanWeight, normal: np.ndarray) -> np.ndarray:
-    """(intent, policy, draw), from standard normal scores (policy, draw)."""
-    heaviest_unseen = min(1 / (sums.smallest_propensity * sums.rows.sum()), 1.0)
-    overall = np.stack(
-        [
-            _overall(shortfall, error, heaviest_unseen, scores)
-            for shortfall, error, scores in zip(
-                weights.shortfall, weights.error, normal, strict=True
-            )
-        ]
-    )
-    # The gap may sit in some intents: each moves to its own shortfall as far as its rows allow.
-    error, own = weights.intent_error[..., None], weights.intent_shortfall[..., None]
-    trust = np.where(weights.intent_short[..., None], 1, overall**2 / (overall**2 + error**2))
-    return np.asarray(np.clip(overall + trust * (own + error * normal - overall), 0, 1))
-
-
-def _overall(
-    shortfall: float, error: float, heaviest_unseen: float, normal: np.ndarray
-) -> np.ndarray:
-    """Posterior draws on a grid. The prior is half a row of the largest possible weight or, with
-    a small chance, a real gap."""
-    if abs(shortfall) + error < 1e-5:
-        return np.zeros(len(normal))
-    shortfall = max(shortfall, 0.0)
-    near = np.clip(shortfall + error * np.linspace(-6, 6, 100), 0, 1)
-    edges = np.unique(np.concatenate([_GRID, near]))
-    unseen = special.gammainc(0.5, edges / heaviest_unseen)
-    gap = -np.expm1(-edges / _TYPICAL_GAP)
-    prior = np.diff((1 - _CHANCE_OF_GAP) * unseen + _CHANCE_OF_GAP * gap)
-    misfit = (((edges[1:] + edges[:-1]) / 2 - shortfall) / error) ** 2 / 2
-    mass = np.concatenate([[0], np.cumsum(prior * np.exp(misfit.min() - misfit))])
-    return np.asarray(np.interp(special.ndtr(normal), mass / mass[-1], edges))
-
-
-def any_reward(normal: np.ndarray) -> np.ndarray:
-    """A reward in [0, 1] with a quarter of its mass at each end, so intervals reach both."""
-    return np.asarray(np.clip(2 * special.ndtr(normal) - 0.5, 0, 1))
-
-
-_EVENTS_FOR_HALF = 30  # effective rewards at which half of the fitted control is used
-
-
 def best_control(
     sums: RewardSums, residual: Score, fitted: np.ndarray, weights: MeanWeight
 ) -> Score:
@@ -117,9 +75,8 @@ def best_control(
         return resampling.products(sums, first, second).sum(0)
 
     gram = np.array([[inner(first, second) for first in controls] for second in controls]).T
-    gram += (
-        1e-9 * (sums.rows.sum() + inner(residual, residual))[:, None, None] * np.eye(len(controls))
-    )
+    ridge = 1e-9 * (sums.rows.sum() + inner(residual, residual))
+    gram += ridge[:, None, None] * np.eye(len(controls))
     overlap = np.array([inner(control, residual) for control in controls]).T
     amounts = -np.linalg.solve(gram, overlap[..., None])[..., 0]
 
@@ -130,6 +87,40 @@ def best_control(
     amounts *= (covered * events / (events + _EVENTS_FOR_HALF))[:, None]
     parts = (control.times(amount) for control, amount in zip(controls, amounts.T, strict=True))
     return sum(parts, Score.of(sums, {}))
+
+
+def draw_unexplored(sums: RewardSums, weights: MeanWeight, normal: np.ndarray) -> np.ndarray:
+    """(intent, policy, draw), from standard normal scores (policy, draw)."""
+    heaviest_unseen = min(1 / (sums.smallest_propensity * sums.rows.sum()), 1.0)
+    policies = zip(weights.shortfall, weights.error, normal, strict=True)
+    overall = np.stack([_overall(gap, error, heaviest_unseen, x) for gap, error, x in policies])
+    # The gap may sit in some intents: each moves to its own shortfall as far as its rows allow.
+    error, own = weights.intent_error[..., None], weights.intent_shortfall[..., None]
+    trust = np.where(weights.intent_short[..., None], 1, overall**2 / (overall**2 + error**2))
+    return np.asarray(np.clip(overall + trust * (own + error * normal - overall), 0, 1))
+
+
+def any_reward(normal: np.ndarray) -> np.ndarray:
+    """A reward in [0, 1] with a quarter of its mass at each end, so intervals reach both."""
+    return np.asarray(np.clip(2 * special.ndtr(normal) - 0.5, 0, 1))
+
+
+def _overall(
+    shortfall: float, error: float, heaviest_unseen: float, normal: np.ndarray
+) -> np.ndarray:
+    """Posterior draws on a grid. The prior is half a row of the largest possible weight or, with
+    a small chance, a real gap."""
+    if abs(shortfall) + error < 1e-5:
+        return np.zeros(len(normal))
+    shortfall = max(shortfall, 0.0)
+    near = np.clip(shortfall + error * np.linspace(-6, 6, 100), 0, 1)
+    edges = np.unique(np.concatenate([_GRID, near]))
+    unseen = special.gammainc(0.5, edges / heaviest_unseen)
+    gap = -np.expm1(-edges / _TYPICAL_GAP)
+    prior = np.diff((1 - _CHANCE_OF_GAP) * unseen + _CHANCE_OF_GAP * gap)
+    misfit = (((edges[1:] + edges[:-1]) / 2 - shortfall) / error) ** 2 / 2
+    mass = np.concatenate([[0], np.cumsum(prior * np.exp(misfit.min() - misfit))])
+    return np.asarray(np.interp(special.ndtr(normal), mass / mass[-1], edges))
 
 
 def _effective_events(sums: RewardSums, end: float) -> np.ndarray:

@@ -62,9 +62,8 @@ def corrected(
         diagonal = noise + loading**2
         common = 1 + (loading**2 / diagonal).sum(-1, keepdims=True)
         shared = (loading * vectors / diagonal).sum(-1, keepdims=True) / common
-        return (vectors - loading * shared) / diagonal, np.log(common[..., 0]) + np.log(
-            diagonal
-        ).sum(-1)
+        volume = np.log(common[..., 0]) + np.log(diagonal).sum(-1)
+        return (vectors - loading * shared) / diagonal, volume
 
     scales = priors.reward_drift * np.exp(priors.drift_spread * _SCALE_SCORES)
     solved, volume = solve(scales, gap.mean((0, 1)))

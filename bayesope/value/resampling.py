@@ -4,7 +4,7 @@ A row's *score* under a policy is a linear function of its terms. An intent's su
 cell's total score by a loading. Everything that needs the noise of such a sum asks here.
 
 A normal interval fails for rare clicks and can leave the range. With 0/1 rewards, equal weights
-and one intent, the result here is the Jeffreys posterior. Without rows it is Beta(1/2, 1/2).
+and one intent, the Beta draws are the Jeffreys posterior. Without rows they are Beta(1/2, 1/2).
 """
 
 from collections.abc import Callable, Iterator
@@ -17,6 +17,9 @@ from bayesope.cells.statistics import WEIGHT, RewardSums, UnitSums
 from bayesope.sampling.arrays import TINY
 
 _BLOCK = 4_000_000  # numbers in one (cell, policy, draw) block
+_JEFFREYS = 0.5
+_MOST_SHIFT = 0.25  # standard errors by which an intent may move to offset others' priors
+_KNOTS = np.linspace(-4.5, 4.5, 37)  # normal scores at which quantiles are worked out
 
 # (policy, cells) -> (intent, cell): how much each of those cells counts in each intent's sum
 Loading = Callable[[int, np.ndarray], np.ndarray]
@@ -81,13 +84,11 @@ def variance(sums: RewardSums, score: Score, loading: Loading) -> np.ndarray:
     if sums.units is not None:
         return np.asarray((_bucket_deviations(sums, sums.units, score, loading) ** 2).sum(-1))
     squared = squares(sums, score).T
-    return np.sum(
-        [
-            [loading(policy, cell) ** 2 @ row[cell] for policy, row in enumerate(squared)]
-            for cell in _blocks(sums)
-        ],
-        axis=0,
-    ).T
+    by_block = [
+        [loading(policy, cell) ** 2 @ row[cell] for policy, row in enumerate(squared)]
+        for cell in _blocks(sums)
+    ]
+    return np.sum(by_block, axis=0).T
 
 
 def draw_noise(
@@ -137,6 +138,47 @@ def matrix_root(covariance: np.ndarray) -> np.ndarray:
     return np.asarray((vectors * np.sqrt(values)[..., None, :]) @ np.swapaxes(vectors, -1, -2))
 
 
+def beta_shapes(
+    mean: np.ndarray, variance: np.ndarray, rows: np.ndarray, mixes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The two shapes, from each (intent, policy)'s mean, its variance and its effective rows.
+
+    Priors that pull many intents the same way would add up to a bias in the values of the `mixes`
+    (mix, intent), of which the last is the target. Intents with noisy rewards move back a little
+    to offset it. Where that is not enough, the intents share one half row, by their parts in it.
+    """
+    known = rows / (rows + 1)
+
+    def pulled(prior: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        high, low = _shapes(mean, variance, rows, prior)
+        return high, low, mixes[..., None] * known * (high / (high + low) - mean)
+
+    pulls = pulled(np.full(mean.shape, _JEFFREYS))[2]
+    sizes, net = np.abs(pulls) + TINY, np.abs(pulls.sum(1)) + TINY
+    slack = _MOST_SHIFT * known * np.minimum(np.sqrt(variance), np.minimum(mean, 1 - mean))
+    parts = sizes / net[:, None]
+    kept = np.maximum(parts.max(0), parts.max(1).min(0)) + (mixes @ slack / net).min(0)
+    high, low, pulls = pulled(_JEFFREYS * (1 - known * (1 - kept.clip(max=1))))
+    left, allowed = pulls[-1].sum(0), sizes[-1].max(0)
+    excess = (left - left.clip(-allowed, allowed)) / (mixes[-1] @ slack + TINY)
+    moved = np.clip(excess.clip(-1, 1) * slack * (high + low), -low / 2, high / 2)
+    return high - moved, low + moved
+
+
+def beta_variance(high: np.ndarray, low: np.ndarray) -> np.ndarray:
+    total = high + low
+    return np.asarray(high * low / (total**2 * (total + 1)))
+
+
+def beta_draws(high: np.ndarray, low: np.ndarray, normal: np.ndarray) -> np.ndarray:
+    """Quantiles at the normal scores (intent, policy, draw), which keeps their dependence."""
+    knots = special.betaincinv(high[..., None], low[..., None], special.ndtr(_KNOTS))
+    draws = np.empty(normal.shape)
+    for index in np.ndindex(high.shape):
+        draws[index] = np.interp(normal[index], _KNOTS, knots[index])
+    return draws
+
+
 def _blocks(sums: RewardSums, step: int = 4_000) -> Iterator[np.ndarray]:
     cells = np.flatnonzero(sums.rows)
     return (cells[at : at + step] for at in range(0, len(cells), step))
@@ -159,10 +201,8 @@ def _products(
         plain = (table[:, place[0, policies], WEIGHT] * slope).sum(-1)
         return slope, score.constant[cell][:, policies], plain
 
-    (slope, constant, plain), (other_slope, other_constant, other_plain) = (
-        parts(*first),
-        parts(*second),
-    )
+    slope, constant, plain = parts(*first)
+    other_slope, other_constant, other_plain = parts(*second)
     both, count = table[:, place[first[1], second[1]]], table[:, place[0, :1], WEIGHT, WEIGHT]
     return np.asarray(
         np.einsum("cpi,cpij,cpj->cp", slope, both, other_slope)
@@ -205,38 +245,6 @@ def _bucket_deviations(
     return np.asarray(deviations * np.sqrt(buckets / max(buckets - 1, 1)))
 
 
-_JEFFREYS = 0.5
-_MOST_SHIFT = 0.25  # standard errors by which an intent may move to offset others' priors
-_KNOTS = np.linspace(-4.5, 4.5, 37)  # normal scores at which quantiles are worked out
-
-
-def beta_shapes(
-    mean: np.ndarray, variance: np.ndarray, rows: np.ndarray, mixes: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The two shapes, from each (intent, policy)'s mean, its variance and its effective rows.
-
-    Priors that pull many intents the same way would add up to a bias in the values of the `mixes`
-    (mix, intent), of which the last is the target. Intents with noisy rewards move back a little
-    to offset it. Where that is not enough, the intents share one half row, by their parts in it.
-    """
-    known = rows / (rows + 1)
-
-    def pulled(prior: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        high, low = _shapes(mean, variance, rows, prior)
-        return high, low, mixes[..., None] * known * (high / (high + low) - mean)
-
-    pulls = pulled(np.full(mean.shape, _JEFFREYS))[2]
-    sizes, net = np.abs(pulls) + TINY, np.abs(pulls.sum(1)) + TINY
-    slack = _MOST_SHIFT * known * np.minimum(np.sqrt(variance), np.minimum(mean, 1 - mean))
-    parts = sizes / net[:, None]
-    kept = np.maximum(parts.max(0), parts.max(1).min(0)) + (mixes @ slack / net).min(0)
-    high, low, pulls = pulled(_JEFFREYS * (1 - known * (1 - kept.clip(max=1))))
-    left, allowed = pulls[-1].sum(0), sizes[-1].max(0)
-    excess = (left - left.clip(-allowed, allowed)) / (mixes[-1] @ slack + TINY)
-    moved = np.clip(excess.clip(-1, 1) * slack * (high + low), -low / 2, high / 2)
-    return high - moved, low + moved
-
-
 def _shapes(
     mean: np.ndarray, variance: np.ndarray, rows: np.ndarray, prior: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -260,17 +268,3 @@ def _shapes(
     misses = others * np.minimum(prior * (1 - 2 * rare) / rare, pull)
     loosened = (trials + 1) / (evidence + 1)
     return loosened * (high + misses * (rate >= 0.5)), loosened * (low + misses * (rate < 0.5))
-
-
-def beta_variance(high: np.ndarray, low: np.ndarray) -> np.ndarray:
-    total = high + low
-    return np.asarray(high * low / (total**2 * (total + 1)))
-
-
-def beta_draws(high: np.ndarray, low: np.ndarray, normal: np.ndarray) -> np.ndarray:
-    """Quantiles at the normal scores (intent, policy, draw), which keeps their dependence."""
-    knots = special.betaincinv(high[..., None], low[..., None], special.ndtr(_KNOTS))
-    draws = np.empty(normal.shape)
-    for index in np.ndindex(high.shape):
-        draws[index] = np.interp(normal[index], _KNOTS, knots[index])
-    return draws

@@ -28,7 +28,12 @@ _ONE_CELL = 0.05  # what the model misses in a cell, however many rows it has
 _STANDOUT = 2.0  # an intent's own effect of one mapper being wrong, once the data call for it
 
 _ROUNDS = 3  # in which such effects may join the model
+_LEAST_LOG_FACTOR = 2.0  # the log Bayes factor at which a further effect joins the model
 _UNSURE = 5.0  # cells vary this many times more in their mix of intents than their patterns do
+
+# Intents' own effects, as shares of their typical reward: Student's t with a log-normal scale.
+_VAGUE, _TYPICAL_SCALE, _SCALE_SPREAD, _FREEDOM = 3.0, 0.06, 1.1, 4
+_SCALE_SCORES = np.linspace(-3, 3.5, 27)
 
 
 @dataclass(frozen=True)
@@ -66,13 +71,6 @@ class RewardModel:
         return np.asarray(np.clip(rewards, 0, 1) + self.unseen @ unseen.astype(np.float32))
 
 
-def crude_means(attribution: Attribution, weight: np.ndarray, reward: np.ndarray) -> np.ndarray:
-    """(intent, ...) self-normalised means, with one row's worth of the overall mean added."""
-    members = attribution.matrix(attribution.probability)
-    overall = reward.sum(0) / (weight.sum(0) + TINY)
-    return np.asarray(np.clip((members @ reward + overall) / (members @ weight + 1), 0, 1))
-
-
 def fit_reward_model(
     attribution: Attribution, sums: CellRewards, earlier: np.ndarray | None = None
 ) -> RewardModel:
@@ -91,7 +89,7 @@ def fit_reward_model(
     # Rewards that hardly vary leave little room for effects, however far they are from 0.
     room = min(1.0, 3 * np.sqrt(row_variance + crude.var()) / overall)
     level = room * (typical if earlier is None else at_overall(earlier))
-    of_intents = VAGUE * np.column_stack([np.diag(typical), typical, np.full(len(rows), overall)])
+    of_intents = _VAGUE * np.column_stack([np.diag(typical), typical, np.full(len(rows), overall)])
     features = _features(attribution, of_intents, level, room * overall)
     candidates = _candidates(attribution, _STANDOUT * room * typical)
     averaging = attribution.by_cell @ sparse.diags_array(attribution.probability)
@@ -103,21 +101,18 @@ def fit_reward_model(
     trust = 1 / (noise + missed + 1e-12)
 
     def gram(weight: np.ndarray) -> np.ndarray:
-        return np.asarray(
-            (design.T @ (sparse.diags_array(weight * sums.weight) @ design)).toarray()
-        )
+        return (design.T @ (sparse.diags_array(weight * sums.weight) @ design)).toarray()
 
     for rounds_left in range(_ROUNDS, -1, -1):
         design = averaging @ features
         information, evidence = gram(trust), design.T @ (trust * sums.reward)
         prior = np.ones(len(evidence))
-        prior[: len(rows)] = 1 / own_variances(information, evidence, len(rows))
+        prior[: len(rows)] = 1 / _own_variances(information, evidence, len(rows))
         covariance = np.linalg.inv(information + np.diag(prior))
         mean = covariance @ evidence
         residual = trust * (sums.reward - sums.weight * (design @ mean))
-        joining = standing_out(
-            averaging @ candidates, design, covariance, trust * sums.weight, residual
-        )
+        offered = averaging @ candidates
+        joining = _standing_out(offered, design, covariance, trust * sums.weight, residual)
         if not (rounds_left and joining.any()):
             break
         features = sparse.hstack([features, candidates[:, joining]], format="csr")
@@ -137,21 +132,18 @@ def fit_reward_model(
     )
 
 
+def crude_means(attribution: Attribution, weight: np.ndarray, reward: np.ndarray) -> np.ndarray:
+    """(intent, ...) self-normalised means, with one row's worth of the overall mean added."""
+    members = attribution.matrix(attribution.probability)
+    overall = reward.sum(0) / (weight.sum(0) + TINY)
+    return np.asarray(np.clip((members @ reward + overall) / (members @ weight + 1), 0, 1))
+
+
 def _stakes(members: sparse.csr_array, sums: CellRewards) -> np.ndarray:
     """(intent,) from each intent's clearer cells, with a fifth of a typical reward added."""
     squared, plain = np.maximum(sums.stake, 0)
     overall, clear = (squared.sum() + TINY) / (plain.sum() + TINY), members.power(4)
     return np.asarray((clear @ squared + 0.2 * overall**2) / (clear @ plain + 0.2 * overall))
-
-
-def _candidates(attribution: Attribution, scale: np.ndarray) -> sparse.csr_array:
-    """(entry, candidate): each intent's own effect of each mapper being wrong."""
-    entry, mapper = np.nonzero(attribution.wrong)
-    intent, (entries, mappers) = attribution.intent[entry], attribution.wrong.shape
-    values = attribution.wrong[entry, mapper] * scale[intent]
-    return sparse.csr_array(
-        (values, (entry, intent * mappers + mapper)), shape=(entries, len(scale) * mappers)
-    )
 
 
 def _features(
@@ -175,17 +167,20 @@ def _features(
     outvoted = intent.multiply(_OUTVOTED * own_level * (wrong.mean(1, keepdims=True) > 0.5))
     shared = np.hstack([own_level * pattern, _ANY_INTENT * overall * pattern])
     if attribution.silent.any():
-        shared = np.c_[shared, min(VAGUE * overall, 0.5) * attribution.silent]
+        shared = np.c_[shared, min(_VAGUE * overall, 0.5) * attribution.silent]
     return sparse.hstack([plain, slope, outvoted, sparse.csr_array(shared)], format="csr")
 
 
-# Intents' own effects, as shares of their typical reward: Student's t with a log-normal scale.
-VAGUE, _TYPICAL_SCALE, _SCALE_SPREAD, _FREEDOM = 3.0, 0.06, 1.1, 4
-_SCALE_SCORES = np.linspace(-3, 3.5, 27)
-_LEAST_LOG_FACTOR = 2.0  # the log Bayes factor at which a further effect joins the model
+def _candidates(attribution: Attribution, scale: np.ndarray) -> sparse.csr_array:
+    """(entry, candidate): each intent's own effect of each mapper being wrong."""
+    entry, mapper = np.nonzero(attribution.wrong)
+    intent, (entries, mappers) = attribution.intent[entry], attribution.wrong.shape
+    values = attribution.wrong[entry, mapper] * scale[intent]
+    shape = (entries, len(scale) * mappers)
+    return sparse.csr_array((values, (entry, intent * mappers + mapper)), shape)
 
 
-def own_variances(information: np.ndarray, evidence: np.ndarray, intents: int) -> np.ndarray:
+def _own_variances(information: np.ndarray, evidence: np.ndarray, intents: int) -> np.ndarray:
     """Prior variances of the first coefficients, the intents' own effects, by empirical Bayes."""
     own, rest = slice(intents), slice(intents, None)
     others = information[rest, rest] + np.eye(len(evidence) - intents)
@@ -194,20 +189,19 @@ def own_variances(information: np.ndarray, evidence: np.ndarray, intents: int) -
     pull = evidence[own] - explained @ evidence[rest]
 
     values, vectors = np.linalg.eigh(precision)
-    variances = (_TYPICAL_SCALE / VAGUE * np.exp(_SCALE_SPREAD * _SCALE_SCORES)) ** 2
+    variances = (_TYPICAL_SCALE / _VAGUE * np.exp(_SCALE_SPREAD * _SCALE_SCORES)) ** 2
     spread = 1 + np.outer(variances, values.clip(0))
     fit = variances[:, None] * (pull @ vectors) ** 2 / spread - np.log(spread)
     common = special.softmax((fit.sum(1) - _SCALE_SCORES**2) / 2) @ variances
     each = np.full(intents, common)
     for _ in range(3):  # EM for the t's scales, so that an intent that stands out is let go
         covariance = np.linalg.inv(precision + np.diag(1 / each))
-        each = (_FREEDOM * common + (covariance @ pull) ** 2 + covariance.diagonal()) / (
-            _FREEDOM + 1
-        )
+        squares = _FREEDOM * common + (covariance @ pull) ** 2 + covariance.diagonal()
+        each = squares / (_FREEDOM + 1)
     return each
 
 
-def standing_out(
+def _standing_out(
     candidates: sparse.csr_array,
     design: sparse.csr_array,
     covariance: np.ndarray,

@@ -14,16 +14,10 @@ from scipy import sparse
 from bayesope.cells.statistics import WEIGHT, WEIGHTED_REWARD, CellStatistics, RewardSums
 from bayesope.problems import InputError
 from bayesope.sampling.arrays import TINY
-from bayesope.shift.draws import ShiftDraws, ValueDraws
+from bayesope.shift.draws import ShiftDraws
 from bayesope.shift.priors import Priors
 from bayesope.value import resampling
-from bayesope.value.attribution import (
-    Attribution,
-    attribute,
-    cell_growth,
-    draw_traffic,
-    mean_traffic,
-)
+from bayesope.value.attribution import attribute, cell_growth, draw_traffic, mean_traffic
 from bayesope.value.controls import (
     MeanWeight,
     any_reward,
@@ -40,6 +34,26 @@ _BLOCK = 300_000  # numbers in one (entry, draw) block
 
 
 @dataclass(frozen=True)
+class ValueDraws:
+    """Shares and rewards under one model. Policy 0 is the logging policy."""
+
+    shift: ShiftDraws
+    intent_value: np.ndarray  # (chain, draw, policy, intent), in the reward's units
+    log_intent_value: np.ndarray | None = None  # the same on the log's traffic, if that differs
+    reward_scale: np.ndarray | None = None  # (chain, draw) drift that the target's rewards showed
+
+    @property
+    def value(self) -> np.ndarray:
+        """(chain, draw, policy): each policy's value on the target."""
+        return np.einsum("cdpi,cdi->cdp", self.intent_value, self.shift.target_share)
+
+    @property
+    def covariance(self) -> np.ndarray:
+        """(policy, policy) of those values."""
+        return np.atleast_2d(np.cov(np.concatenate(self.value).T, bias=True))
+
+
+@dataclass(frozen=True)
 class Valuation:
     draws: ValueDraws
     # Covariances (policy, policy) of the values on the target:
@@ -51,31 +65,6 @@ class Valuation:
     weights: MeanWeight
 
 
-@dataclass(frozen=True)
-class _Log:
-    """The log's sums with rewards scaled to [0, 1]."""
-
-    sums: RewardSums
-    low: float
-    span: float
-
-    @property
-    def rows(self) -> np.ndarray:
-        return self.sums.totals[:, 0, WEIGHT]
-
-    @property
-    def weight(self) -> np.ndarray:
-        return self.sums.totals[..., WEIGHT]
-
-    def residual(self, fitted: np.ndarray | float) -> Score:
-        """w (r - fitted)."""
-        centre = self.low / self.span + fitted
-        return Score.of(self.sums, {WEIGHT: -centre, WEIGHTED_REWARD: 1 / self.span})
-
-    def total(self, score: Score) -> np.ndarray:
-        return score.total(self.sums.totals)
-
-
 def policy_values(
     cells: CellStatistics,
     sums: RewardSums,
@@ -83,6 +72,7 @@ def policy_values(
     rng: np.random.Generator,
     priors: Priors = Priors(),  # noqa: B008
 ) -> Valuation:
+    """Draws of each policy's value by intent, one for each of the shift's."""
     low, high = sums.reward_range
     if 0 < high - low < max(abs(low), abs(high)) / _MOST_RANGES_FROM_ZERO:
         raise InputError(
@@ -90,42 +80,18 @@ def policy_values(
             f"lost to rounding. Subtract {low:.12g} from every reward."
         )
     sums = _with_mean_sample_weight_one(sums)
-    log = _Log(sums, low, high - low or 1.0)
-    attribution = attribute(cells, shift)
-    members = attribution.matrix(attribution.probability)
-    weights = mean_weight(sums, members)
-    crude = crude_means(attribution, log.weight, log.total(log.residual(0.0)))
-    centre, nothing = members.T @ crude, Score.of(sums, {})
-    # The first models are dropped as they come: each holds two square matrices.
-    rough = (fit_reward_model(attribution, each) for each in _cell_rewards(log, centre, nothing))
-    levels, means = zip(
-        *((model.level, _fitted(attribution, model)) for model in rough), strict=True
-    )
-    fitted = np.column_stack(means)
-    control = best_control(sums, log.residual(fitted), fitted, weights)
-    models = [
-        fit_reward_model(attribution, each, level)
-        for each, level in zip(_cell_rewards(log, centre, control), levels, strict=True)
-    ]
-    refitted = np.column_stack([_fitted(attribution, model) for model in models])
-    residual = log.residual(refitted) + control
+    fit = _Fit(cells, sums, shift)
+    steady, on_log = fit.steady_values(rng)
+    noisy = fit.with_noise(steady, rng)
 
-    # Similar policies get similar draws of all that is unknown, and equal ones equal draws.
-    similarity = resampling.similarity(sums)
-    growth = cell_growth(cells, shift)
-    residuals = _Residuals(log.total(log.residual(0.0) + control), log.weight, growth)
-    steady, on_log = _steady_values(cells, shift, attribution, models, residuals, similarity, rng)
-    loading = _loading(attribution, models, residuals, mean_traffic(cells, shift, attribution))
-    noisy = _add_noise(log, members, shift, residual, loading, steady, similarity, rng)
-
-    variance, between = _reward_variances(log, attribution, models, refitted, growth)
+    variance, between = fit.reward_variances()
     spread = movable_spread(variance, steady.mean(-1), priors)
-    moved = unit_drift(shift, similarity, priors, rng) * spread[..., None]
+    moved = unit_drift(shift, fit.similarity, priors, rng) * spread[..., None]
     # The shift's draws already move rows between a cell's intents.
     within = np.sqrt(np.clip(1 - between / (variance + TINY), 0, 1))[..., None]
 
-    nearly_equal = similarity**64
-    unexplored = draw_unexplored(sums, weights, normals(nearly_equal, steady.shape[-1:], rng))
+    nearly_equal = fit.similarity**64
+    unexplored = draw_unexplored(sums, fit.weights, normals(nearly_equal, steady.shape[-1:], rng))
     anything = any_reward(normals(nearly_equal, steady.shape[-1:], rng))
 
     def laid_out(values: np.ndarray) -> np.ndarray:
@@ -144,25 +110,8 @@ def policy_values(
         drift=ValueDraws(shift, laid_out(moved)).covariance,
         spread=(high - low) * spread.T,
         unexplored=np.median(unexplored, axis=-1).T,
-        weights=weights,
+        weights=fit.weights,
     )
-
-
-def _reward_variances(
-    log: _Log,
-    attribution: Attribution,
-    models: list[RewardModel],
-    fitted: np.ndarray,
-    growth: np.ndarray,
-) -> list[np.ndarray]:
-    """(intent, policy): the reward's variance in a cell, and the part between its intents."""
-    earned = log.residual(0.0)
-    squares = resampling.products_with_logging(log.sums, earned, earned)
-    squares += fitted * (fitted * log.weight - 2 * log.total(earned))
-    modelled = np.column_stack([attribution.probability * model.predict() ** 2 for model in models])
-    between = (attribution.by_cell @ modelled - fitted**2) * log.weight
-    members = attribution.matrix(attribution.probability * growth[attribution.cell])
-    return [members @ each / (members @ log.weight + TINY) for each in (squares, between)]
 
 
 def _with_mean_sample_weight_one(sums: RewardSums) -> RewardSums:
@@ -172,121 +121,125 @@ def _with_mean_sample_weight_one(sums: RewardSums) -> RewardSums:
     return replace(sums, totals=sums.totals * scale, products=sums.products * scale**2, units=units)
 
 
-def _cell_rewards(log: _Log, centre: np.ndarray, control: Score) -> list[CellRewards]:
-    """Each policy's sums, with the spread taken around `centre` (cell, policy)."""
-    reward = log.total(log.residual(0.0) + control)
-    spread = resampling.squares(log.sums, log.residual(centre) + control)
-    earned, one = log.residual(0.0), Score.of(log.sums, {WEIGHT: 1.0})
-    stake = np.stack(
-        [resampling.products_with_logging(log.sums, earned, x).T for x in (earned, one)], 1
-    )
-    columns = zip(log.weight.T, reward.T, spread.T, stake, strict=True)
-    return [CellRewards(log.rows, *each) for each in columns]
+class _Fit:
+    """Each policy's reward model and what it leaves unexplained, with rewards scaled to [0, 1]."""
 
+    def __init__(self, cells: CellStatistics, sums: RewardSums, shift: ShiftDraws) -> None:
+        self.cells, self.sums, self.shift = cells, sums, shift
+        self.weight = sums.totals[..., WEIGHT]  # (cell, policy)
+        self.growth = cell_growth(cells, shift)
+        # Similar policies get similar draws of all that is unknown, and equal ones equal draws.
+        self.similarity = resampling.similarity(sums)
+        self.attribution = attribution = attribute(cells, shift)
+        self.members = attribution.matrix(attribution.probability)
+        self.today = attribution.matrix(attribution.probability * self.growth[attribution.cell])
+        self.weights = mean_weight(sums, self.members)
 
-def _fitted(attribution: Attribution, model: RewardModel) -> np.ndarray:
-    """(cell,) mean rewards."""
-    return np.asarray(attribution.by_cell @ (attribution.probability * model.predict()))
+        self.earned = self._score(0.0)
+        crude = crude_means(attribution, self.weight, self.earned.total(sums.totals))
+        centre, nothing = self.members.T @ crude, Score.of(sums, {})
+        # The first models are dropped as they come: each holds two square matrices.
+        rough = (fit_reward_model(attribution, each) for each in self._rewards(centre, nothing))
+        levels, means = zip(*((model.level, self._means(model)) for model in rough), strict=True)
+        fitted = np.column_stack(means)
+        self.control = best_control(sums, self._score(fitted), fitted, self.weights)
+        policies = zip(self._rewards(centre, self.control), levels, strict=True)
+        self.models = [fit_reward_model(attribution, each, level) for each, level in policies]
+        self.fitted = np.column_stack([self._means(model) for model in self.models])
 
+    def steady_values(self, rng: np.random.Generator) -> np.ndarray:
+        """(table, intent, policy, draw): values on the target's traffic and then on the log's.
 
-@dataclass(frozen=True)
-class _Residuals:
-    """A cell's residual is `offset - exposure x fitted value`."""
+        They vary with the shift's draws and the reward model's.
+        """
+        attribution, models = self.attribution, self.models
+        total = self.shift.target_share[..., 0].size
+        values = np.empty((2, len(self.cells.intents), len(models), total))
+        cell, by_cell, by_intent = attribution.cell, attribution.by_cell, attribution.by_intent
 
-    offset: np.ndarray  # (cell, policy)
-    exposure: np.ndarray  # (cell, policy)
-    growth: np.ndarray  # (cell,) how many times more it counts today than in the log
+        def by_intent_of(per_cell: np.ndarray) -> sparse.csr_array:
+            """(table x intent, entry), with today's weights and then with the log's."""
+            both = (x[cell].astype(np.float32) for x in (self.growth * per_cell, per_cell))
+            return sparse.vstack([by_intent @ sparse.diags_array(x) for x in both], format="csr")
 
+        # A cell's residual is its offset, less its exposure times its fitted value.
+        offsets = list(map(by_intent_of, (self.earned + self.control).total(self.sums.totals).T))
+        exposures = list(map(by_intent_of, self.weight.T))
+        step, unknowns = max(_BLOCK // len(cell), 16), max(model.unknowns for model in models)
+        for start in range(0, total, step):
+            draws = np.arange(start, min(start + step, total))
+            traffic = draw_traffic(self.cells, self.shift, attribution, draws, rng)
+            chance, tables = traffic.probability, (traffic.in_target, traffic.in_log)
+            normal = normals(self.similarity, (unknowns, len(draws)), rng)
+            for policy, model in enumerate(models):
+                rewards = model.predict(normal[policy])
+                fitted = (by_cell @ (chance * rewards))[cell]
+                residual = offsets[policy] @ chance - exposures[policy] @ (chance * fitted)
+                residual /= exposures[policy] @ chance + TINY
+                modelled = [by_intent @ (each * rewards) for each in tables]
+                values[:, :, policy, draws] = modelled + residual.reshape(2, -1, len(draws))
+        return np.clip(values, 0, 1, out=values)
 
-def _steady_values(
-    cells: CellStatistics,
-    shift: ShiftDraws,
-    attribution: Attribution,
-    models: list[RewardModel],
-    residuals: _Residuals,
-    similarity: np.ndarray,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """(table, intent, policy, draw): values on the target's traffic and then on the log's.
+    def with_noise(self, steady: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """(intent, policy, draw): `steady` with the sampling noise of the residuals."""
+        sums, shift, mean, draws = self.sums, self.shift, steady.mean(-1), steady.shape[-1]
+        residual, loading = self._score(self.fitted) + self.control, self._loading()
+        variance = resampling.variance(sums, residual, loading)
+        noise = resampling.draw_noise(sums, residual, loading, draws, rng)
+        clear = self.members.power(2)
+        squared_weight = resampling.squares(sums, Score.of(sums, {WEIGHT: 1.0}))
+        effective_rows = (clear @ self.weight) ** 2 / (clear @ squared_weight + TINY)
+        effective_rows[list(shift.unsupported)] = 0
+        mixes = np.mean([shift.source_share, shift.target_share], axis=(1, 2))
+        high, low = resampling.beta_shapes(mean, variance, effective_rows, mixes)
+        # Where the prior adds to what the rows show, its part of the noise is drawn afresh.
+        unseen = np.maximum(resampling.beta_variance(high, low) - variance, TINY)[..., None]
+        fresh = normals(self.similarity, (len(mean), draws), rng).swapaxes(0, 1)
+        normal = (noise + np.sqrt(unseen) * fresh) / np.sqrt(variance[..., None] + unseen)
+        # With no rows behind it an intent's value is unknown, whatever the reward model says.
+        known = (effective_rows / (effective_rows + 1))[..., None]
+        values = resampling.beta_draws(high, low, normal) + known * (steady - mean[..., None])
+        return np.asarray(np.clip(values, 0, 1, out=values))
 
-    They vary with the shift's draws and the reward model's.
-    """
-    total = shift.target_share[..., 0].size
-    values = np.empty((2, len(cells.intents), len(models), total))
-    cell, by_cell, by_intent = attribution.cell, attribution.by_cell, attribution.by_intent
+    def reward_variances(self) -> list[np.ndarray]:
+        """(intent, policy): the reward's variance in a cell, and the part between its intents."""
+        earned, fitted, weight = self.earned, self.fitted, self.weight
+        squares = resampling.products_with_logging(self.sums, earned, earned)
+        squares += fitted * (fitted * weight - 2 * earned.total(self.sums.totals))
+        modelled = np.column_stack([self._means(model, power=2) for model in self.models])
+        between = (modelled - fitted**2) * weight
+        return [self.today @ each / (self.today @ weight + TINY) for each in (squares, between)]
 
-    def by_intent_of(per_cell: np.ndarray) -> sparse.csr_array:
-        """(table x intent, entry), with today's weights and then with the log's."""
-        both = (x[cell].astype(np.float32) for x in (residuals.growth * per_cell, per_cell))
-        return sparse.vstack([by_intent @ sparse.diags_array(x) for x in both], format="csr")
+    def _score(self, fitted: np.ndarray | float) -> Score:
+        """w (r - fitted)."""
+        low, high = self.sums.reward_range
+        span = high - low or 1.0
+        return Score.of(self.sums, {WEIGHT: -(low / span + fitted), WEIGHTED_REWARD: 1 / span})
 
-    offsets = [by_intent_of(column) for column in residuals.offset.T]
-    exposures = [by_intent_of(column) for column in residuals.exposure.T]
-    step, unknowns = max(_BLOCK // len(cell), 16), max(model.unknowns for model in models)
-    for start in range(0, total, step):
-        draws = np.arange(start, min(start + step, total))
-        traffic = draw_traffic(cells, shift, attribution, draws, rng)
-        probability = traffic.probability
-        normal = normals(similarity, (unknowns, len(draws)), rng)
-        for policy, model in enumerate(models):
-            rewards = model.predict(normal[policy])
-            fitted = (by_cell @ (probability * rewards))[cell]
-            residual = offsets[policy] @ probability - exposures[policy] @ (probability * fitted)
-            residual /= exposures[policy] @ probability + TINY
-            modelled = [
-                by_intent @ (each * rewards) for each in (traffic.in_target, traffic.in_log)
-            ]
-            values[:, :, policy, draws] = modelled + residual.reshape(2, -1, len(draws))
-    return np.clip(values, 0, 1, out=values)
+    def _rewards(self, centre: np.ndarray, control: Score) -> list[CellRewards]:
+        """Each policy's sums, with the spread taken around `centre` (cell, policy)."""
+        sums, earned, one = self.sums, self.earned, Score.of(self.sums, {WEIGHT: 1.0})
+        reward = (earned + control).total(sums.totals)
+        spread = resampling.squares(sums, self._score(centre) + control)
+        stake = [resampling.products_with_logging(sums, earned, x).T for x in (earned, one)]
+        columns = zip(self.weight.T, reward.T, spread.T, np.stack(stake, 1), strict=True)
+        return [CellRewards(self.weight[:, 0], *each) for each in columns]
 
+    def _means(self, model: RewardModel, power: int = 1) -> np.ndarray:
+        """(cell,) the mean over its intents of that power of their mean rewards."""
+        return self.attribution.by_cell @ (self.attribution.probability * model.predict() ** power)
 
-def _loading(
-    attribution: Attribution,
-    models: list[RewardModel],
-    residuals: _Residuals,
-    traffic: np.ndarray,
-) -> resampling.Loading:
-    """How a cell's residual moves an intent's value: directly, and through the reward model."""
-    members = attribution.matrix(attribution.probability * residuals.growth[attribution.cell])
-    by_traffic = attribution.by_intent.multiply(traffic)
-    routes = []
-    for model, exposure in zip(models, residuals.exposure.T, strict=True):
-        direct = sparse.diags_array(1 / (members @ exposure + TINY)) @ members
-        slope = by_traffic @ model.features - direct.multiply(exposure) @ model.design
-        routes.append((direct.tocsc(), slope @ model.covariance))
+    def _loading(self) -> resampling.Loading:
+        """How a cell's residual moves an intent's value: directly, and through the reward model."""
+        traffic = mean_traffic(self.cells, self.shift, self.attribution)
+        by_traffic, routes = self.attribution.by_intent.multiply(traffic), []
+        for model, exposure in zip(self.models, self.weight.T, strict=True):
+            direct = sparse.diags_array(1 / (self.today @ exposure + TINY)) @ self.today
+            slope = by_traffic @ model.features - direct.multiply(exposure) @ model.design
+            routes.append((direct.tocsc(), slope @ model.covariance))
 
-    def loading(policy: int, cell: np.ndarray) -> np.ndarray:
-        (direct, slope), model = routes[policy], models[policy]
-        return np.asarray(direct[:, cell] + (model.design[cell] @ slope.T).T * model.trust[cell])
+        def loading(policy: int, cell: np.ndarray) -> np.ndarray:
+            (direct, slope), model = routes[policy], self.models[policy]
+            return direct[:, cell] + (model.design[cell] @ slope.T).T * model.trust[cell]
 
-    return loading
-
-
-def _add_noise(
-    log: _Log,
-    members: sparse.csr_array,
-    shift: ShiftDraws,
-    residual: Score,
-    loading: resampling.Loading,
-    steady: np.ndarray,
-    similarity: np.ndarray,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """(intent, policy, draw): `steady` with the sampling noise of the residuals."""
-    variance = resampling.variance(log.sums, residual, loading)
-    noise = resampling.draw_noise(log.sums, residual, loading, steady.shape[-1], rng)
-    clear = members.power(2)
-    squared_weight = resampling.squares(log.sums, Score.of(log.sums, {WEIGHT: 1.0}))
-    effective_rows = (clear @ log.weight) ** 2 / (clear @ squared_weight + TINY)
-    effective_rows[list(shift.unsupported)] = 0
-    mean = steady.mean(-1)
-    mixes = np.mean([shift.source_share, shift.target_share], axis=(1, 2))
-    high, low = resampling.beta_shapes(mean, variance, effective_rows, mixes)
-    # Where the prior adds to what the rows show, its part of the noise is drawn afresh.
-    unseen = np.maximum(resampling.beta_variance(high, low) - variance, TINY)
-    fresh = normals(similarity, (len(mean), steady.shape[-1]), rng).swapaxes(0, 1)
-    normal = (noise + np.sqrt(unseen)[..., None] * fresh) / np.sqrt(variance + unseen)[..., None]
-    # With no rows behind it an intent's value is unknown, whatever the reward model says.
-    known = (effective_rows / (effective_rows + 1))[..., None]
-    values = resampling.beta_draws(high, low, normal) + known * (steady - mean[..., None])
-    return np.asarray(np.clip(values, 0, 1, out=values))
+        return loading
