@@ -19,13 +19,12 @@ from bayesope.checks.traffic import describe_drift, interval, outgrown_intents, 
 from bayesope.problems import Caveat
 from bayesope.sampling.convergence import MAX_R_HAT, MIN_ESS, Convergence, diagnose
 from bayesope.sampling.settings import SamplerSettings
-from bayesope.shift.agreement import always_run
-from bayesope.shift.draws import ShiftDraws, ValueDraws
+from bayesope.shift.agreement import always_run, read_cells
+from bayesope.shift.draws import ShiftDraws
 from bayesope.shift.independent import sample_shift
-from bayesope.shift.patterns import read_cells
 from bayesope.shift.priors import Priors
 from bayesope.shift.start import Start, refine
-from bayesope.value.valuation import policy_values
+from bayesope.value.valuation import ValueDraws, policy_values
 
 Model = str | Callable[..., Any]
 # Intents times policies. Past it the two models are valued in turn, to save memory.

@@ -9,10 +9,10 @@ from scipy import special
 from bayesope.cells.statistics import CellStatistics, RewardSums
 from bayesope.problems import Caveat
 from bayesope.sampling.arrays import TINY, summing
-from bayesope.shift.draws import ShiftDraws, ValueDraws, mean_in_target
+from bayesope.shift.draws import ShiftDraws, mean_in_target
 from bayesope.shift.priors import Priors
 from bayesope.value.drift import carried_over, corrected
-from bayesope.value.valuation import Valuation, policy_values
+from bayesope.value.valuation import Valuation, ValueDraws, policy_values
 
 _FALSE_ALARMS = 0.02  # for the overall test, and again for all the intents' tests together
 

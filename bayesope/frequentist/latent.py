@@ -1,11 +1,15 @@
-"""The latent-class model at a point: P(intent | cell), and its fit by expectation-maximisation."""
+"""The latent-class model at a point: P(intent | cell), and its fit by expectation-maximisation.
+
+This fit stands in where the spectral estimate fails. It weighs every intent of every cell, within a
+fixed budget. The sampler's start (shift/start.py) is another estimate: the mode under `Priors`.
+"""
 
 from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy import sparse
 
-from bayesope.cells.likelihood import Likelihood, informative
+from bayesope.cells.mapper_likelihood import Likelihood, informative
 from bayesope.cells.statistics import NOT_AUDITED, NOT_RUN, CellStatistics
 from bayesope.frequentist.moments import blocks
 
@@ -46,13 +50,24 @@ def intent_given_cell(
     """Blocks of cells, each with its (cell, intent) probabilities under that mix of intents."""
     likelihood = Likelihood(confusion)
     for part in blocks(len(cells.audited), len(share)):
-        yield part, likelihood.posterior(cells.outputs[part], cells.audited[part], share)
+        joint = _relative(likelihood, cells, part) * np.maximum(share, 1e-100)
+        yield part, joint / joint.sum(1, keepdims=True)
 
 
 def normalised(rows: np.ndarray) -> np.ndarray:
     """Scaled to sum to 1 along the last axis; even where there is nothing to scale."""
     total = rows.sum(-1, keepdims=True)
     return np.divide(rows, total, out=np.full(rows.shape, 1 / rows.shape[-1]), where=total > 0)
+
+
+def _relative(likelihood: Likelihood, cells: CellStatistics, part: slice) -> np.ndarray:
+    """(cell, intent): P(outputs, audit | intent), up to a factor for each cell."""
+    logs, audited = likelihood.log(cells.outputs[part]), cells.audited[part]
+    relative = np.exp(logs - logs.max(1, keepdims=True))
+    known = np.flatnonzero(audited != NOT_AUDITED)
+    relative[known] = 0
+    relative[known, audited[known]] = 1
+    return relative
 
 
 def _expectation(cells: CellStatistics, counts: np.ndarray) -> Callable[..., tuple]:
@@ -65,7 +80,7 @@ def _expectation(cells: CellStatistics, counts: np.ndarray) -> Callable[..., tup
         likelihood, shares = Likelihood(confusion), np.maximum(shares, 1e-100)
         rows, outputs = np.zeros_like(shares), np.zeros((mappers * labels, intents))
         for part, by_output in zip(parts, given, strict=True):
-            relative = likelihood.relative(cells.outputs[part], cells.audited[part])
+            relative = _relative(likelihood, cells, part)
             scale = counts[:, part] / (shares @ relative.T)
             rows += shares * (scale @ relative)
             outputs += by_output @ (relative * (scale.T @ shares))

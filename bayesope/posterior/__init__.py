@@ -1,1 +1,1 @@
-"""The released path of the helpers for users' models."""
+"""Helpers for users' own models."""

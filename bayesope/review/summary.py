@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from bayesope.fit import PosteriorFit
     from bayesope.frequentist.panel.assembly import Panel
     from bayesope.frequentist.spectral import SpectralFit
-    from bayesope.shift.draws import ValueDraws
+    from bayesope.value.valuation import ValueDraws
 
 DOUBLE_PRECISION_INTENTS = 12  # with more, draws are kept in single precision, to stay small
 

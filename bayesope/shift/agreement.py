@@ -15,7 +15,7 @@ from itertools import combinations
 import numpy as np
 from scipy import special
 
-from bayesope.cells.likelihood import Likelihood
+from bayesope.cells.mapper_likelihood import Likelihood
 from bayesope.cells.statistics import ABSTAINED, NOT_RUN, CellStatistics
 from bayesope.sampling.arrays import TINY, distinct_rows
 from bayesope.shift.draws import right_labels

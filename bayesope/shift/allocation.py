@@ -10,8 +10,7 @@ import numpy as np
 
 from bayesope.cells.statistics import NOT_AUDITED, CellStatistics
 from bayesope.sampling.arrays import TINY, summing
-from bayesope.shift.dependent_chains import Sites
-from bayesope.shift.dependent_model import PRIOR_ROWS, Shifted, steadiness
+from bayesope.shift.dependent_model import PRIOR_ROWS, Shifted, Sites, steadiness
 from bayesope.shift.patterns import Patterns, Pooling
 
 _NEWTON_STEPS = 4

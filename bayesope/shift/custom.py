@@ -1,4 +1,4 @@
-"""A user's own model: helpers to write it, and its loading, checking and sampling."""
+"""A user's own model: load it, check its sites, and sample it."""
 
 import os
 import runpy
@@ -10,15 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import numpyro
 from numpyro import handlers
 from numpyro.distributions.transforms import biject_to
 from numpyro.infer import init_to_median
 from numpyro.infer.util import constrain_fn, potential_energy
 
-from bayesope.cells.likelihood import Likelihood, possible_intents
 from bayesope.cells.statistics import NOT_AUDITED, NOT_RUN, CellStatistics
 from bayesope.problems import InputError
 from bayesope.sampling.arrays import Array, summing
@@ -79,58 +76,6 @@ def load_model(path: str | os.PathLike[str]) -> Model:
     if not callable(names.get("model")):
         raise InputError(f"The model file {path} has no function `model`. Define `model(cells)`.")
     return names["model"]
-
-
-def output_log_probability(cells: CellStatistics, confusion: Array) -> Array:
-    """Each mapper's log-likelihood. Sum over the mappers if they are independent.
-
-    Parameters
-    ----------
-    cells : CellStatistics
-        What the model was called with.
-    confusion : array (mapper, intent, label)
-        P(label | intent), in the order of `cells.mappers`, `cells.intents` and `cells.labels`.
-
-    Returns
-    -------
-    array (mapper, cell, intent)
-        log P(the mapper's output | intent), or 0 where it was not run.
-    """
-    confusion = jnp.asarray(confusion) + 1e-300
-    factors = list(Likelihood(confusion).factors(cells.outputs, log=True))
-    return jnp.array(factors).reshape(*cells.outputs.T.shape, confusion.shape[1])
-
-
-def observe_cells(
-    cells: CellStatistics, source_share: Array, target_share: Array, log_probability: Array
-) -> None:
-    """Add the likelihood of every table, audited rows included, to the NumPyro model.
-
-    Parameters
-    ----------
-    cells : CellStatistics
-        What the model was called with.
-    source_share, target_share : array (intent,)
-        The intents' shares of the log and of the target.
-    log_probability : array (cell, intent)
-        log P(all of a cell's outputs | intent).
-
-    Returns
-    -------
-    None
-        It records the sites `intent_given_cell` and `cell_probability`, and the factor `cells`.
-    """
-    allowed = jnp.where(possible_intents(cells), log_probability, -jnp.inf)
-    largest = jax.lax.stop_gradient(allowed.max(1, keepdims=True))
-    relative = jnp.exp(allowed - largest)
-    mixture = jnp.stack([source_share, target_share]) @ relative.T  # (table, cell)
-    marginal = jnp.log(mixture) + largest.T
-    counts = np.stack([cells.source_count, cells.target_count])
-    known = np.flatnonzero(cells.audited != NOT_AUDITED)
-    labelled = cells.labelled_count[known] @ log_probability[known, cells.audited[known]]
-    numpyro.factor("cells", jnp.sum(counts * marginal) + labelled)
-    numpyro.deterministic("intent_given_cell", relative * source_share / mixture[0][:, None])
-    numpyro.deterministic("cell_probability", jnp.exp(marginal))
 
 
 def _described(error: BaseException, file: str | None) -> str:

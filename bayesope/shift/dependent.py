@@ -1,21 +1,29 @@
-"""The default posterior: dependence, shared error and drift, on top of the mappers' confusions."""
+"""Sample the default model: dependence, shared error and drift, on top of the confusions.
 
-from collections.abc import Callable
+NUTS runs in coordinates where the posterior is nearly round, which come from its peak.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from operator import itemgetter
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from scipy import special
+from numpyro.infer.util import log_density
+from scipy import optimize, special
 
 from bayesope.cells.statistics import CellStatistics
-from bayesope.sampling.arrays import TINY
+from bayesope.sampling.arrays import TINY, Array
+from bayesope.sampling.convergence import Run, sample_until_converged
+from bayesope.sampling.nuts import Chains
 from bayesope.sampling.settings import SamplerSettings
 from bayesope.shift.agreement import Reading, silent_cells
 from bayesope.shift.allocation import CellSplit, draw_shares, draw_splits
-from bayesope.shift.dependent_chains import Peak, find_peak, pose, run_dependent, traces
-from bayesope.shift.dependent_model import PRIOR_ROWS, Prior
+from bayesope.shift.dependent_model import PRIOR_ROWS, Prior, Sites, default_model
 from bayesope.shift.draws import DriftDraws, ShiftDraws
-from bayesope.shift.patterns import Pooling, pool_cells
+from bayesope.shift.patterns import Patterns, Pooling, pool_cells
 from bayesope.shift.priors import Priors
 
 _SUSPECT_SCORE = 3.0  # standard errors of a rise in agreement
@@ -26,6 +34,61 @@ _PARAMETERS = (
     *("dependence", "shared_error", "leak", "firmness", "evenness"),
     *("drift", "hardness", "hidden_drift", "drift_scale", "hidden_scale", "purity"),
 )
+_LEAST_CURVATURE = 0.5  # the priors' is about 1
+_SQUEEZE = 0.5  # of the tail towards a target share of 0
+_REACH = 5.0  # of a tree, in posterior standard deviations
+_CHUNK = 100  # draws in one compiled call
+
+
+class Problem(NamedTuple):
+    """A position holds scores for the log-normal sites, the hardness, the leaks and the target."""
+
+    patterns: Patterns
+    prior: Prior
+    guess: Array  # (intent,) of the target shares
+    error: Array  # (intent,) and of their standard errors
+
+    @property
+    def size(self) -> int:
+        return len(self.prior.log_normal) + 1 + 2 * len(self.guess)
+
+    def sites(self, position: Array) -> Sites:
+        """Each value is an increasing function of one coordinate."""
+        prior = self.prior
+        scores, (leak, target) = position, jnp.split(position[len(prior.log_normal) + 1 :], 2)
+        sites = {
+            name: median * jnp.exp(spread * scores[at])
+            for at, (name, (median, spread)) in enumerate(sorted(prior.log_normal.items()), 1)
+        }
+        # Linear in the share where rows pin it down, and a squeezed logarithm near 0.
+        distance = self.guess / self.error + target
+        squeeze = jnp.exp(-_SQUEEZE * jax.nn.softplus(-distance) ** 2)
+        return sites | {
+            "hardness": prior.hardness * scores[0],
+            "leak": prior.leak_spread * leak,
+            "target_mass": self.error * jax.nn.softplus(distance) * squeeze,
+        }
+
+    def run(self, sites: Sites) -> tuple[Array, Sites]:
+        """The log density, and the model's trace."""
+        return log_density(default_model, (self.patterns, self.prior, len(self.guess)), {}, sites)
+
+    def potential(self, position: Array) -> Array:
+        sites, slopes = jax.jvp(self.sites, (position,), (jnp.ones_like(position),))
+        return -self.run(sites)[0] - jnp.log(jnp.hstack(list(slopes.values()))).sum()
+
+
+class _Peak(NamedTuple):
+    problem: Problem
+    position: np.ndarray
+    root: np.ndarray  # of the inverse curvature
+    log_evidence: float
+
+
+class _Account(NamedTuple):
+    peak: _Peak
+    fallback: int | None  # the pattern of the default label
+    chance: float
 
 
 def sample_dependent(
@@ -37,7 +100,7 @@ def sample_dependent(
     rng: np.random.Generator,
     progress: Callable[[str], None],
 ) -> ShiftDraws:
-    """Sample the default model. `shared_error` is the user's own prior median, if any."""
+    """`shared_error` is the user's own prior median, if any."""
     prior = prior_for(reading, priors, shared_error)
     prior_shared = reading.shared_odds(priors, shared_error)
 
@@ -114,12 +177,6 @@ def prior_for(reading: Reading, priors: Priors, shared_error: float | None) -> P
     return jax.tree.map(float, prior)
 
 
-class _Account(NamedTuple):
-    peak: Peak
-    fallback: int | None  # the pattern of the default label
-    chance: float
-
-
 def _weigh_fallback(
     pooling: Pooling, prior: Prior, typical: np.ndarray, odds: float
 ) -> list[_Account]:
@@ -128,11 +185,11 @@ def _weigh_fallback(
     `odds` are the prior's, for any label. The posterior's are by Laplace's approximation.
     """
     patterns, intents = pooling.patterns, typical.shape[1]
-    plain = find_peak(pose(patterns, prior, typical))
+    plain = _find_peak(_pose(patterns, prior, typical))
     suspect = _suspect(pooling, intents)
     if not patterns.target_rows @ suspect:
         return [_Account(plain, None, 1.0)]
-    other = find_peak(pose(patterns._replace(apart=patterns.apart | suspect), prior, typical))
+    other = _find_peak(_pose(patterns._replace(apart=patterns.apart | suspect), prior, typical))
     chance = special.expit(other.log_evidence - plain.log_evidence + np.log(odds / intents))
     chance = chance.round() if min(chance, 1 - chance) < _NEGLIGIBLE else chance
     both = [_Account(plain, None, 1 - chance), _Account(other, int(suspect.argmax()), chance)]
@@ -165,9 +222,9 @@ def _sample(
 ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
     """Draws (chain, draw, ...) by name, and the sampler's statistics."""
     peak, fallback, _ = account
-    run = run_dependent(peak, settings, rng, progress)
+    run = _run_chains(peak, settings, rng, progress)
     blocks = []
-    for sites in traces(peak.problem, run.parameters):
+    for sites in _traces(peak.problem, run.parameters):
         block = draw_splits(peak.problem.patterns, sites, fallback, rng)
         for name, count, split in (
             ("source_share", cells.source_count, block["in_log"]),
@@ -191,3 +248,109 @@ def _maybe_absent(cells: CellStatistics, reading: Reading, fitted: np.ndarray) -
     return tuple(
         intents[grew & (source < strays) & (audited < _AUDITS_THAT_SHOW_AN_INTENT)].tolist()
     )
+
+
+def _pose(patterns: Patterns, prior: Prior, typical: np.ndarray) -> Problem:
+    """Coordinates from a rough fit of the target, at `typical` splits (pattern, intent)."""
+    logged = patterns.real * (patterns.source_rows + PRIOR_ROWS)
+    joint = logged[:, None] / logged.sum() * typical
+    source, used = joint.sum(0), patterns.real & ~patterns.apart
+    given, seen, rows = joint[used] / source, patterns.target_rows[used], patterns.target_rows.sum()
+    target = source
+    for _ in range(30):  # EM
+        dealt = target * ((seen / (given @ target)) @ given)
+        target = (dealt + PRIOR_ROWS) / (rows * given.sum(0) + PRIOR_ROWS * len(source))
+    expected, psi = given @ target, target / source
+    misfit = np.median((seen / (rows + 1) - expected) ** 2 / expected) if rows else 1.0
+    # Half of the rows that are not the leader's may be in doubt.
+    strays = expected - joint[used].sum(1) * psi[patterns.intent[used, 0]]
+    variance = expected * (1 / (rows + 1) + 2 * misfit) + expected**2 / logged[used] + strays**2 / 4
+    precision = (1 / variance) @ given**2 + len(source)
+    return Problem(patterns, prior, target, precision**-0.5)
+
+
+def _find_peak(problem: Problem) -> _Peak:
+    intents, start = len(problem.guess), np.zeros(problem.size)
+    options = {"maxiter": 200, "ftol": 0.0, "gtol": 0.1}
+    bounds = [(-8, 8)] * (len(start) - intents) + [(None, None)] * intents
+    with jax.enable_x64(True):
+        placed = jax.device_put(problem)
+        mode = optimize.minimize(
+            _evaluate, start, (placed,), jac=True, bounds=bounds, options=options
+        ).x
+        depth, slope = _evaluate(mode, placed)
+        curvature = np.array(
+            [_evaluate(mode + step, placed)[1] - slope for step in 1e-3 * np.eye(len(mode))]
+        )
+    values, vectors = np.linalg.eigh((curvature + curvature.T) / 2e-3)
+    values = np.maximum(values, _LEAST_CURVATURE)
+    return _Peak(problem, mode, vectors / np.sqrt(values), float(-depth - np.log(values).sum() / 2))
+
+
+def _run_chains(
+    peak: _Peak,
+    settings: SamplerSettings,
+    rng: np.random.Generator,
+    progress: Callable[[str], None],
+) -> Run:
+    """Its parameters are the problem's positions."""
+    posterior = _Posterior(peak.problem, peak.position, peak.root)
+    moving = np.ones(len(posterior.centre), bool)
+    chains = Chains(posterior, moving, 1.0, _REACH, settings, rng)
+    progress("Sampling dependence, shared error and drift")
+    positions = chains.warm_up(settings.target_accept_prob, settings.num_warmup).parameters
+    posterior = posterior.refitted(positions)
+    points = np.linalg.solve(posterior.root, (positions[:, -1] - posterior.centre).T)
+    chains.restart(posterior, list(points.T))
+    # The posterior is less round than the independent model's, so steps are more careful.
+    settings = replace(settings, target_accept_prob=(1 + float(settings.target_accept_prob)) / 2)
+    chains.warm_up(settings.target_accept_prob, settings.num_warmup // 2)
+    return sample_until_converged(chains, settings, lambda drawn: [drawn], progress)
+
+
+def _traces(problem: Problem, positions: np.ndarray) -> Iterator[Sites]:
+    """The model's sites, with the deterministic ones, a block of draws at a time."""
+    flat = positions.reshape(-1, positions.shape[-1])
+    for start in range(0, len(flat), _CHUNK):
+        block = np.take(flat, np.arange(start, start + _CHUNK), axis=0, mode="wrap")
+        with jax.enable_x64(True):
+            drawn = jax.device_get(_traced(problem, block))
+        yield jax.tree.map(itemgetter(slice(len(flat) - start)), drawn)
+
+
+class _Posterior(NamedTuple):
+    """The problem's position is centre + root @ point."""
+
+    problem: Problem
+    centre: Array
+    root: Array
+
+    def potential(self, point: Array) -> Array:
+        return self.problem.potential(self.parameters(point))
+
+    def parameters(self, point: Array) -> Array:
+        return self.centre + self.root @ point
+
+    def refitted(self, positions: np.ndarray) -> "_Posterior":
+        """With coordinates from draws (chain, draw, coordinate), shrunk towards these ones."""
+        flat = positions.reshape(-1, len(self.centre))
+        trust = len(flat) / (len(flat) + 3 * len(self.centre))
+        covariance = trust * np.cov(flat.T) + (1 - trust) * self.root @ self.root.T
+        return _Posterior(self.problem, flat.mean(0), np.linalg.cholesky(covariance))
+
+
+_gradient = jax.jit(jax.value_and_grad(Problem.potential, argnums=1))
+
+
+def _evaluate(position: np.ndarray, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    value, slope = jax.device_get(_gradient(problem, position))
+    return (value, slope) if np.isfinite(slope).all() else (np.array(np.inf), 0 * position)
+
+
+@jax.jit
+def _traced(problem: Problem, positions: Array) -> Sites:
+    def one(position: Array) -> Sites:
+        trace = problem.run(problem.sites(position))[1]
+        return {name: site["value"] for name, site in trace.items() if not site.get("is_observed")}
+
+    return jax.vmap(one)(positions)

@@ -17,6 +17,8 @@ from bayesope.shift.patterns import Labels, Patterns
 PRIOR_ROWS = 0.5  # Jeffreys'
 _HARDNESS_FREEDOM = 3
 
+Sites = dict[str, Array]  # by NumPyro's site names
+
 
 class Prior(NamedTuple):
     """`Priors` as they apply to one pair of tables."""
@@ -108,7 +110,7 @@ def steadiness(patterns: Patterns, hidden_scale: Array) -> Array:
     return 1 + share / hidden_scale**2
 
 
-def _split(patterns: Patterns, prior: Prior, drawn: dict[str, Array], leak: Array) -> Split:
+def _split(patterns: Patterns, prior: Prior, drawn: Sites, leak: Array) -> Split:
     """The believed probabilities plus hidden error. An intent that leaks also attracts less."""
     dependence, factor = drawn["dependence"], drawn["shared_factor"]
     shared = factor * (prior.shared_base + prior.shared_gain * dependence)

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
-from bayesope.cells.likelihood import Likelihood, informative, possible_intents
+from bayesope.cells.mapper_likelihood import Likelihood, informative, possible_intents
 from bayesope.cells.statistics import NOT_AUDITED, NOT_RUN, CellStatistics
 from bayesope.shift.priors import Priors
 
@@ -127,7 +127,7 @@ def plausible_intents(
     open_cells = np.flatnonzero(cells.audited == NOT_AUDITED)
     likelihood = Likelihood(np.maximum(confusion, 1e-300))
     for block in np.array_split(open_cells, 1 + plausible.size // _BLOCK):
-        probability = likelihood.posterior(cells.outputs[block], cells.audited[block], share)
+        probability = special.softmax(likelihood.log(cells.outputs[block], safe_log(share)), axis=1)
         plausible[block] = probability >= least * probability.max(1, keepdims=True)
     return plausible
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesope.cells.likelihood import possible_intents
+from bayesope.cells.mapper_likelihood import possible_intents
 from bayesope.cells.statistics import CellStatistics
 from bayesope.problems import InputError
 from bayesope.shift.explanations import Entries, Explanations, explain, plausible_intents

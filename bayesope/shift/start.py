@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from bayesope.cells.likelihood import possible_intents
+from bayesope.cells.mapper_likelihood import possible_intents
 from bayesope.cells.statistics import CellStatistics
 from bayesope.shift.explanations import Entries, Explanations, explain, plausible_intents, safe_log
 from bayesope.shift.priors import Priors

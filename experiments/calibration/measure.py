@@ -11,8 +11,8 @@ from bayesope.columns.options import ReadOptions
 from bayesope.fit import fit_posterior
 from bayesope.frequentist.spectral import estimate_spectral
 from bayesope.sampling.settings import SamplerSettings
-from bayesope.shift.draws import ValueDraws
 from bayesope.shift.priors import Priors
+from bayesope.value.valuation import ValueDraws
 from experiments.calibration.design import Trial
 
 # The default's draws do not depend on the independent model's, which feed only the checks.

@@ -20,9 +20,8 @@ from numpyro.infer import MCMC, NUTS, init_to_value
 
 from bayesope import Priors, SamplerSettings
 from bayesope.cells.statistics import NOT_AUDITED, CellStatistics
-from bayesope.shift.agreement import Agreement
+from bayesope.shift.agreement import Agreement, read_cells
 from bayesope.shift.dependent import sample_dependent
-from bayesope.shift.patterns import read_cells
 from experiments.datasets import CACHE
 from experiments.journal import resume
 from experiments.markdown import markdown

@@ -11,9 +11,8 @@ from numpyro.infer.util import compute_log_probs, log_density
 from scipy import stats
 
 from bayesope.sampling.arrays import bucket, pad
-from bayesope.shift.coordinates import laplace_coordinates
 from bayesope.shift.explanations import Entries
-from bayesope.shift.independent_model import collapsed_model, model_input
+from bayesope.shift.independent_model import collapsed_model, laplace_coordinates, model_input
 from bayesope.shift.lumping import free_model
 from bayesope.shift.priors import Priors
 from bayesope.shift.start import refine

@@ -11,8 +11,8 @@ from bayesope.cells.reduction import reduce_tables
 from bayesope.checks.audits import audit_needed
 from bayesope.columns.options import ReadOptions
 from bayesope.fit import fit_posterior
+from bayesope.shift.agreement import read_cells
 from bayesope.shift.dependent_model import NegativeBinomial, log_rising
-from bayesope.shift.patterns import read_cells
 from bayesope.shift.priors import Priors
 from experiments.mappers.pool import Pool
 from experiments.simulation import simulate, synthetic_pool

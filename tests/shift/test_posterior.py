@@ -13,7 +13,6 @@ from bayesope.problems import InputError
 from bayesope.sampling import nuts
 from bayesope.sampling.convergence import diagnose
 from bayesope.sampling.settings import SamplerSettings
-from bayesope.shift.explanations import intent_probabilities
 from bayesope.shift.independent import sample_shift
 from bayesope.shift.priors import Priors
 from bayesope.shift.start import Estimate, refine
@@ -81,7 +80,10 @@ def test_intent_given_cell_is_bayes_rule_in_each_draw(awkward):
     cell, intent = np.indices((len(cells.outputs), 3)).reshape(2, -1)[:, ::-1]
     got = draws.intent_given_cell(np.array([503]), cell, intent)[0, ::-1].reshape(-1, 3)
     known = cells.audited != NOT_AUDITED
-    expected = intent_probabilities(cells.outputs, draws.source_share[1, 3], draws.confusion[1, 3])
+    expected = np.tile(draws.source_share[1, 3], (len(cells.outputs), 1))
+    for matrix, given in zip(draws.confusion[1, 3], cells.outputs.T, strict=True):
+        expected[given != NOT_RUN] *= matrix.T[given[given != NOT_RUN]]
+    expected /= expected.sum(1, keepdims=True)
     expected[known] = np.eye(3)[cells.audited[known]]
     np.testing.assert_allclose(got, expected, atol=1e-12)
     np.testing.assert_allclose(draws.mean_intent_given_cell.sum(1), 1)

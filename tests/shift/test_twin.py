@@ -8,11 +8,10 @@ import numpyro
 import pytest
 from scipy import special, stats
 
-from bayesope.shift.agreement import Agreement, hidden_error
-from bayesope.shift.dependent import prior_for
-from bayesope.shift.dependent_chains import Problem
+from bayesope.shift.agreement import Agreement, Reading, hidden_error
+from bayesope.shift.dependent import Problem, prior_for
 from bayesope.shift.dependent_model import Split, _observe, labels_log_probability
-from bayesope.shift.patterns import Reading, _labels, pool_cells
+from bayesope.shift.patterns import _labels, pool_cells
 from bayesope.shift.start import Estimate
 from experiments.calibration import ranks
 from experiments.calibration.ranks import DISAGREEMENT, INTENTS, MAPPERS, PRIORS

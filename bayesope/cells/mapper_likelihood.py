@@ -1,4 +1,4 @@
-"""The mappers' likelihood, P(outputs | intent), and what it says of a cell's intent."""
+"""The mappers' likelihood, P(outputs | intent), and the cells and intents that it applies to."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -27,26 +27,12 @@ class Likelihood:
         table = self._log_table if log else self._table
         return (table[mapper, given] for mapper, given in enumerate(outputs.T))
 
-    def log(self, outputs: np.ndarray) -> np.ndarray:
-        """(cell, intent): log P(outputs | intent)."""
-        total = np.zeros((len(outputs), self._table.shape[-1]))
+    def log(self, outputs: np.ndarray, prior: np.ndarray | float = 0.0) -> np.ndarray:
+        """(cell, intent): log P(outputs | intent), added to a log `prior` (intent,)."""
+        total = np.full((len(outputs), self._table.shape[-1]), prior)
         for factor in self.factors(outputs, log=True):
             total += factor
         return total
-
-    def relative(self, outputs: np.ndarray, audited: np.ndarray) -> np.ndarray:
-        """(cell, intent): P(outputs, audit | intent), up to a factor for each cell."""
-        logs = self.log(outputs)
-        logs -= logs.max(1, keepdims=True)
-        likelihood, known = np.exp(logs, out=logs), np.flatnonzero(audited != NOT_AUDITED)
-        likelihood[known] = 0
-        likelihood[known, audited[known]] = 1
-        return likelihood
-
-    def posterior(self, outputs: np.ndarray, audited: np.ndarray, share: np.ndarray) -> np.ndarray:
-        """(cell, intent): P(intent | cell) under that mix of intents."""
-        joint = self.relative(outputs, audited) * np.maximum(share, 1e-100)
-        return joint / joint.sum(1, keepdims=True)
 
 
 def possible_intents(cells: CellStatistics) -> np.ndarray:
