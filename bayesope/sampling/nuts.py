@@ -79,7 +79,8 @@ class Chains:
     ) -> None:
         """`moving` masks the coordinates that are not padding. They start `spread` from 0."""
         self.moving, self.settings, self.streams = moving, settings, rng.spawn(settings.num_chains)
-        self.plan = Plan(0, False, 0.5, int(settings.max_tree_depth), reach)
+        accept, depth = float(settings.target_accept_prob), int(settings.max_tree_depth)
+        self.plan = Plan(0, False, accept, depth, reach)
         normals = [stream.standard_normal(moving.shape) for stream in self.streams]
         self.restart(density, [spread * normal * moving for normal in normals])
         self._advance(self.plan, 0)  # compile now, or else each thread would
