@@ -5,29 +5,51 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 
-from bayesope.cells.statistics import NOT_AUDITED, NOT_RUN, CellStatistics
+from bayesope.cells.mapper_likelihood import Likelihood, possible_intents
+from bayesope.cells.statistics import NOT_AUDITED, CellStatistics
 from bayesope.sampling.arrays import Array
-from bayesope.shift.explanations import possible_intents
 
 __all__ = ["observe_cells", "output_log_probability"]
 
 
 def output_log_probability(cells: CellStatistics, confusion: Array) -> Array:
-    """(mapper, cell, intent): log P(the mapper's output | intent), or 0 where it was not run.
+    """Each mapper's log-likelihood. Sum over the mappers if they are independent.
 
-    `confusion` is (mapper, intent, label). Sum over the mappers if they are independent.
+    Parameters
+    ----------
+    cells : CellStatistics
+        What the model was called with.
+    confusion : array (mapper, intent, label)
+        P(label | intent), in the order of `cells.mappers`, `cells.intents` and `cells.labels`.
+
+    Returns
+    -------
+    array (mapper, cell, intent)
+        log P(the mapper's output | intent), or 0 where it was not run.
     """
-    given = cells.outputs.T
-    picked = jnp.log(jnp.asarray(confusion) + 1e-300)[np.arange(len(given))[:, None], :, given]
-    return jnp.where((given == NOT_RUN)[..., None], 0.0, picked)
+    confusion = jnp.asarray(confusion) + 1e-300
+    factors = list(Likelihood(confusion).factors(cells.outputs, log=True))
+    return jnp.array(factors).reshape(*cells.outputs.T.shape, confusion.shape[1])
 
 
 def observe_cells(
     cells: CellStatistics, source_share: Array, target_share: Array, log_probability: Array
 ) -> None:
-    """Add the likelihood of all tables, given log P(a cell's outputs | intent) as (cell, intent).
+    """Add the likelihood of every table, audited rows included, to the NumPyro model.
 
-    Also records the sites `intent_given_cell` and `cell_probability`.
+    Parameters
+    ----------
+    cells : CellStatistics
+        What the model was called with.
+    source_share, target_share : array (intent,)
+        The intents' shares of the log and of the target.
+    log_probability : array (cell, intent)
+        log P(all of a cell's outputs | intent).
+
+    Returns
+    -------
+    None
+        It records the sites `intent_given_cell` and `cell_probability`, and the factor `cells`.
     """
     allowed = jnp.where(possible_intents(cells), log_probability, -jnp.inf)
     largest = jax.lax.stop_gradient(allowed.max(1, keepdims=True))

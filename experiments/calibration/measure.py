@@ -10,8 +10,8 @@ from bayesope.cells.reduction import reduce_tables
 from bayesope.columns.options import ReadOptions
 from bayesope.frequentist.spectral import estimate_spectral
 from bayesope.sampling.settings import SamplerSettings
-from bayesope.shift.draws import ValueDraws
 from bayesope.shift.priors import Priors
+from bayesope.value.valuation import ValueDraws
 from experiments.calibration.design import Trial
 from experiments.fitting import fit_posterior, warnings_of
 
