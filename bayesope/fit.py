@@ -12,14 +12,13 @@ from bayesope.cells.reduction import Reduction
 from bayesope.cells.statistics import NOT_AUDITED, CellStatistics, RewardSums
 from bayesope.sampling.convergence import Convergence, diagnose
 from bayesope.sampling.settings import SamplerSettings
-from bayesope.shift.agreement import Agreement, always_run
-from bayesope.shift.draws import ShiftDraws, ValueDraws
+from bayesope.shift.agreement import Agreement, always_run, read_cells
+from bayesope.shift.draws import ShiftDraws
 from bayesope.shift.model_options import BUILT_IN_MODELS, ModelOptions
-from bayesope.shift.patterns import read_cells
 from bayesope.shift.priors import Priors
 from bayesope.shift.start import Start, refine
 from bayesope.value.target_rewards import TargetRewards, corrected_by, value_target_rewards
-from bayesope.value.valuation import Valuation, policy_values
+from bayesope.value.valuation import Valuation, ValueDraws, policy_values
 
 # Intents times policies. Past it the two models are valued in turn, to save memory.
 _MOST_VALUED_AT_ONCE = 3_000

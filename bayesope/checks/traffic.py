@@ -9,7 +9,8 @@ from bayesope.checks.evidence import Evidence
 from bayesope.checks.findings import Doubt, Drift, Fallback, NextStep, Silent, Stakes, coded
 from bayesope.problems import Finding
 from bayesope.records import interval
-from bayesope.shift.draws import ValueDraws, mean_psi
+from bayesope.shift.draws import mean_psi
+from bayesope.value.valuation import ValueDraws
 from bayesope.wording import percent
 
 _FEW_ROWS, _NOTABLE_SHARE = 5, 0.02

@@ -25,9 +25,9 @@ from bayesope.review import storage, summary
 from bayesope.review.mix import conclude
 from bayesope.review.named_draws import NamedDraws
 from bayesope.review.result import Result
-from bayesope.shift.draws import ValueDraws
 from bayesope.shift.model_options import ModelOptions
 from bayesope.tables.names import listing
+from bayesope.value.valuation import ValueDraws
 
 if TYPE_CHECKING:
     import xarray as xr

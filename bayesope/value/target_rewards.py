@@ -6,10 +6,10 @@ import numpy as np
 
 from bayesope.cells.statistics import CellStatistics, RewardSums
 from bayesope.sampling.arrays import TINY, summing
-from bayesope.shift.draws import ShiftDraws, ValueDraws, mean_in_target
+from bayesope.shift.draws import ShiftDraws, mean_in_target
 from bayesope.shift.priors import Priors
 from bayesope.value.drift import carried_over, corrected
-from bayesope.value.valuation import Valuation, policy_values
+from bayesope.value.valuation import Valuation, ValueDraws, policy_values
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,9 @@ from bayesope.checks.reward_drift import compare_rewards
 from bayesope.columns.options import ReadOptions
 from bayesope.frequentist.spectral import estimate_spectral
 from bayesope.sampling.settings import SamplerSettings
-from bayesope.shift.draws import ValueDraws
 from bayesope.shift.independent import sample_shift
 from bayesope.value.target_rewards import TargetRewards, value_target_rewards
-from bayesope.value.valuation import policy_values
+from bayesope.value.valuation import ValueDraws, policy_values
 from experiments.coverage.scenarios import INTENTS, SCENARIOS, draw_scenario
 from experiments.simulation import Simulation
 

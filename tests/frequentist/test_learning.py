@@ -6,10 +6,9 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from bayesope.commands import learn as command
 
 from bayesope import frequentist as fq
-from bayesope.cli import main
+from bayesope.cli import commands, main
 from bayesope.columns.options import ReadOptions
 from bayesope.frequentist.learning.ascent import Feedback, logit_gradient
 from bayesope.frequentist.learning.training import read_training_log
@@ -202,11 +201,11 @@ def test_the_command_saves_a_policy_and_its_review(tmp_path, capsys):
     )
     log.to_csv(tmp_path / "log.csv", index=False)
     parser = argparse.ArgumentParser()
-    command.add_arguments(parser)
+    run = commands.learn(parser)
     arguments = [str(tmp_path / "log.csv"), "--features", "size,plan", "--action", "arm"]
     with pytest.raises(InputError, match="--out"):
-        command.run(parser.parse_args(arguments))
-    command.run(parser.parse_args([*arguments, "--out", str(tmp_path / "out"), "--json"]))
+        run(parser.parse_args(arguments))
+    run(parser.parse_args([*arguments, "--out", str(tmp_path / "out"), "--json"]))
     summary = json.loads(capsys.readouterr().out)
     assert summary["policies"]["learned"]["verdict"] == "ship"
     assert summary["columns"]["log"]["size"] == "feature"

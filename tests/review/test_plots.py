@@ -7,6 +7,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import bayesope
+from bayesope.records import Interval
 from bayesope.review import plots
 from bayesope.review.forests import Forest
 from tests import worlds
@@ -53,7 +54,7 @@ def test_150_long_and_foreign_labels_stay_apart():
         "a very long name " * 3 + "{}" + " and more" * 3,
     ]
     labels = [stems[n % 5].format(n) + ("" if n % 5 == 4 else f" {n}") for n in range(150)]
-    entries = [{"estimate": n, "lower": n - 1, "upper": n + 1} for n in range(150)]
+    entries = [Interval(n, n - 1, n + 1) for n in range(150)]
     figure = drawn(plots.forest(Forest("Title", "Axis", labels, {"Posterior": entries})))
     ticks = [axes.get_yticklabels() for axes in figure.axes]
     assert len({tick.get_text() for panel in ticks for tick in panel}) == 150

@@ -8,12 +8,13 @@ import pytest
 from scipy import special, stats
 
 from bayesope.cells.reduction import reduce_tables
-from bayesope.checks.audits import audit_needed
+from bayesope.checks.audits import weak_mappers
+from bayesope.checks.sensitivity import sensitivity
 from bayesope.columns.options import ReadOptions
-from bayesope.fit import fit_posterior
 from bayesope.shift.agreement import read_cells
 from bayesope.shift.dependent_model import NegativeBinomial, log_rising
 from bayesope.shift.priors import Priors
+from experiments.fitting import fit_posterior, warnings_of
 from experiments.mappers.pool import Pool
 from experiments.simulation import simulate, synthetic_pool
 from tests.shift.fits import reduction_of
@@ -73,9 +74,9 @@ def test_the_default_holds_the_truth_that_the_independent_model_misses(unlabelle
 
 def test_variances_add_up_and_blame_shared_error(unlabelled):
     _, fit = unlabelled
-    parts = fit.sensitivity["follower"]["value_variance"]
-    assert sum(parts.values()) == pytest.approx(fit.draws.value[..., 1].var())
-    assert max(parts, key=parts.get) == "shared_error"
+    parts = sensitivity(fit, 1, 0).value_variance
+    assert parts.total == pytest.approx(fit.draws.value[..., 1].var())
+    assert max(vars(parts).values()) == parts.shared_error
 
 
 def test_labels_narrow_the_posterior_and_override_a_wrong_prior(unlabelled):
@@ -118,7 +119,7 @@ def test_dependence_shows_only_where_there_is_some():
 
 def audit_caveats(pool):
     cells = cells_of(pool)
-    return audit_needed(cells, agreement_of(cells))
+    return weak_mappers(cells, agreement_of(cells))
 
 
 def test_a_mapper_that_shuns_a_label_calls_for_an_audit():
@@ -145,7 +146,7 @@ def test_shared_errors_do_not_pass_for_an_intent_that_the_log_lacks():
     world = simulate(pool, rng, 10_000, np.array([0.3, 0.3, 0.4]), np.array([0.5, 0.5, 0]))
     world.log.loc[rng.random(10_000) < 0.01, ["mapper_a", "mapper_b", "mapper_c"]] = "intent_2"
     fit = fit_posterior(reduce_tables(world.log, world.target, options=ReadOptions()), None)
-    (caveat,) = (caveat for caveat in fit.caveats if caveat.code == "intent_unsupported")
+    caveat = warnings_of(fit)["intent_unsupported"]
     assert caveat.details["intents"] == ["intent_2"]
     assert width(fit.draws.value[..., 1]) > 0.8 * 0.4 * 2
 
@@ -157,5 +158,5 @@ def test_abstaining_or_coarse_mappers_are_not_taken_for_weak_or_dependent_ones()
         table.loc[rng.random(len(table)) < 0.7, "mapper_b"] = None
         table["mapper_c"] = table["mapper_c"].replace(["intent_1", "intent_2"], "one_or_two")
     fit = fit_posterior(reduce_tables(world.log, world.target, options=ReadOptions()), None)
-    assert "audit_needed" not in [caveat.code for caveat in fit.caveats]
+    assert "audit_needed" not in warnings_of(fit)
     assert errors(fit.draws.shift.target_share[..., 2], TARGET[2]) < 3

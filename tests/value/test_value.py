@@ -11,13 +11,13 @@ from bayesope.cells.reduction import reduce_tables
 from bayesope.cells.statistics import WEIGHT, WEIGHTED_REWARD
 from bayesope.checks.sensitivity import reversing_error
 from bayesope.columns.options import ReadOptions
-from bayesope.fit import fit_posterior
 from bayesope.problems import InputError
 from bayesope.value import resampling
 from bayesope.value.resampling import Score, beta_shapes
 from bayesope.value.reward_model import CellRewards, _stakes
 from bayesope.value.valuation import policy_values
 from experiments.calibration.design import POLICIES
+from experiments.fitting import fit_posterior, warnings_of
 from experiments.simulation import simulate, synthetic_pool
 from tests.shift.fits import independent_draws, reduction_of
 
@@ -180,7 +180,7 @@ def test_with_every_row_labelled_the_result_is_stratified_evaluation():
     by_intent = weighted["gain"].sum() / weighted["policy_own"].sum()
     expected = by_intent @ target["intent"].value_counts(normalize=True)
     drawn = fit.draws.value[..., 2]
-    assert fit.shared_error is None
+    assert fit.shifts.shared_odds is None
     assert np.median(drawn) == pytest.approx(expected, abs=drawn.std())
 
 
@@ -196,10 +196,10 @@ def test_reward_drift_is_found_and_carried_over(change, drifted):
     )
     reduction = reduced(log, target.drop(columns=["policy_own", "propensity"]))
     fit = fit_posterior(reduction, None)
-    assert ("reward_drifted" in [caveat.code for caveat in fit.caveats]) == drifted
-    moved = fit.drifted.value[..., 1]
+    assert ("reward_drifted" in warnings_of(fit)) == drifted
+    moved = fit.target_rewards.drifted.value[..., 1]
     assert abs(np.median(moved) - after.value("own")) < 3 * moved.std()
-    assert fit_posterior(replace(reduction, target_rewards=None), None).drifted is None
+    assert fit_posterior(replace(reduction, target_rewards=None), None).target_rewards is None
 
 
 def test_reversing_error_by_hand():
