@@ -8,6 +8,7 @@ import contextlib
 import json
 import shutil
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -191,6 +192,7 @@ REVIEWS = {
 }
 
 
+@cache
 def run(name):
     """In a copy of inputs/, so that no path of one machine gets into the answer."""
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
