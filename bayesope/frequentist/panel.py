@@ -15,7 +15,7 @@ from bayesope.frequentist.candidate import (
     with_empirical_lambda,
 )
 from bayesope.frequentist.estimators import ESTIMATORS
-from bayesope.frequentist.findings import PolicyEstimates, SpectralReport, ValueInterval
+from bayesope.frequentist.findings import PolicyEstimates, SpectralReport, Tuning, ValueInterval
 from bayesope.frequentist.guarantees import bootstrap_psi
 from bayesope.frequentist.shift_report import BASELINES, Shift, report_fit
 from bayesope.frequentist.spectral import SpectralFit
@@ -106,7 +106,7 @@ def _policy(
             spectral_bias=bias,
             spectral_mse=mse,
         ),
-        tuning=findings.Tuning(unshifted=plain.strengths, shifted=shift and final.strengths),
+        tuning=Tuning(unshifted=plain.strengths, shifted=final.strengths if shift else None),
     )
 
 
@@ -114,7 +114,7 @@ def _named(estimates: list[Estimates], plain: Candidate, shift: Shift | None) ->
     named = estimates[0] | dict.fromkeys(BASELINES)
     for name, factor in shift.baselines.items() if shift else ():
         named[name] = replace(plain, factor=factor).estimate(ESTIMATORS[BASELINES[name]])
-    return named | {f"{name}_shifted": shift and estimates[1][name] for name in ESTIMATORS}
+    return named | {f"{name}_shifted": estimates[1][name] if shift else None for name in ESTIMATORS}
 
 
 def _qualified(limits: bounds.Limits, candidate: Candidate) -> ValueInterval:

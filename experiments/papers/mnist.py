@@ -95,8 +95,8 @@ class Study:
             records += [
                 {**record, "method": method, "value": value, "psi_error": _psi_error(psi, mix)}
                 for method, value, psi in [
-                    ("IPS", fq.ips(log.weight, log.reward), np.nan),
-                    ("KMM, small", estimate, np.nan),
+                    ("IPS", fq.ips(log.weight, log.reward), np.array(np.nan)),
+                    ("KMM, small", estimate, np.array(np.nan)),
                     ("Paper", plug_in, paper.psi),
                     ("Steady", steadied, steady.psi),
                 ]
