@@ -4,7 +4,8 @@ import pytest
 import xarray as xr
 from scipy.signal import lfilter
 
-from bayesope.sampling.convergence import diagnose
+from bayesope.sampling.convergence import Run, diagnose, sample_until_converged
+from bayesope.sampling.settings import SamplerSettings
 
 
 def chains(memory, seed=0):
@@ -34,3 +35,29 @@ def test_each_fault_fails_the_run():
 def test_constants_and_ties_are_no_fault():
     assert diagnose([np.ones((4, 500, 2))]).ok
     assert diagnose([chains(0).clip(0), np.zeros((4, 1000, 0))]).ok
+
+
+@pytest.mark.parametrize(
+    ("faults", "accepts", "thinnings"),
+    [
+        (["none"], [0.8], [1]),
+        (["slow", "diverging", "none"], [0.8, 0.8, 0.95], [1, 4, 4]),
+        (["slow"] * 3, [0.8] * 3, [1, 4, 8]),  # three retries allow a thinning of 8 at most
+        (["diverging"] * 4, [0.8, 0.95, 0.9875, 0.996875], [1] * 4),
+    ],
+)
+def test_retries_answer_the_fault_and_end(faults, accepts, thinnings):
+    asked = []
+
+    class Scripted:
+        def run(self, accept, thinning, poor):
+            fault = faults[len(asked)]
+            asked.append((accept, thinning))
+            return Run(chains(0.95 * (fault == "slow")), {"diverging": fault == "diverging"})
+
+        def lengthening(self, found):
+            return 1 if found.divergences else 4
+
+    settings = SamplerSettings(thinning=1)
+    sample_until_converged(Scripted(), settings, lambda drawn: [drawn], lambda message: None)
+    np.testing.assert_allclose(asked, np.c_[accepts, thinnings])

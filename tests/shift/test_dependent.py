@@ -16,7 +16,7 @@ from bayesope.shift.dependent_model import NegativeBinomial, log_rising
 from bayesope.shift.priors import Priors
 from experiments.mappers.pool import Pool
 from experiments.simulation import simulate, synthetic_pool
-from tests.shift.fits import reduction_of
+from tests.shift.fits import BRIEF, reduction_of
 
 TARGET = np.array([0.1, 0.15, 0.75])
 
@@ -31,6 +31,8 @@ def ambiguous_pool(intents=3):
 
 def fitted(pool, audited=0, **options):
     world = simulate(pool, np.random.default_rng(1), 100_000, TARGET, audited=audited)
+    if audited:  # with a label in each table, all tests of labels share one compiled sampler
+        world.target["intent"] = world.target["truth"].head(1)
     reduction = reduce_tables(world.log, world.target, options=ReadOptions())
     return world, fit_posterior(reduction, None, **options)
 
@@ -51,7 +53,7 @@ def unlabelled():
 def test_log_rising_against_scipy():
     start, steps = np.meshgrid(np.geomspace(1e-6, 1e7, 27), [0, 0.5, 1, 7, 1e4])
     with jax.enable_x64(True):
-        ours = np.asarray(log_rising(start, steps))
+        ours = np.asarray(jax.jit(log_rising)(start, steps))
     exact = special.gammaln(start + steps) - special.gammaln(start)
     np.testing.assert_allclose(ours, exact, atol=1e-4)
 
@@ -59,7 +61,7 @@ def test_log_rising_against_scipy():
 def test_negative_binomial_against_scipy():
     shape, rate, rows = np.array([0.3, 4, 900]), np.array([0.01, 2, 0.1]), np.array([0, 3, 9_100])
     with jax.enable_x64(True):
-        ours = np.asarray(NegativeBinomial(shape, rate).log_prob(rows))
+        ours = np.asarray(jax.jit(NegativeBinomial(shape, rate).log_prob)(rows))
     np.testing.assert_allclose(ours, stats.nbinom(shape, rate / (1 + rate)).logpmf(rows), atol=3e-4)
 
 
@@ -86,7 +88,9 @@ def test_labels_narrow_the_posterior_and_override_a_wrong_prior(unlabelled):
 
 
 def test_the_prior_keeps_its_floor_and_can_be_set():
-    fits = [fitted(synthetic_pool(), shared_error=rate)[1] for rate in (0, None, 0.05)]
+    fits = [
+        fitted(synthetic_pool(), shared_error=rate, settings=BRIEF)[1] for rate in (0, None, 0.05)
+    ]
     floor = Priors().shared_floor
     assert floor * 0.99 <= fits[1].shared_error["prior_median"] < 3 * floor
     assert fits[2].shared_error["prior_median"] == pytest.approx(0.05)

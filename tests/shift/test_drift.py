@@ -86,6 +86,8 @@ def test_the_targets_rewards_correct_and_narrow_the_value(harder):
 
 def test_labels_on_the_target_narrow_its_shares(harder):
     log, target, _, result = harder
+    # With a label in each table, all tests of labels share one compiled sampler.
+    log = log.assign(intent=log["truth"].head(1))
     labelled = target.assign(intent=target["truth"].where(target.index % 4 == 0))
     before, after = (
         each.to_dict()["shift"]["travel"]["target_share"]

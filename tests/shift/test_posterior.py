@@ -168,10 +168,12 @@ def test_a_poor_run_samples_longer():
 
 
 def test_divergences_are_counted_and_cured_by_smaller_steps(monkeypatch):
+    advance = nuts.advance
+
     def reckless(density, chain, plan, *noise):
         if not plan.adapt and plan.target_accept_prob < 0.9:
             chain = chain._replace(step_size=np.array(30.0))
-        return nuts.advance(density, chain, plan, *noise)
+        return advance(density, chain, plan, *noise)
 
     monkeypatch.setattr(nuts, "advance", reckless)
     first, retried = (

@@ -48,8 +48,9 @@ def test_each_share_stays_on_its_name(source, target):
 
 
 def test_a_rare_intent_is_not_floored():
-    source, target = (np.append(rare, np.full(9, (1 - rare) / 9)) for rare in (0.002, 0.01))
-    cells = plain_cells(0, 50_000, source, target, even_confusion(10, [0.9] * 3))
+    """Six intents, as in tests/value, so that the two share a compiled sampler."""
+    source, target = (np.append(rare, np.full(5, (1 - rare) / 5)) for rare in (0.002, 0.01))
+    cells = plain_cells(0, 50_000, source, target, even_confusion(6, [0.9] * 3))
     assert 3.5 < np.median(psi_of(short_fit(cells))[..., 0]) < 7
 
 
