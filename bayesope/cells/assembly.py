@@ -1,75 +1,118 @@
-"""Put the tables on one axis of cells: match their mappers, and count what their rows are worth."""
+"""Put the tables on one axis of cells, and count what their rows are worth."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesope.cells.facts import Facts
-from bayesope.cells.statistics import ABSTAINED, NOT_AUDITED, NOT_RUN, CellStatistics
-from bayesope.cells.sums import NEVER_RUN, TableSums, combine, group_codes, rounded
-from bayesope.cells.taxonomy import choose_taxonomy, label_caveats, label_facts
-from bayesope.cells.vocabulary import LabelMap, build_vocabulary, stated_intents
-from bayesope.columns.options import ReadOptions
+from bayesope.cells.facts import Input
+from bayesope.cells.reading import Tables
+from bayesope.cells.statistics import NOT_RUN, CellStatistics
+from bayesope.cells.sums import NEVER_RUN, TableSums, by_level, combine, group_codes, rounded
+from bayesope.cells.vocabulary import Labelling
 from bayesope.limits import MAX_CELLS, too_many_cells
-from bayesope.problems import Caveat, InputError
-from bayesope.tables.names import column_key, listing
+from bayesope.problems import Caveat
+from bayesope.tables.names import column_key, listing, quoted
+
+_FEW_UNITS = 40
 
 
 @dataclass(frozen=True)
-class Evidence:
-    rows: int
-    effective_rows: float
-    units: int | None = None  # an estimate, within about 6%
-    effective_units: float | None = None  # equal buckets that would be worth as much
+class Assembly:
+    tables: Tables
+    labelling: Labelling
+    cells: CellStatistics
+    cell: dict[str, np.ndarray]  # by table: each entry's cell
+    inputs: dict[str, Input]
+    caveats: tuple[Caveat, ...]
+
+    def split(self, role: str) -> Iterator[tuple[str, "Assembly", np.ndarray]]:
+        """Each level of the log, its assembly, and where each of that one's cells is among ours."""
+        tables = self.tables
+        entries = {p: by_level(tables[p].levels[role]) for p in tables if role in tables[p].levels}
+        shared = {part: self.inputs[part] for part in tables if part not in entries}
+        codes = np.column_stack([self.cells.outputs, self.cells.audited])
+        for level in entries["log"]:
+            kept, cell = {}, []
+            for part, table in tables.items():
+                if part in shared:
+                    kept[part] = table
+                    cell.append(self.cell[part])
+                elif (chosen := entries[part].get(level)) is not None:
+                    name = f"{table.name} ({role} {quoted(level)})"
+                    kept[part] = replace(table.take(chosen), name=name)
+                    cell.append(self.cell[part][chosen])
+            ours = np.concatenate(cell)
+            own = assemble(kept, self.labelling._replace(codes=codes[ours]))
+            yield level, replace(own, inputs=own.inputs | shared), np.unique(ours)
 
 
-def weigh(sums: TableSums, labels: np.ndarray, label_count: int) -> Evidence:
-    """`labels` is (group, column): what the mappers and the audit said of each group."""
-    rows = int(sums.rows.sum())
-    weight = sums.total()
-    kish = weight.sum() ** 2 / sums.product().sum() if sums.weighted else float(rows)
-    if sums.bucket is None:
-        return Evidence(rows, _steady(kish))
-    size = np.bincount(sums.bucket, weight, sums.buckets)
-    buckets = size.sum() ** 2 / (size**2).sum()
-    effective = kish
-    if label_count > 1:
-        effective = min(kish, max(buckets, _clustered_rows(sums, labels, label_count, size)))
-    return Evidence(rows, _steady(effective), _units(sums), _steady(buckets))
+def assemble(tables: Tables, labelling: Labelling) -> Assembly:
+    first, stacked = group_codes(list(labelling.codes.T), len(labelling.codes))
+    if len(first) > MAX_CELLS:
+        raise too_many_cells("the tables together")
+    ends = np.cumsum([len(table) for table in tables.values()])
+    cell = dict(zip(tables, np.split(stacked, ends[:-1]), strict=True))
+    codes = labelling.codes[first]
+    counts = {part: np.zeros(len(first)) for part in ("log", "target", "labelled")}
+    inputs, caveats = {}, [*labelling.caveats, *_absent_mappers(tables)]
+    for part, table in tables.items():
+        inputs[part], effective_units = _weigh(table, codes[cell[part]], len(labelling.labels))
+        counts[part] = _effective_counts(table, inputs[part], cell[part], len(first))
+        if part != "labelled" and effective_units < _FEW_UNITS:
+            caveats.append(_few_units(part, inputs[part], effective_units))
+    names = labelling.intents, labelling.mappers, labelling.labels
+    cells = CellStatistics(*names, codes[:, :-1], codes[:, -1], *counts.values())
+    return Assembly(tables, labelling, cells, cell, inputs, tuple(caveats))
 
 
-def effective_counts(
-    sums: TableSums, evidence: Evidence, cell: np.ndarray, size: int
-) -> np.ndarray:
-    counts = np.bincount(cell, sums.total(), size)
-    if not sums.weighted and evidence.effective_rows == evidence.rows:
+def _weigh(table: TableSums, labels: np.ndarray, label_count: int) -> tuple[Input, float]:
+    """What a table is worth, and the equal buckets of units that would be worth as much.
+
+    `labels` is (entry, column): what the mappers and the audit said of each entry.
+    """
+    sums, rows = table.sums, int(table.sums.rows.sum())
+    weighted, units, buckets = table.contents.weighted, None, np.inf
+    effective = sums.weight.sum() ** 2 / sums.squared_weight.sum() if weighted else rows  # Kish's
+    if table.bucket is not None:
+        size = np.bincount(table.bucket, sums.weight, table.buckets)
+        units, buckets = _units(table), size.sum() ** 2 / (size**2).sum()
+        if label_count > 1:
+            clustered = _clustered_rows(table, labels, label_count, size)
+            effective = min(effective, max(buckets, clustered))
+    return Input(table.name, table.fingerprint, rows, _steady(effective), units), _steady(buckets)
+
+
+def _effective_counts(table: TableSums, worth: Input, cell: np.ndarray, size: int) -> np.ndarray:
+    counts = np.bincount(cell, table.sums.weight, size)
+    if not table.contents.weighted and worth.effective_rows == worth.rows:
         return counts
     # Coarser than other sums: a change in a count's last digit would change every draw.
-    return rounded(counts * (evidence.effective_rows / counts.sum()), 32)
+    return rounded(counts * (worth.effective_rows / counts.sum()), 32)
 
 
 def _steady(number: float) -> float:
-    return float(rounded(np.array(number), 32))
+    return float(rounded(np.array(number, dtype=float), 32))
 
 
-def _clustered_rows(sums: TableSums, labels: np.ndarray, count: int, size: np.ndarray) -> float:
+def _clustered_rows(table: TableSums, labels: np.ndarray, count: int, size: np.ndarray) -> float:
     """Independent rows that would give the label shares the variance seen between buckets.
 
     A row scores each label by the share of its columns that gave it. This is Rao and Scott's
     (1981) first-order correction, with labels weighted by their variance.
     """
-    assert sums.bucket is not None
-    weight, total = sums.total(), size.sum()
+    assert table.bucket is not None
+    weight, total = table.sums.weight, size.sum()
     ran = labels != NOT_RUN
     scored = ran.any(axis=1)
     vote = ran / np.maximum(ran.sum(axis=1, keepdims=True), 1)
-    entry = sums.bucket[:, None] * count + labels.clip(0)
-    score = np.bincount(entry.ravel(), (weight[:, None] * vote).ravel(), sums.buckets * count)
-    score = score.reshape(sums.buckets, count)
+    entry = table.bucket[:, None] * count + labels.clip(0)
+    score = np.bincount(entry.ravel(), (weight[:, None] * vote).ravel(), table.buckets * count)
+    score = score.reshape(table.buckets, count)
     share = score.sum(axis=0) / max(weight @ scored, np.finfo(float).tiny)
     residual = score - score.sum(axis=1, keepdims=True) * share
-    alike = sum((vote * (labels == labels[:, [n]])).sum(axis=1) * vote[:, n] for n in _each(labels))
+    columns = range(labels.shape[1])
+    alike = sum((vote * (labels == labels[:, [n]])).sum(axis=1) * vote[:, n] for n in columns)
     row_variance = (weight @ alike - (weight @ scored) * (share @ share)) / total
     between = (residual**2).sum() / total**2
     if between < 1e-24 or row_variance < 1e-12:
@@ -77,163 +120,34 @@ def _clustered_rows(sums: TableSums, labels: np.ndarray, count: int, size: np.nd
     return float(row_variance / between * (1 - (size**2).sum() / total**2))
 
 
-def _each(labels: np.ndarray) -> range:
-    return range(labels.shape[1])
-
-
-def _units(sums: TableSums) -> int:
+def _units(table: TableSums) -> int:
     """A bucket's least hash is exponential at the rate of units per bucket, cut off at 1."""
-    assert sums.bucket is not None
-    hashes = sums.columns["min_unit_hash"]
-    least = combine("min_unit_hash", hashes, sums.bucket, sums.buckets)
-    estimate = sums.buckets * np.isfinite(least).sum() / np.nan_to_num(least, nan=1.0).sum()
-    return round(min(max(estimate, len(np.unique(hashes))), sums.rows.sum()))
+    assert table.bucket is not None
+    hashes = table.sums.least_unit_hash
+    least = combine("min", hashes, table.bucket, table.buckets)
+    estimate = table.buckets * np.isfinite(least).sum() / np.nan_to_num(least, nan=1.0).sum()
+    return round(min(max(estimate, len(np.unique(hashes))), table.sums.rows.sum()))
 
 
-ONLY_INTENT = "all"
-
-
-@dataclass(frozen=True)
-class Assembly:
-    cells: CellStatistics
-    cell: dict[str, np.ndarray]  # by table: each group's cell
-    evidence: dict[str, Evidence]
-    facts: Facts
-    caveats: tuple[Caveat, ...]
-
-
-def assemble(tables: dict[str, TableSums], options: ReadOptions, label_map: LabelMap) -> Assembly:
-    sizes = [len(sums.rows) for sums in tables.values()]
-    intents = labels = mappers = tuple[str, ...]()
-    facts = Facts()
-    caveats: tuple[Caveat, ...] = ()
-    if any(sums.labels or sums.audited is not None for sums in tables.values()):
-        stated = stated_intents(options.intents)
-        vocabulary = build_vocabulary(list(tables.values()), stated, label_map, options.not_run)
-        taxonomy = choose_taxonomy(vocabulary, stated)
-        intents, labels, mappers = taxonomy.intents, taxonomy.labels, vocabulary.mappers
-        codes = taxonomy.label_of_word[vocabulary.codes]
-        facts = label_facts(vocabulary, taxonomy)
-        caveats = tuple(label_caveats(vocabulary, taxonomy, bool(stated)))
-    else:
-        intents = labels = (ONLY_INTENT,)
-        codes = np.full((sum(sizes), 1), NOT_AUDITED)
-    first, stacked = group_codes(list(codes.T), len(codes))
-    if len(first) > MAX_CELLS:
-        raise too_many_cells("the tables together")
-    cell = dict(zip(tables, np.split(stacked, np.cumsum(sizes)[:-1]), strict=True))
-    distinct = codes[first]
-    evidence = {part: weigh(tables[part], distinct[cell[part]], len(labels)) for part in tables}
-    source, target, labelled = (
-        effective_counts(tables[part], evidence[part], cell[part], len(first))
-        if part in tables
-        else np.zeros(len(first))
-        for part in ("log", "target", "labelled")
+def _few_units(part: str, table: Input, effective: float) -> Caveat:
+    return Caveat(
+        "few_units",
+        f"There are about {table.units:,} units in {table.name}, worth {effective:.0f} of equal "
+        f"size. With fewer than {_FEW_UNITS}, intervals may be too narrow. Add more units, not "
+        "more rows of the same ones.",
+        details={"table": part, "units": table.units, "effective_units": effective},
     )
-    cells = CellStatistics(
-        intents, mappers, labels, distinct[:, :-1], distinct[:, -1], source, target, labelled
-    )
-    return Assembly(cells, cell, evidence, facts, caveats)
 
 
-Tables = dict[str, TableSums]
-
-
-def reconcile(tables: Tables) -> Tables:
-    for sums in tables.values():
-        _refuse_total_row(sums)
-    tables = _without_blank_rows(_without_empty_mappers(tables))
-    _check_identified(tables)
-    return tables
-
-
-def _refuse_total_row(sums: TableSums) -> None:
-    """Under a table of counts, a total would pass for a row that holds half of them."""
-    if len(sums.labels) < 2 or sums.rows.sum() < 20:
-        return
-    largest = sums.rows.argmax()
-    given = [labels[largest] for labels in sums.labels.values() if labels[largest] != ABSTAINED]
-    elsewhere = (
-        sum((labels == label).sum() for labels in sums.labels.values() for label in given) > 1
-    )
-    if 2 * sums.rows[largest] == sums.rows.sum() and len(given) == 1 and not elsewhere:
-        raise InputError(
-            f"In {sums.name}, the row {listing(given)} counts as many rows as all the others "
-            "together, so it is a total. Remove it."
-        )
-
-
-def _without_empty_mappers(tables: Tables) -> Tables:
-    """A mapper that answers in one table and never in another was not run on that one."""
-    silent = {
-        part: {name for name, labels in sums.labels.items() if (labels == ABSTAINED).all()}
-        for part, sums in tables.items()
-    }
-    answering = {
-        column_key(n) for part in tables for n in tables[part].labels if n not in silent[part]
-    }
-    return {
-        part: replace(
-            sums,
-            labels={
-                name: labels
-                for name, labels in sums.labels.items()
-                if name not in silent[part] or column_key(name) not in answering
-            },
-        )
-        for part, sums in tables.items()
-    }
-
-
-def _without_blank_rows(tables: Tables) -> Tables:
-    """A few rows of `,,` are blank, not abstentions, if no mapper abstains anywhere else."""
-    target = tables.get("target")
-    if target is None or not target.labels or target.has_rewards or target.bucket is not None:
-        return tables
-    columns = [*target.labels.values(), *([] if target.audited is None else [target.audited])]
-    blank = np.all([column == ABSTAINED for column in columns], axis=0)
-    if blank.all() or not 0 < target.rows[blank].sum() <= max(10, 0.01 * target.rows.sum()):
-        return tables
-    kept = tables | {"target": target.take(~blank)}
-    abstains = any((each == ABSTAINED).any() for t in kept.values() for each in t.labels.values())
-    return tables if abstains else kept
-
-
-def _check_identified(tables: Tables) -> None:
-    mappers = {part: set(map(column_key, sums.labels)) for part, sums in tables.items()}
-    audited = {
-        part
-        for part, sums in tables.items()
-        if sums.audited is not None and (sums.audited != ABSTAINED).any()
-    }
-    every = set().union(*mappers.values())
-    if len(every) == 1 and not audited:
-        raise InputError(
-            f"There is only one mapper, {listing(every)}, and nothing to measure its errors by. "
-            "Add a second mapper or audited rows; or, if it is always right, name it with --intent."
-        )
-    if "target" not in tables:
-        return
-    sides = ("log", "target")
-    known = all(side in audited or len(mappers[side]) >= 2 for side in sides)
-    if not mappers["log"] & mappers["target"] and not (known and audited & set(sides)):
-        log, target = tables["log"], tables["target"]
-        raise InputError(
-            f"No mapper has labels in both tables: {log.name} has {listing(log.labels)} and "
-            f"{target.name} has {listing(target.labels)}. Give both the same mapper_<name> "
-            "columns, or an intent column."
-        )
-
-
-def absent_mappers(tables: Tables) -> Iterator[Caveat]:
-    names = {column_key(name): name for sums in tables.values() for name in sums.labels}
-    for sums in tables.values():
-        absent = sorted(set(names) - set(map(column_key, sums.labels)))
-        partial = [name for name, labels in sums.labels.items() if (labels == NEVER_RUN).any()]
+def _absent_mappers(tables: Tables) -> Iterator[Caveat]:
+    names = {column_key(name): name for table in tables.values() for name in table.labels}
+    for table in tables.values():
+        absent = sorted(set(names) - set(map(column_key, table.labels)))
+        partial = [name for name, labels in table.labels.items() if (labels == NEVER_RUN).any()]
         if mappers := [names[key] for key in absent] + partial:
             yield Caveat(
                 "mapper_absent",
                 f"There are no labels from the mappers {listing(mappers)} in "
-                f"{'parts of ' if partial else ''}{sums.name}, so they count as not run there.",
+                f"{'parts of ' if partial else ''}{table.name}, so they count as not run there.",
                 details={"mappers": mappers},
             )

@@ -2,35 +2,26 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from itertools import product
 
 import numpy as np
 
 from bayesope.cells.facts import Carried, LargestRows, RewardCap
 from bayesope.cells.scan import LogPart, largest_weighted_rewards
-from bayesope.cells.statistics import WEIGHTED_REWARD, RewardSums, UnitSums
-from bayesope.cells.sums import (
-    TableSums,
-    combine,
-    group_codes,
-    policy_pairs,
-    rounded,
-    sum_names,
-    terms,
-)
+from bayesope.cells.statistics import WEIGHT, WEIGHTED_REWARD, RewardSums, UnitSums
+from bayesope.cells.sums import TableSums, group_codes, rounded
 from bayesope.problems import Caveat, InputError
 from bayesope.tables.names import listing
 
-Range = tuple[tuple[float, float], str]
+Range = tuple[float, float]
 
 _FEW = 10  # "the largest rows"
 _NEGLIGIBLE = 0.001  # if the largest row carries less, the largest few are not worth a pass
 _HEAVY = 0.25
 
 
-def reward_range(tables: Sequence[TableSums], given: tuple[float, float] | None) -> Range:
-    low = min(float(table.columns["min_r"].min()) for table in tables)
-    high = max(float(table.columns["max_r"].max()) for table in tables)
+def _reward_range(tables: Sequence[TableSums], given: Range | None) -> tuple[Range, str]:
+    low = min(float(table.sums.least_reward.min()) for table in tables)
+    high = max(float(table.sums.greatest_reward.max()) for table in tables)
     if given is not None:
         if low < given[0] or high > given[1]:  # only saved statistics get this far
             raise InputError(
@@ -44,99 +35,61 @@ def reward_range(tables: Sequence[TableSums], given: tuple[float, float] | None)
 
 
 def reward_sums(
-    sums: TableSums, cell: np.ndarray, size: int, limits: Range, baseline: str | None
+    table: TableSums, cell: np.ndarray, size: int, given: Range | None, *others: TableSums
 ) -> RewardSums:
-    pairs = policy_pairs(sums.policies, baseline)
-    if lacking := sorted(set(sum_names(pairs, sums.modelled, sums.weighted)) - set(sums.columns)):
-        raise InputError(
-            f"{sums.name} lacks the columns {listing(lacking)}, which compare its policies. "
-            "Reduce the rows again, with the same --baseline if there is one."
-        )
-    by_cell = _regrouped(sums, cell, size)
-    policies = range(len(sums.policies) + 1)
-    largest_weight, largest_weighted_reward = _largest(by_cell)
+    """The range of rewards covers the other tables too."""
+    reward_range, range_source = _reward_range([*others, table], given)
+    sums, contents = table.combined(cell, size), table.contents
+    if not contents.weighted:
+        sums.largest[:, 0, WEIGHT] = sums.rows > 0
+        sums.largest[:, 0, WEIGHTED_REWARD] = np.maximum(-sums.least_reward, sums.greatest_reward)
+    largest = np.nan_to_num(sums.largest)
+    modelled = [policy in contents.modelled for policy in range(len(contents.policies) + 1)]
+    predicted = np.where(modelled, sums.predicted_value, np.nan)
     return RewardSums(
-        policies=sums.policies,
-        reward_range=limits[0],
-        range_source=limits[1],
-        rows=by_cell.rows,
-        totals=_totals(by_cell),
-        pairs=np.array(pairs),
-        products=_products(by_cell, pairs),
-        largest_weight=largest_weight,
-        largest_weighted_reward=largest_weighted_reward,
-        smallest_propensity=float(sums.columns.get("min_propensity", np.ones(1)).min()),
-        predicted_value=_predicted(by_cell, policies) if sums.modelled else None,
-        units=None if sums.bucket is None else _unit_sums(sums, sums.bucket, cell),
+        policies=contents.policies,
+        reward_range=reward_range,
+        range_source=range_source,
+        rows=_steady(sums.rows),
+        totals=_steady(sums.totals),
+        pairs=np.array(contents.pairs),
+        products=_steady(sums.products),
+        largest_weight=largest[..., WEIGHT].copy(),
+        largest_weighted_reward=largest[..., WEIGHTED_REWARD].copy(),
+        smallest_propensity=float(table.sums.least_propensity.min()) if contents.policies else 1.0,
+        predicted_value=_steady(predicted) if contents.modelled else None,
+        units=None if table.bucket is None else _unit_sums(table.sums.totals, table.bucket, cell),
     )
 
 
-def _regrouped(sums: TableSums, group: np.ndarray, size: int) -> TableSums:
-    columns = {name: combine(name, values, group, size) for name, values in sums.columns.items()}
-    steady = {
-        name: np.nan_to_num(values) if name.startswith(("min_", "max_")) else rounded(values)
-        for name, values in columns.items()
-    }
-    return TableSums(sums.name, {}, None, None, steady, sums.policies)
+def _steady(values: np.ndarray) -> np.ndarray:
+    """Rounded, and in rows: the order in memory decides the order in which NumPy adds."""
+    return np.ascontiguousarray(rounded(values))
 
 
-def _totals(sums: TableSums) -> np.ndarray:
-    modelled = sums.modelled
-    totals = np.zeros((len(sums.rows), len(sums.policies) + 1, 3 if modelled else 2))
-    for policy in range(len(sums.policies) + 1):
-        for term, factors in enumerate(terms(policy, modelled)):
-            totals[:, policy, term] = sums.total(factors)
-    return totals
-
-
-def _products(sums: TableSums, pairs: Sequence[tuple[int, int]]) -> np.ndarray:
-    modelled = sums.modelled
-    width = 3 if modelled else 2
-    products = np.zeros((len(sums.rows), len(pairs), width, width))
-    for pair, (p, q) in enumerate(pairs):
-        for (i, a), (j, b) in product(enumerate(terms(p, modelled)), enumerate(terms(q, modelled))):
-            products[:, pair, i, j] = sums.product(a + b)
-    return products
-
-
-def _predicted(sums: TableSums, policies: range) -> np.ndarray:
-    missing, modelled = np.full(len(sums.rows), np.nan), sums.modelled
-    return np.column_stack([sums.total((f"v{n}",)) if n in modelled else missing for n in policies])
-
-
-def _largest(sums: TableSums) -> tuple[np.ndarray, np.ndarray]:
-    unweighted = {
-        "max_w0": (sums.rows > 0).astype(float),
-        "max_abs_w0_r": np.maximum(-sums.columns["min_r"], sums.columns["max_r"]),
-    }
-    columns, policies = unweighted | sums.columns, range(len(sums.policies) + 1)
-    return (
-        np.column_stack([columns[f"max_w{policy}"] for policy in policies]),
-        np.column_stack([columns[f"max_abs_w{policy}_r"] for policy in policies]),
-    )
-
-
-def _unit_sums(sums: TableSums, bucket: np.ndarray, cell: np.ndarray) -> UnitSums:
+def _unit_sums(totals: np.ndarray, bucket: np.ndarray, cell: np.ndarray) -> UnitSums:
     first, entry = group_codes([bucket, cell], len(cell))
     _, numbered = np.unique(bucket[first], return_inverse=True)
-    return UnitSums(numbered, cell[first], _totals(_regrouped(sums, entry, len(first))))
+    merged = np.apply_along_axis(lambda column: np.bincount(entry, column), 0, totals)
+    return UnitSums(numbered, cell[first], _steady(merged))
 
 
-def cap_facts(sums: TableSums) -> RewardCap | None:
-    if sums.reward_cap is None:
+def cap_facts(table: TableSums) -> RewardCap | None:
+    sums, cap = table.sums, table.contents.reward_cap
+    if cap is None:
         return None
-    cut, weight = sums.columns["capped_amount"].sum(), sums.total().sum()
-    uncapped = sums.total(("r",)).sum() + cut
+    cut, weight = sums.capped_amount.sum(), sums.weight.sum()
+    uncapped = sums.totals[:, 0, WEIGHTED_REWARD].sum() + cut
     return RewardCap(
-        cap=sums.reward_cap,
-        rows=int(sums.columns["capped_rows"].sum()),
+        cap=cap,
+        rows=int(sums.capped_rows.sum()),
         total_cut=float(f"{cut:.10g}"),
         mean_cut=float(f"{cut / weight:.10g}"),
         share_cut=float(f"{cut / abs(uncapped):.10g}") if uncapped else None,
     )
 
 
-def largest_rows(rewards: RewardSums, parts: Sequence[LogPart] | None) -> LargestRows:
+def largest_rows(rewards: RewardSums, parts: Sequence[LogPart]) -> LargestRows:
     totals = np.abs(rewards.totals[:, :, WEIGHTED_REWARD].sum(axis=0))
     shares = []
     for policy, total in enumerate(totals):

@@ -1,149 +1,118 @@
 """Passes over a table in its engine: one to validate and sum it, further ones over a log."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import mul
-from typing import Any
 
 import narwhals as nw
 import numpy as np
 
+from bayesope import limits
+from bayesope.cells import sums
 from bayesope.cells.statistics import Row, Term
-from bayesope.cells.sums import (
-    BUCKETS,
-    RARE,
-    ROWS,
-    TableSums,
-    group_codes,
-    policy_pairs,
-    rounded,
-    sum_names,
-    text_codes,
-)
+from bayesope.cells.sums import BUCKETS, RARE, ROWS, Aggregate, Contents, Sums, TableSums
 from bayesope.columns.options import ReadOptions
 from bayesope.columns.plan import Plan, check_values
-from bayesope.limits import MAX_CELLS, MAX_INTENTS, MAX_SUMS, too_many_cells, too_many_labels
+from bayesope.limits import MAX_CELLS, MAX_INTENTS, MAX_LEVELS, MAX_SUMS
 from bayesope.problems import InputError
 from bayesope.tables.names import tidy
-from bayesope.tables.table import HASH_DIGITS, NO_INTEGER, Field, Frame
+from bayesope.tables.table import NO_INTEGER, Field, Frame
+
+Columns = dict[str, np.ndarray]
 
 _FEWER_BUCKETS = 64  # where the cells are too many for BUCKETS; it divides that, so parts merge
 
 
-def aggregate(plan: Plan, options: ReadOptions) -> tuple[TableSums, dict[str, np.ndarray]]:
-    """The sums, and each group's labels as the engine holds them."""
-    values = _values(plan, options.baseline)
-    most_groups = MAX_SUMS // len(values)
-    most_cells = min(MAX_CELLS, most_groups)
-    if not fits(plan, most_cells, [options.not_run, *map(tidy, options.intents or ())]):
+def scan(plan: Plan, options: ReadOptions) -> tuple[TableSums, Columns]:
+    """The sums, and each entry's labels and levels as the engine holds them."""
+    has_rewards = "reward" in plan.fields
+    contents = Contents(
+        weighted="s" in plan.fields,
+        has_units="unit" in plan.fields,
+        policies=plan.policies,
+        pairs=sums.policy_pairs(plan.policies, options.baseline) if has_rewards else (),
+        modelled=plan.modelled,
+        reward_cap=plan.reward_cap if has_rewards else None,
+    )
+    places = sums.layout(contents)
+    wanted = sums.aggregates(places)
+    most_entries = MAX_SUMS // len(wanted)
+    most_cells = min(MAX_CELLS, most_entries)
+    if not _fits(plan, most_cells, [options.not_run, *map(tidy, options.intents or ())]):
         raise _too_large(plan, most_cells)
-    most = most_groups if "unit" in plan.fields else most_cells
-    for buckets in (BUCKETS, _FEWER_BUCKETS) if "unit" in plan.fields else (BUCKETS,):
-        found = plan.table.fetch(_grouped(plan, values, buckets).head(most + 1))
+    most = most_entries if contents.has_units or plan.groups else most_cells
+    for buckets in (BUCKETS, _FEWER_BUCKETS) if contents.has_units else (BUCKETS,):
+        found = summed(plan, _products(plan, wanted, buckets), wanted, most)
+        for alias in plan.groups.values():
+            _check_levels(plan, alias, found[alias])
         if len(found[ROWS]) <= most:
             break
         found.clear()
     else:
         raise _too_large(plan, most)
-    if found.pop("bad", np.zeros(1)).any():
+    keys = {alias: found[alias] for alias in [*plan.label_keys, *plan.groups.values()]}
+    return table_sums(plan, found, contents, sums.gather(places, found), buckets), keys
+
+
+def _products(plan: Plan, wanted: Sequence[Aggregate], buckets: int) -> Frame:
+    """They are made before the group-by, since some engines take only plain columns in it."""
+    values = {"bucket": nw.col("unit") % buckets} if "unit" in plan.fields else {}
+    for each in wanted:
+        names = ("n",) * (each.merge == "sum" and "n" in plan.fields) + each.factors
+        values[each.name] = reduce(mul, map(nw.col, names)) if names else nw.lit(1.0)
+    rows, factors = plan.rows(), plan.factors()
+    return (rows.with_columns(**factors) if factors else rows).with_columns(**values)
+
+
+def summed(plan: Plan, rows: Frame, wanted: Sequence[Aggregate], most: int) -> Columns:
+    """One pass that checks the plan's rules and merges rows into entries, up to one past `most`."""
+    bucket = ["bucket"] if plan.fields.keys() & {"unit", "bucket"} else []
+    keys = [*plan.label_keys, *plan.groups.values(), *bucket] or ["whole"]
+    bad = nw.lit(0.0)
+    if plan.rules:
+        holds = nw.all_horizontal((rule.holds for rule in plan.rules), ignore_nulls=False)
+        bad = nw.when(holds).then(bad).otherwise(nw.lit(1.0))
+    rows = rows.with_columns(bad=bad, whole=nw.lit(0))
+    merged = [getattr(nw.col(each.name), each.merge)() for each in [*wanted, Aggregate("bad")]]
+    found = plan.table.fetch(rows.group_by(*keys).agg(*merged).head(most + 1))
+    if found["bad"].any():
         check_values(plan)
         raise InputError(f"{plan.table.name} changed while it was being read. Try again.")
-    keys = {alias: found[alias] for alias in plan.label_keys}
-    sums = TableSums(
+    return found
+
+
+def table_sums(plan: Plan, found: Columns, contents: Contents, of: Sums, buckets: int) -> TableSums:
+    return TableSums(
         name=plan.table.name,
-        labels={name: label_texts(keys[alias]) for name, alias in plan.mappers.items()},
-        audited=label_texts(keys["audited"]) if "audited" in keys else None,
-        bucket=found["bucket"].astype(np.int64) if "unit" in plan.fields else None,
-        columns={name: np.asarray(found[name], dtype=float) for name in values},
-        policies=plan.policies,
-        reward_cap=plan.reward_cap if "reward" in plan.fields else None,
+        labels={name: _texts(found[alias]) for name, alias in plan.mappers.items()},
+        audited=_texts(found["audited"]) if "audited" in plan.fields else None,
+        levels={role: _texts(found[alias]) for role, alias in plan.groups.items()},
+        bucket=found["bucket"].astype(np.int64) if contents.has_units else None,
         buckets=buckets,
+        contents=contents,
+        sums=of,
     )
-    return sums, keys
+
+
+def _check_levels(plan: Plan, alias: str, values: np.ndarray) -> None:
+    column = plan.table.columns[plan.fields[alias].column]
+    limits.check_levels(len(set(values.tolist())), column, plan.table.name)
 
 
 def _too_large(plan: Plan, most: int) -> InputError:
     if most == MAX_CELLS:
-        return too_many_cells(plan.table.name)
-    groups = "cells, counted once in each bucket of units" if "unit" in plan.fields else "cells"
+        return limits.too_many_cells(plan.table.name)
+    within = ["bucket of units"] * ("unit" in plan.fields) + list(plan.groups)
+    cells = f"cells, counted once in each {' and '.join(within)}" if within else "cells"
     return InputError(
-        f"There are over {most:,} distinct {groups} in {plan.table.name}, which with "
+        f"There are over {most:,} distinct {cells} in {plan.table.name}, which with "
         f"{len(plan.policies)} policies passes the limit of {MAX_SUMS:,} sums. Review fewer "
         "policies at a time (--policies), or use fewer mappers (--mappers)."
     )
 
 
-def _values(plan: Plan, baseline: str | None) -> dict[str, nw.Expr]:
-    """What a row brings to each column of the sums, in terms of its factors and side terms."""
-    pairs = policy_pairs(plan.policies, baseline) if "reward" in plan.fields else []
-    counted = ["n"] if "n" in plan.fields else []
-    sums = {
-        name: _product(counted + ([] if name == ROWS else name.split("_")[1:]))
-        for name in sum_names(pairs, plan.modelled, "s" in plan.fields)
-    }
-    return sums | _extremes(plan) | {name: nw.col(name) for name in _side_terms(plan)}
-
-
-def _grouped(plan: Plan, values: dict[str, nw.Expr], buckets: int) -> Frame:
-    keys = {alias: nw.col(alias) for alias in plan.label_keys}
-    if "unit" in plan.fields:
-        keys["bucket"] = nw.col("unit") % buckets
-    keys = keys or {"whole": nw.lit(0)}
-    checks = {"bad": any_rule_broken(plan)} if plan.rules else {}
-    # Products are made before the group-by, since some engines take only plain columns in it.
-    return (
-        plan.rows()
-        .with_columns(**keys, **plan.factors(), **_side_terms(plan), **checks)
-        .with_columns(**values)
-        .group_by(*keys)
-        .agg(*map(merged, [*values, *checks]))
-    )
-
-
-def _product(factors: list[str]) -> nw.Expr:
-    return reduce(mul, map(nw.col, factors)) if factors else nw.lit(1.0)
-
-
-def merged(name: str) -> nw.Expr:
-    if name.startswith("min_"):
-        return nw.col(name).min()
-    return nw.col(name).max() if name.startswith("max_") else nw.col(name).sum()
-
-
-def any_rule_broken(plan: Plan) -> nw.Expr:
-    holds = nw.all_horizontal((rule.holds for rule in plan.rules), ignore_nulls=False)
-    return nw.when(holds).then(nw.lit(0.0)).otherwise(nw.lit(1.0))
-
-
-def _extremes(plan: Plan) -> dict[str, nw.Expr]:
-    if "reward" not in plan.fields:
-        return {}
-    found = {"min_r": nw.col("r"), "max_r": nw.col("r")}
-    weight = ["s"] if "s" in plan.fields else []
-    for policy in range(0 if weight else 1, len(plan.policies) + 1):
-        factors = weight + ([f"w{policy}"] if policy else [])
-        found[f"max_w{policy}"] = _product(factors)
-        found[f"max_abs_w{policy}_r"] = _product([*factors, "r"]).abs()
-    return found
-
-
-def _side_terms(plan: Plan) -> dict[str, nw.Expr]:
-    """What is kept of a row besides products of its factors."""
-    found = {}
-    if "propensity" in plan.fields:
-        found["min_propensity"] = nw.col("propensity")
-    if "unit" in plan.fields:
-        found["min_unit_hash"] = nw.col("unit").cast(nw.Float64) / 16.0**HASH_DIGITS
-    if "reward" in plan.fields and plan.reward_cap is not None:
-        excess = (nw.col("reward") - plan.reward_cap).clip(0.0, None)
-        count, weight = (_product([name] if name in plan.fields else []) for name in "ns")
-        found["capped_rows"] = count * (excess > 0).cast(nw.Float64)
-        found["capped_amount"] = count * weight * excess
-    return found
-
-
-def label_texts(values: np.ndarray) -> np.ndarray:
+def _texts(values: np.ndarray) -> np.ndarray:
     listed = values.tolist()
     texts = {value: "" if value == NO_INTEGER else tidy(value) for value in set(listed)}
     return np.array([texts[value] for value in listed], dtype=object)
@@ -156,12 +125,15 @@ _MOST_KEPT = 3 * MAX_INTENTS  # labels of one column
 _EXAMPLES = 20
 
 
-def fits(plan: Plan, most_cells: int, protected: Iterable[str]) -> bool:
+def _fits(plan: Plan, most_cells: int, protected: Iterable[str]) -> bool:
     """Whether the cells may be within the limit, judging by ever more of the first rows.
 
     On the way, a column of ids is refused, and the plan is made to pool one-off labels in the
     engine, all but those that are `protected`.
     """
+    for alias in () if plan.table.is_small else plan.groups.values():
+        levels = plan.rows().select(alias).head(_FIRST_LOOK).unique().head(MAX_LEVELS + 1)
+        _check_levels(plan, alias, plan.table.fetch(levels)[alias])
     if plan.table.is_small or not plan.label_keys:
         return True
     size = _FIRST_LOOK
@@ -193,7 +165,7 @@ def _pool(plan: Plan, alias: str, is_long: bool, protected: Iterable[str]) -> bo
     first = _counts(labels.head(_FIRST_LOOK), [alias]).select("uses").sort("uses", descending=True)
     uses = table.fetch(first)["uses"]
     if uses[MAX_INTENTS:].sum() > 0.5 * uses.sum():
-        raise too_many_labels(table.columns[column], table.name)
+        raise limits.too_many_labels(table.columns[column], table.name)
     if not is_long or alias == "audited" or len(uses) <= MAX_INTENTS or (uses == 1).sum() < 200:
         return False
     counts = _counts(labels, [alias]).sort("uses", alias, descending=[True, False])
@@ -207,8 +179,17 @@ def _pool(plan: Plan, alias: str, is_long: bool, protected: Iterable[str]) -> bo
 @dataclass(frozen=True)
 class LogPart:
     plan: Plan
-    keys: dict[str, np.ndarray]  # each group's labels as the engine holds them
-    cell: np.ndarray  # (group,)
+    keys: Columns  # each entry's labels and levels as the engine holds them
+    cell: np.ndarray  # (entry,)
+
+    def split(self, role: str) -> dict[str, "LogPart"]:
+        alias, parts = self.plan.groups[role], {}
+        for level, entries in sums.by_level(_texts(self.keys[alias])).items():
+            keys = {name: values[entries] for name, values in self.keys.items()}
+            at_level = nw.col(alias).is_in(sorted(set(keys[alias].tolist())))
+            plan = replace(self.plan, conditions=(*self.plan.conditions, at_level))
+            parts[level] = LogPart(plan, keys, self.cell[entries])
+        return parts
 
 
 @dataclass(frozen=True)
@@ -221,7 +202,7 @@ class EngineRows:
         if not terms:
             return np.zeros(0)
         factor = np.asarray(cell_factor, dtype=float)
-        return rounded(np.sum([_sums(part, terms, factor) for part in self.parts], axis=0), 42)
+        return sums.rounded(np.sum([_sums(part, terms, factor) for part in self.parts], axis=0), 42)
 
 
 def _sums(part: LogPart, terms: Sequence[tuple[str, Term]], factor: np.ndarray) -> np.ndarray:
@@ -247,20 +228,17 @@ def _row(plan: Plan, policy: int) -> Row:
         sample_weight=nw.col("s") if "s" in plan.fields else nw.lit(1.0),
         predicted_reward=nw.col("predicted") if modelled else None,
         predicted_value=nw.col(f"v{policy}") if modelled else None,
-        indicator=_indicator,
+        indicator=lambda comparison: comparison.cast(nw.Float64),
     )
-
-
-def _indicator(comparison: Any) -> nw.Expr:
-    return comparison.cast(nw.Float64)
 
 
 def _with_cell_factor(part: LogPart, factor: np.ndarray) -> Frame:
     rows = part.plan.rows()
     if (factor == factor[0]).all():
         return rows.with_columns(cell_factor=nw.lit(float(factor[0])))
-    # With units, a cell has a group for each bucket.
-    first, _ = group_codes([text_codes(keys)[1] for keys in part.keys.values()], len(factor))
+    # With units, a cell has an entry for each bucket.
+    codes = [sums.text_codes(keys)[1] for keys in part.keys.values()]
+    first, _ = sums.group_codes(codes, len(factor))
     columns = {alias: keys[first].tolist() for alias, keys in part.keys.items()}
     lookup = part.plan.table.small(columns | {"cell_factor": factor[first].tolist()})
     return rows.join(lookup, on=list(part.keys), how="left")
@@ -271,8 +249,8 @@ def largest_weighted_rewards(parts: Sequence[LogPart], policy: int, most: int) -
     found = []
     for plan in (part.plan for part in parts):
         factors = plan.factors()
-        size = factors["r"] * factors.get("s", 1.0) * factors.get(f"w{policy}", 1.0)
-        frame = plan.rows().with_columns(size=size.abs(), copies=factors.get("n", nw.lit(1.0)))
+        size = factors["size"] * factors.get("s", 1.0) * factors.get(f"w{policy}", 1.0)
+        frame = plan.rows().with_columns(size=size, copies=factors.get("n", nw.lit(1.0)))
         top = plan.table.fetch(frame.select("size", "copies").top_k(most, by="size"))
         found.append(np.repeat(top["size"], np.minimum(top["copies"], most).astype(int)))
     return np.sort(np.concatenate(found))[::-1][:most]

@@ -1,19 +1,25 @@
 """Saved cell statistics as a flat table, version 1. docs/large-logs.md states the columns."""
 
 import re
+import uuid
+from collections.abc import Collection, Iterable
 from dataclasses import replace
+from itertools import combinations
+from pathlib import Path
 from typing import Any
 
-import narwhals as nw
+import duckdb
 import numpy as np
 
-from bayesope.cells.scan import any_rule_broken, label_texts, merged
-from bayesope.cells.sums import BUCKETS, ROWS, TableSums, sum_name, sum_names
+from bayesope.cells import sums
+from bayesope.cells.scan import summed, table_sums
+from bayesope.cells.sums import BUCKETS, ROWS, Aggregate, Contents, Merge, Sums, TableSums
 from bayesope.columns.header import Header, named_sources
-from bayesope.columns.options import ReadOptions
-from bayesope.columns.plan import Part, Plan, Rule, check_values
+from bayesope.columns.plan import Plan, Request, Rule
 from bayesope.limits import MAX_MAPPERS, MAX_POLICIES, MAX_SUMS, check_limit
 from bayesope.problems import InputError
+from bayesope.tables.duck import connect
+from bayesope.tables.files import open_file
 from bayesope.tables.names import column_key, listing, quoted, tidy
 from bayesope.tables.table import Table
 
@@ -25,7 +31,7 @@ _NUMBER = re.compile(
     r"|min_propensity|min_unit_hash|capped_(rows|amount)"
 )
 _SETTING = re.compile(rf"{MARK}|policy_\d+|reward_cap|buckets")
-_POLICY_NUMBER = re.compile(r"(?<=_[wcv])[1-9]\d*")
+_MERGES: dict[str, Merge] = {"min": "min", "max": "max"}  # by the start of a name; others add
 _AGAIN = "Make it again with `bayesope reduce`, or correct the query that made it."
 
 
@@ -38,46 +44,68 @@ def is_stored(table: Table) -> bool:
     return MARK in map(column_key, table.columns)
 
 
-def to_columns(sums: TableSums) -> dict[str, Any]:
+def check_destination(path: Path) -> None:
+    if path.suffix.lower() not in (".parquet", ".csv", ".cells", ""):
+        raise InputError(f"{path} should end in .parquet or .csv. Choose another name.")
+    try:
+        free = not path.exists() or (
+            path.is_file() and is_stored(open_file(path, "utf-8", is_stored_column))
+        )
+    except InputError:
+        free = False
+    if not free:
+        raise InputError(f"{path} exists and is not cell statistics. Choose another file name.")
+
+
+def write_stored(table: TableSums, path: Path) -> None:
+    """An interrupted write leaves an earlier file whole."""
+    import pandas as pd
+
+    columns = _to_columns(table)
+    frame = pd.DataFrame({f"c{number}": values for number, values in enumerate(columns.values())})
+    named = (duckdb.ColumnExpression(f"c{n}").alias(name) for n, name in enumerate(columns))
+    relation = connect().from_df(frame).select(*named)
+    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write = relation.write_csv if path.suffix.lower() == ".csv" else relation.write_parquet
+        write(str(draft.absolute()))
+        draft.replace(path)
+    except (OSError, duckdb.IOException) as error:
+        raise InputError(f"Cannot write {path}: {error}. Choose another place.") from None
+    finally:
+        if draft.exists():
+            draft.unlink()
+
+
+def _to_columns(table: TableSums) -> dict[str, Any]:
+    policies, cap = table.contents.policies, table.contents.reward_cap
     columns: dict[str, Any] = {MARK: VERSION}
-    columns |= {f"mapper_{name}": labels for name, labels in sums.labels.items()}
-    columns |= {} if sums.audited is None else {"intent": sums.audited}
-    columns |= {} if sums.bucket is None else {"bucket": sums.bucket, "buckets": sums.buckets}
-    columns |= {f"policy_{n}": name for n, name in enumerate(sums.policies, start=1)}
-    columns |= {} if sums.reward_cap is None else {"reward_cap": sums.reward_cap}
-    return columns | sums.columns
+    columns |= {f"mapper_{name}": labels for name, labels in table.labels.items()}
+    columns |= {} if table.audited is None else {"intent": table.audited}
+    columns |= {} if table.bucket is None else {"bucket": table.bucket, "buckets": table.buckets}
+    columns |= {f"policy_{n}": name for n, name in enumerate(policies, start=1)}
+    return columns | ({} if cap is None else {"reward_cap": cap}) | table.columns()
 
 
-def from_table(table: Table) -> TableSums:
-    """Rows of one group may repeat, as when partitions were appended to one table."""
+def read_stored(table: Table, request: Request) -> TableSums:
+    """What the request would have read from the rows. Entries may repeat, as appended parts do."""
     header = Header(table)
     settings = _settings(header)
-    plan, numbers = _plan(header, int(float(settings.get("buckets", BUCKETS))))
-    keys = [*plan.label_keys, *(["bucket"] if "bucket" in plan.fields else [])]
-    frame = plan.rows().with_columns(bad=any_rule_broken(plan), whole=nw.lit(0))
-    groups = frame.group_by(*keys or ["whole"]).agg(*map(merged, [*numbers, "bad"]))
-    found = table.fetch(groups.head(MAX_SUMS // len(numbers) + 1))
-    if found["bad"].any():
-        check_values(plan)
-    check_limit(len(found["bad"]) * len(numbers), MAX_SUMS, "or more sums", "Merge fewer parts.")
-    policies = [
-        settings.get(f"policy_{n + 1}") for n in range(sum("policy" in k for k in settings))
-    ]
-    if not all(policies) or len(set(policies)) < len(policies):
-        raise InputError(f"{table.name} should name each policy once, from policy_1 up. {_AGAIN}")
-    check_limit(len(policies), MAX_POLICIES, "policies", "Reduce with fewer (--policies).")
-    sums = TableSums(
-        name=table.name,
-        labels={name: label_texts(found[alias]) for name, alias in plan.mappers.items()},
-        audited=label_texts(found["audited"]) if "audited" in found else None,
-        bucket=found["bucket"].astype(np.int64) if "bucket" in found else None,
-        columns={name: np.asarray(found[name], dtype=float) for name in numbers},
-        policies=tuple(map(str, policies)),
-        reward_cap=float(settings["reward_cap"]) if "reward_cap" in settings else None,
-        buckets=int(float(settings.get("buckets", BUCKETS))),
-    )
-    _check_complete(sums)
-    return _keep_policies(sums.take(sums.rows > 0), {name: name for name in sums.policies})
+    buckets = int(settings.get("buckets", BUCKETS))
+    plan, names = _plan(header, buckets)
+    wanted = [Aggregate(name, merge=_MERGES.get(name[:3], "sum")) for name in names]
+    found = summed(plan, plan.rows(), wanted, MAX_SUMS // len(names))
+    check_limit(len(found[ROWS]) * len(names), MAX_SUMS, "or more sums", "Merge fewer parts.")
+    held = _contents(table.name, settings, found)
+    _check_has(table.name, sums.layout(held), names, f". {_AGAIN}")
+    _check_request(table.name, held, request)
+    contents, numbers = _narrowed(table.name, held, names, request)
+    places = sums.layout(contents, numbers)
+    remedy = "Reduce the rows again, with the same --baseline if there is one."
+    _check_has(table.name, places, names, f", which compare its policies. {remedy}")
+    read = table_sums(plan, found, contents, sums.gather(places, found), buckets)
+    return _with_labels(read.take(read.sums.rows > 0), request)
 
 
 def _settings(header: Header) -> dict[str, str]:
@@ -116,9 +144,7 @@ def _plan(header: Header, buckets: int) -> tuple[Plan, list[str]]:
     plan = Plan(header.table)
     mappers = header.prefixed("mapper")
     check_limit(len(mappers), MAX_MAPPERS, "mappers", "Reduce with fewer (--mappers).")
-    for number, name in enumerate(sorted(mappers)):
-        plan.mappers[name] = f"m{number}"
-        plan.read(f"m{number}", mappers[name], "label")
+    plan.read_mappers(mappers)
     if (column := header.find("intent")) is not None:
         plan.read("audited", column, "label")
     if (column := header.find("bucket")) is not None:
@@ -135,69 +161,76 @@ def _plan(header: Header, buckets: int) -> tuple[Plan, list[str]]:
     return plan, numbers
 
 
-def _check_complete(sums: TableSums) -> None:
-    policies = range(len(sums.policies) + 1)
-    rewards = sums.has_rewards or bool(sums.policies)
-    pairs = [pair for p in policies for pair in ((0, p), (p, p))] if rewards else []
-    needed = sum_names(pairs, sums.modelled, sums.weighted)
-    if rewards:
-        largest = policies if sums.weighted else policies[1:]
-        needed += ["min_r", "max_r", *(f"max_w{p}" for p in largest)]
-        needed += [f"max_abs_w{p}_r" for p in largest]
-    needed += ["min_propensity"] if sums.policies else []
-    needed += [] if sums.bucket is None else ["min_unit_hash"]
-    needed += [] if sums.reward_cap is None else ["capped_rows", "capped_amount"]
-    if missing := [name for name in needed if name not in sums.columns]:
-        raise InputError(f"{sums.name} lacks the columns {listing(missing)}. {_AGAIN}")
+def _contents(name: str, settings: dict[str, str], columns: Collection[str]) -> Contents:
+    """The least that a table with these columns must hold, with the policies in its own order."""
+    numbers = range(1, 1 + sum("policy" in setting for setting in settings))
+    policies = tuple(settings.get(f"policy_{number}", "") for number in numbers)
+    if not all(policies) or len(set(policies)) < len(policies):
+        raise InputError(f"{name} should name each policy once, from policy_1 up. {_AGAIN}")
+    check_limit(len(policies), MAX_POLICIES, "policies", "Reduce with fewer (--policies).")
+    weighted, has_rewards = "sum_s" in columns, "min_r" in columns or bool(policies)
+    return Contents(
+        weighted=weighted,
+        has_units="bucket" in columns,
+        policies=policies,
+        pairs=tuple(sorted(_own_pairs(len(policies)))) if has_rewards else (),
+        modelled=frozenset(n for n in numbers if f"sum{'_s' * weighted}_v{n}" in columns),
+        reward_cap=float(settings["reward_cap"]) if "reward_cap" in settings else None,
+    )
 
 
-def _keep_policies(sums: TableSums, names: dict[str, str]) -> TableSums:
-    """Only the policies in `names` ({new name: stored name}), numbered in order of name."""
-    policies = tuple(sorted(names))
-    number = {
-        str(sums.policies.index(names[name]) + 1): str(new) for new, name in enumerate(policies, 1)
-    }
-    columns = {}
-    for name, values in sums.columns.items():
-        if set(_POLICY_NUMBER.findall(name)) <= set(number):
-            renamed = _POLICY_NUMBER.sub(lambda old: number[old[0]], name)
-            is_sum = name.startswith("sum_")
-            columns[sum_name(renamed.split("_")[1:]) if is_sum else renamed] = values
-    return replace(sums, columns=columns, policies=policies)
+def _own_pairs(candidates: int) -> set[tuple[int, int]]:
+    return {pair for policy in range(candidates + 1) for pair in ((0, policy), (policy, policy))}
 
 
-def narrow(
-    sums: TableSums, part: Part, options: ReadOptions, *, with_rewards: bool, with_labels: bool
-) -> TableSums:
-    """What a review with these options would have read from the rows."""
-    _check_options(sums, part, options, with_rewards)
-    if not with_labels:
-        sums = replace(sums, labels={}, audited=None)
-    elif options.mappers is not None:
-        chosen = _chosen(named_sources(options.mappers, "mapper"), sums.labels, "mapper")
-        sums = replace(sums, labels={name: sums.labels[chosen[name]] for name in sorted(chosen)})
-    if with_labels and not sums.labels and sums.audited is None:
-        raise InputError(f"{sums.name} was reduced without mappers or intents. {_AGAIN}")
-    if part == "labelled" and (sums.audited is None or (sums.audited == "").any()):
-        raise InputError(f"{sums.name} lacks the true intent of some rows. {_AGAIN}")
-    if not with_rewards or part == "labelled":
-        counts = {*sum_names([], set(), sums.weighted), "min_unit_hash"}
-        columns = {name: values for name, values in sums.columns.items() if name in counts}
-        return replace(sums, columns=columns, policies=(), reward_cap=None)
-    if part == "target":
-        columns = {name: each for name, each in sums.columns.items() if name != "min_propensity"}
-        return _keep_policies(replace(sums, columns=columns), {})
-    wanted = named_sources(options.policies or sums.policies, "policy")
-    chosen = _chosen(wanted, sums.policies, "policy")
-    if missing := [name for name in wanted if name not in chosen]:
-        raise InputError(
-            f"{sums.name} has no policy {listing(missing)}; it has {listing(sums.policies)}. "
-            "Correct --policies, or reduce the rows again."
-        )
-    return sums if options.policies is None else _keep_policies(sums, chosen)
+def _check_has(name: str, places: Sums, columns: Collection[str], advice: str) -> None:
+    if lacking := [each.name for each in sums.aggregates(places) if each.name not in columns]:
+        raise InputError(f"{name} lacks the columns {listing(lacking)}{advice}")
 
 
-def _chosen(wanted: dict[str, str], stored: Any, prefix: str) -> dict[str, str]:
+def _narrowed(
+    name: str, held: Contents, columns: Collection[str], request: Request
+) -> tuple[Contents, tuple[int, ...]]:
+    """The contents to read, and each of their policies' number in the table."""
+    part, options = request.part, request.options
+    if not request.with_rewards or part == "labelled" or not held.pairs:
+        return Contents(held.weighted, held.has_units), ()
+    chosen = {} if part == "target" else {policy: policy for policy in held.policies}
+    if part == "log" and options.policies is not None:
+        wanted = named_sources(options.policies or held.policies, "policy")
+        chosen = _chosen(wanted, held.policies, "policy")
+        if missing := [policy for policy in wanted if policy not in chosen]:
+            raise InputError(
+                f"{name} has no policy {listing(missing)}; it has {listing(held.policies)}. "
+                "Correct --policies, or reduce the rows again."
+            )
+    policies = tuple(sorted(chosen))
+    numbers = (0, *(held.policies.index(chosen[policy]) + 1 for policy in policies))
+    pairs = set(sums.policy_pairs(policies, options.baseline)) if part else _own_pairs(len(chosen))
+    for p, q in combinations(range(1, len(numbers)), 2):
+        low, high = sorted((numbers[p], numbers[q]))
+        if f"sum{'_s_s' * held.weighted}_w{low}_w{high}" in columns:
+            pairs.add((p, q))
+    modelled = frozenset(p for p, number in enumerate(numbers) if number in held.modelled)
+    return replace(held, policies=policies, pairs=tuple(sorted(pairs)), modelled=modelled), numbers
+
+
+def _with_labels(table: TableSums, request: Request) -> TableSums:
+    if request.part is None:
+        return table
+    if not request.with_labels:
+        return replace(table, labels={}, audited=None)
+    if (mappers := request.options.mappers) is not None:
+        chosen = _chosen(named_sources(mappers, "mapper"), table.labels, "mapper")
+        table = replace(table, labels={name: table.labels[chosen[name]] for name in sorted(chosen)})
+    if not table.texts:
+        raise InputError(f"{table.name} was reduced without mappers or intents. {_AGAIN}")
+    if request.part == "labelled" and (table.labels_of(None) == "").any():
+        raise InputError(f"{table.name} lacks the true intent of some rows. {_AGAIN}")
+    return table
+
+
+def _chosen(wanted: dict[str, str], stored: Iterable[str], prefix: str) -> dict[str, str]:
     keyed = {key: name for name in stored for key in map(column_key, (f"{prefix}_{name}", name))}
     found = {
         name: keyed.get(column_key(name), keyed.get(column_key(source)))
@@ -206,17 +239,24 @@ def _chosen(wanted: dict[str, str], stored: Any, prefix: str) -> dict[str, str]:
     return {name: stored_name for name, stored_name in found.items() if stored_name is not None}
 
 
-def _check_options(sums: TableSums, part: Part, options: ReadOptions, with_rewards: bool) -> None:
-    if with_rewards and part == "log" and not sums.policies:
-        raise InputError(f"{sums.name} holds no policies, so it cannot be the log. {_AGAIN}")
+def _check_request(name: str, held: Contents, request: Request) -> None:
+    part, options = request.part, request.options
+    if part is None:
+        return
+    if request.with_rewards and part == "log" and not held.policies:
+        raise InputError(f"{name} holds no policies, so it cannot be the log. {_AGAIN}")
+    if part == "log" and request.groups:
+        raise InputError(
+            f"{name} holds cell statistics, which keep no sums by "
+            f"{listing(request.groups.values())}. Give the log's rows."
+        )
+    other_cap = held.pairs and options.reward_cap not in (None, held.reward_cap)
     lacking = {
-        "--unit": options.unit is not None and sums.bucket is None and part != "labelled",
-        f"--reward-cap {options.reward_cap}": with_rewards
-        and sums.has_rewards
-        and options.reward_cap not in (None, sums.reward_cap),
+        "--unit": options.unit is not None and not held.has_units and part != "labelled",
+        f"--reward-cap {options.reward_cap}": request.with_rewards and other_cap,
     }
     for option in filter(lacking.get, lacking):
         raise InputError(
-            f"{quoted(sums.name)} was reduced without {option}, which needs the rows. Reduce them "
+            f"{quoted(name)} was reduced without {option}, which needs the rows. Reduce them "
             "again with that option, or leave it out."
         )

@@ -1,20 +1,21 @@
-"""One table's sums by group of rows, under the labels as they were written. Such sums merge.
+"""One table's sums, under the labels as they were written. Such sums merge.
 
-A sum is named after its factors: `sum_w1_w2_r` adds count x w1 x w2 x r over a group's rows.
-s is the sample weight and r the reward; w, c and v are a candidate's weight, control term and
-predicted value, numbered from 1 in the order of the candidates' names. `row_count` has no factor.
+An entry is the rows that share their labels, their bucket of units and their level in each group.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations_with_replacement, product
+from functools import lru_cache
+from itertools import combinations_with_replacement
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from bayesope.problems import InputError
 from bayesope.tables.names import column_key, listing
 
-Factors = tuple[str, ...]
+Pairs = tuple[tuple[int, int], ...]  # of policies p <= q; policy 0 is the logging policy
+Merge = Literal["sum", "min", "max"]
 
 ROWS = "row_count"
 BUCKETS = 256
@@ -23,101 +24,237 @@ RARE = "(other)"  # stands for labels that were too rare to keep while reducing
 NEVER_RUN = "(not run)"  # stands for the label of a mapper that the table does not have
 
 
+class Sums(NamedTuple):
+    """The axes and terms are those of `RewardSums`. What a table cannot give is 0."""
+
+    rows: np.ndarray  # (entry,) sum of `count`
+    weight: np.ndarray  # (entry,) sum of count x s, the sample weight
+    totals: np.ndarray  # (entry, policy, term)
+    predicted_value: np.ndarray  # (entry, policy)
+    squared_weight: np.ndarray  # (entry,) sum of count x s^2
+    products: np.ndarray  # (entry, pair, term of p, term of q)
+    least_reward: np.ndarray  # (entry,)
+    greatest_reward: np.ndarray  # (entry,)
+    largest: np.ndarray  # (entry, policy, 2) of s w and |s w r|; for policy 0, only with weights
+    least_propensity: np.ndarray  # (entry,)
+    least_unit_hash: np.ndarray  # (entry,) from 0 to 1
+    capped_rows: np.ndarray  # (entry,)
+    capped_amount: np.ndarray  # (entry,) weighted
+
+
 @dataclass(frozen=True)
-class TableSums:
-    """Every array has one entry for each group of rows. Groups may repeat."""
+class Contents:
+    """What a table's sums cover, and so the lengths of their axes."""
+
+    weighted: bool = False
+    has_units: bool = False
+    policies: tuple[str, ...] = ()  # the candidates, which are policies 1, 2...
+    pairs: Pairs = ()  # none without rewards
+    modelled: frozenset[int] = frozenset()  # the policies that have a reward model
+    reward_cap: float | None = None
+
+
+@dataclass(frozen=True)
+class Aggregate:
+    """A column of the query, and of saved statistics. Several places in `Sums` may share one."""
 
     name: str
-    labels: dict[str, np.ndarray]  # by mapper: text
-    audited: np.ndarray | None  # text
-    bucket: np.ndarray | None  # of units
-    columns: dict[str, np.ndarray]  # `min_` and `max_` ones merge as such; the others add
-    policies: tuple[str, ...] = ()
-    reward_cap: float | None = None
-    buckets: int = BUCKETS
-
-    @property
-    def rows(self) -> np.ndarray:
-        return self.columns[ROWS]
-
-    @property
-    def weighted(self) -> bool:
-        return "sum_s" in self.columns
-
-    @property
-    def has_rewards(self) -> bool:
-        return "min_r" in self.columns
-
-    @property
-    def modelled(self) -> set[int]:
-        """The candidates that have a reward model."""
-        numbers = range(1, len(self.policies) + 1)
-        return {n for n in numbers if total_name((f"v{n}",), self.weighted) in self.columns}
-
-    def total(self, factors: Factors = ()) -> np.ndarray:
-        return self.columns[total_name(factors, self.weighted)]
-
-    def product(self, factors: Factors = ()) -> np.ndarray:
-        return self.columns[product_name(factors, self.weighted)]
-
-    def places_of(self, part: "TableSums") -> np.ndarray:
-        """For each group of a partition that was merged into these, a group with its labels."""
-        theirs = {column_key(name): labels for name, labels in part.labels.items()}
-        absent = np.full(len(part.rows), NEVER_RUN, dtype=object)
-        pairs = [(mine, theirs.get(column_key(name), absent)) for name, mine in self.labels.items()]
-        if self.audited is not None:
-            unaudited = np.full(len(part.rows), "", dtype=object)
-            pairs.append((self.audited, unaudited if part.audited is None else part.audited))
-        codes = [text_codes(np.concatenate(pair))[1] for pair in pairs]
-        first, group = group_codes(codes, len(self.rows) + len(part.rows))
-        return first[group[len(self.rows) :]]
-
-    def take(self, groups: np.ndarray) -> "TableSums":
-        return replace(
-            self,
-            labels={mapper: labels[groups] for mapper, labels in self.labels.items()},
-            audited=None if self.audited is None else self.audited[groups],
-            bucket=None if self.bucket is None else self.bucket[groups],
-            columns={name: values[groups] for name, values in self.columns.items()},
-        )
+    factors: tuple[str, ...] = ()  # of `Plan.factors`; a sum's product also takes `count`
+    merge: Merge = "sum"
 
 
-def sum_name(factors: Iterable[str]) -> str:
+@lru_cache(maxsize=16)
+def layout(contents: Contents, numbers: tuple[int, ...] = ()) -> Sums:
+    """`Sums` without the entry axis, holding each place's `Aggregate` or None.
+
+    `numbers` gives each policy's number in the names, where a saved table has another order.
+    Names and their order are those of the saved format, version 1.
+    """
+    policies = range(len(contents.policies) + 1 if contents.pairs else 0)
+    number, modelled = numbers or policies, contents.modelled
+    s = ("s",) * contents.weighted
+    w = [(f"w{number[p]}",) if p else () for p in policies]
+    control = [(f"c{number[p]}",) if p in modelled else None for p in policies]
+    predicted = [(f"v{number[p]}",) if p in modelled else None for p in policies]
+    terms = [[w[p], (*w[p], "r"), control[p]][: 3 if modelled else 2] for p in policies]
+
+    def total(*parts: tuple[str, ...] | None) -> Aggregate | None:
+        return None if None in parts else _sum(f for part in (s, *parts) for f in part or ())
+
+    def largest(p: int) -> list[Aggregate | None]:
+        weight = Aggregate(f"max_w{number[p]}", s + w[p], "max")
+        size = Aggregate(f"max_abs_w{number[p]}_r", (*s, *w[p], "size"), "max")
+        return [weight, size] if p or s else [None, None]
+
+    def only(held: object, name: str, factors: tuple[str, ...], merge: Merge) -> np.ndarray:
+        return np.array(Aggregate(name, factors, merge) if held else None)
+
+    capped = contents.reward_cap is not None
+    return Sums(
+        rows=np.array(Aggregate(ROWS)),
+        weight=np.array(total()),
+        totals=np.array([[total(term) for term in terms[p]] for p in policies]),
+        predicted_value=np.array([total(predicted[p]) for p in policies]),
+        squared_weight=np.array(total(s)),
+        products=np.array(
+            [[[total(s, a, b) for b in terms[q]] for a in terms[p]] for p, q in contents.pairs]
+        ),
+        least_reward=only(policies, "min_r", ("r",), "min"),
+        greatest_reward=only(policies, "max_r", ("r",), "max"),
+        largest=np.array([largest(p) for p in policies]),
+        least_propensity=only(contents.policies, "min_propensity", ("propensity",), "min"),
+        least_unit_hash=only(contents.has_units, "min_unit_hash", ("unit_hash",), "min"),
+        capped_rows=only(capped, "capped_rows", ("is_capped",), "sum"),
+        capped_amount=only(capped, "capped_amount", (*s, "excess"), "sum"),
+    )
+
+
+def _sum(factors: Iterable[str]) -> Aggregate:
     ordered = sorted(factors, key=lambda factor: ("swcvr".index(factor[0]), int(factor[1:] or 0)))
-    return "_".join(["sum", *ordered]) if ordered else ROWS
+    return Aggregate("_".join(["sum", *ordered]) if ordered else ROWS, tuple(ordered))
 
 
-def total_name(factors: Factors, weighted: bool) -> str:
-    return sum_name(("s",) * weighted + factors)
+def aggregates(places: Sums) -> list[Aggregate]:
+    """Those of a layout, each once."""
+    return list(dict.fromkeys(each for field in places for each in field.flat if each))
 
 
-def product_name(factors: Factors, weighted: bool) -> str:
-    return sum_name(("s", "s") * weighted + factors)
+def gather(places: Sums, columns: Mapping[str, np.ndarray]) -> Sums:
+    """Sums from the columns of a query or a file."""
+    sums = Sums(*(np.zeros((len(columns[ROWS]), *field.shape), order="F") for field in places))
+    for aggregate, column in _columns(places, sums):
+        column[:] = columns[aggregate.name]
+    return sums
 
 
-def terms(policy: int, modelled: set[int]) -> list[Factors]:
-    """A policy's WEIGHT, WEIGHTED_REWARD and, if it has a reward model, CONTROL."""
-    weight = (f"w{policy}",) if policy else ()
-    return [weight, (*weight, "r"), *([(f"c{policy}",)] if policy in modelled else [])]
+def _columns(places: Sums, sums: Sums) -> Iterator[tuple[Aggregate, np.ndarray]]:
+    for field, values in zip(places, sums, strict=True):
+        yield from ((each, values[:, *at]) for at, each in np.ndenumerate(field) if each)
 
 
-def policy_pairs(policies: Sequence[str], baseline: str | None) -> list[tuple[int, int]]:
-    pairs = list(combinations_with_replacement(range(len(policies) + 1), 2))
+def policy_pairs(policies: Sequence[str], baseline: str | None) -> Pairs:
+    pairs = tuple(combinations_with_replacement(range(len(policies) + 1), 2))
     if len(policies) <= ALL_PAIRS_UP_TO:
         return pairs
     wanted = column_key(baseline).removeprefix("policy_")
     hubs = {0} | {n for n, name in enumerate(policies, start=1) if column_key(name) == wanted}
-    return [(p, q) for p, q in pairs if p == q or p in hubs or q in hubs]
+    return tuple((p, q) for p, q in pairs if p == q or p in hubs or q in hubs)
 
 
-def sum_names(pairs: Sequence[tuple[int, int]], modelled: set[int], weighted: bool) -> list[str]:
-    """Every sum that those pairs need, once. With no pairs, those that counting rows needs."""
-    totals = [term for p, q in pairs if p == q for term in terms(p, modelled)]
-    totals += [(f"v{policy}",) for policy in sorted(modelled)]
-    products = [a + b for p, q in pairs for a, b in product(terms(p, modelled), terms(q, modelled))]
-    names = [ROWS, *(total_name(factors, weighted) for factors in [(), *totals])]
-    names += [product_name(factors, weighted) for factors in [(), *products]]
-    return list(dict.fromkeys(names))
+@dataclass(frozen=True)
+class TableSums:
+    """Every array's first axis is the entry. Entries may repeat until they are made `compact`."""
+
+    name: str
+    labels: dict[str, np.ndarray]  # by mapper: text
+    audited: np.ndarray | None  # text
+    levels: dict[str, np.ndarray]  # by grouping role: text
+    bucket: np.ndarray | None  # of units
+    buckets: int
+    contents: Contents
+    sums: Sums
+    fingerprint: str = ""
+
+    def __len__(self) -> int:
+        return len(self.sums.rows)
+
+    @property
+    def texts(self) -> list[np.ndarray]:
+        """The mappers' labels, then any audited intents."""
+        return [*self.labels.values(), *([] if self.audited is None else [self.audited])]
+
+    def labels_of(self, mapper: str | None) -> np.ndarray:
+        """A mapper's labels, however its name is spelled; for None, the audited intents."""
+        keyed = {column_key(name): labels for name, labels in self.labels.items()}
+        labels = self.audited if mapper is None else keyed.get(column_key(mapper))
+        absent = "" if mapper is None else NEVER_RUN
+        return np.full(len(self), absent, dtype=object) if labels is None else labels
+
+    def columns(self) -> dict[str, np.ndarray]:
+        """The sums as the saved format has them."""
+        return {each.name: column for each, column in _columns(layout(self.contents), self.sums)}
+
+    def narrowed(self, contents: Contents) -> "TableSums":
+        """With fewer sums; the policies keep their numbers."""
+        return replace(self, contents=contents, sums=gather(layout(contents), self.columns()))
+
+    def combined(self, group: np.ndarray, size: int) -> Sums:
+        """Merged over the entries that share a group. An empty group's extremes are NaN."""
+        places, columns = layout(self.contents), self.columns()
+        merged = {
+            a.name: combine(a.merge, columns[a.name], group, size) for a in aggregates(places)
+        }
+        return gather(places, merged)
+
+    def take(self, entries: np.ndarray, sums: Sums | None = None) -> "TableSums":
+        """Some entries, with their own sums unless others are given."""
+        return replace(
+            self,
+            labels={mapper: labels[entries] for mapper, labels in self.labels.items()},
+            audited=None if self.audited is None else self.audited[entries],
+            levels={role: levels[entries] for role, levels in self.levels.items()},
+            bucket=None if self.bucket is None else self.bucket[entries],
+            sums=sums or Sums(*(field[entries] for field in self.sums)),
+        )
+
+    def compact(self) -> "TableSums":
+        """Sorted, with each entry once."""
+        keys = [text_codes(column)[1] for column in [*self.texts, *self.levels.values()]]
+        first, entry = group_codes(keys + ([] if self.bucket is None else [self.bucket]), len(self))
+        return self.take(first, self.combined(entry, len(first)))
+
+    def places_of(self, part: "TableSums") -> np.ndarray:
+        """For each entry of a partition that was merged into these, an entry with its labels."""
+        codes = [text_codes(stacked([self, part], mapper))[1] for mapper in (*self.labels, None)]
+        first, entry = group_codes(codes, len(self) + len(part))
+        return first[entry[len(self) :]]
+
+
+def stacked(tables: Sequence[TableSums], mapper: str | None) -> np.ndarray:
+    return np.concatenate([table.labels_of(mapper) for table in tables])
+
+
+def merge(first: TableSums, second: TableSums) -> TableSums:
+    """Two partitions of one table. A mapper that one of them lacks was not run there."""
+    _check_alike(first, second)
+    parts, buckets = (first, second), min(first.buckets, second.buckets)
+    mappers = {column_key(name): name for name in [*second.labels, *first.labels]}
+    bucket = [part.bucket % buckets for part in parts if part.bucket is not None]
+    return replace(
+        first,
+        labels={name: stacked(parts, name) for _, name in sorted(mappers.items())},
+        audited=None if first.audited is None and second.audited is None else stacked(parts, None),
+        levels={role: np.append(each, second.levels[role]) for role, each in first.levels.items()},
+        bucket=np.concatenate(bucket) if bucket else None,
+        buckets=buckets,
+        sums=Sums(*map(np.concatenate, zip(first.sums, second.sums, strict=True))),
+    ).compact()
+
+
+def _check_alike(first: TableSums, second: TableSums) -> None:
+    one, other = _traits(first), _traits(second)
+    reasons = [
+        f"they differ in {t} ({one[t]} against {other[t]})" for t in one if one[t] != other[t]
+    ]
+    if differing := sorted(first.columns().keys() ^ second.columns().keys()):
+        reasons.append(f"only one has {listing(differing)}")
+    if reasons:
+        raise InputError(
+            f"{first.name} and {second.name} do not merge: {reasons[0]}. Reduce every part with "
+            "the same columns and options."
+        )
+
+
+def _traits(table: TableSums) -> dict[str, object]:
+    contents = table.contents
+    return {
+        "their policies": listing(contents.policies, len(contents.policies)),
+        "having rewards": bool(contents.pairs),
+        "having --unit": contents.has_units,
+        "having --sample-weight": contents.weighted,
+        "--reward-cap": contents.reward_cap,
+        "their grouping columns": listing(table.levels),
+    }
 
 
 def rounded(values: np.ndarray, bits: int = 38) -> np.ndarray:
@@ -148,80 +285,16 @@ def group_codes(columns: Sequence[np.ndarray], size: int) -> tuple[np.ndarray, n
     return first, group
 
 
-def combine(name: str, values: np.ndarray, group: np.ndarray, size: int) -> np.ndarray:
+def by_level(levels: np.ndarray) -> dict[str, np.ndarray]:
+    """The entries at each level, in order of level."""
+    distinct, codes = text_codes(levels)
+    return {level: np.flatnonzero(codes == code) for code, level in enumerate(distinct)}
+
+
+def combine(merge: Merge, values: np.ndarray, group: np.ndarray, size: int) -> np.ndarray:
     """One column, merged over the entries that share a group."""
-    if not name.startswith(("min_", "max_")):
+    if merge == "sum":
         return np.bincount(group, values, size)
     merged = np.full(size, np.nan)
-    (np.fmin if name.startswith("min_") else np.fmax).at(merged, group, values)
+    (np.fmin if merge == "min" else np.fmax).at(merged, group, values)
     return merged
-
-
-def compact(sums: TableSums) -> TableSums:
-    """Sorted, with each group once."""
-    texts = [*sums.labels.values(), *([] if sums.audited is None else [sums.audited])]
-    keys = [text_codes(column)[1] for column in texts]
-    first, group = group_codes(
-        keys + ([] if sums.bucket is None else [sums.bucket]), len(sums.rows)
-    )
-    merged = {name: combine(name, each, group, len(first)) for name, each in sums.columns.items()}
-    return replace(replace(sums, columns={}).take(first), columns=merged)
-
-
-def merge(first: TableSums, second: TableSums) -> TableSums:
-    """Two partitions of one table. A mapper that one of them lacks was not run there."""
-    _check_alike(first, second)
-    parts = (first, second)
-    keyed = [{column_key(name): each for name, each in part.labels.items()} for part in parts]
-    mappers = {column_key(name): name for name in [*second.labels, *first.labels]}
-
-    def joined(columns: Sequence[np.ndarray | None], missing: str) -> np.ndarray:
-        return np.concatenate(
-            [
-                np.full(len(part.rows), missing, dtype=object) if column is None else column
-                for part, column in zip(parts, columns, strict=True)
-            ]
-        )
-
-    buckets = min(first.buckets, second.buckets)
-    unaudited = first.audited is None and second.audited is None
-    together = replace(
-        first,
-        labels={
-            name: joined([labels.get(key) for labels in keyed], NEVER_RUN)
-            for key, name in sorted(mappers.items())
-        },
-        audited=None if unaudited else joined([first.audited, second.audited], ""),
-        bucket=None
-        if first.bucket is None
-        else joined([first.bucket, second.bucket], "") % buckets,
-        buckets=buckets,
-        columns={name: joined([p.columns[name] for p in parts], "") for name in first.columns},
-    )
-    return compact(together)
-
-
-def _check_alike(first: TableSums, second: TableSums) -> None:
-    one, other = _traits(first), _traits(second)
-    for trait in one:
-        if one[trait] != other[trait]:
-            raise InputError(
-                f"{first.name} and {second.name} do not merge: they differ in {trait} "
-                f"({one[trait]} against {other[trait]}). Reduce every part with the same columns "
-                "and options."
-            )
-    if differing := sorted(set(first.columns) ^ set(second.columns)):
-        raise InputError(
-            f"{first.name} and {second.name} do not merge: only one has {listing(differing)}. "
-            "Reduce every part with the same columns and options."
-        )
-
-
-def _traits(sums: TableSums) -> dict[str, object]:
-    return {
-        "their policies": listing(sums.policies, len(sums.policies)),
-        "having rewards": sums.has_rewards,
-        "having --unit": sums.bucket is not None,
-        "having --sample-weight": sums.weighted,
-        "--reward-cap": sums.reward_cap,
-    }

@@ -11,18 +11,17 @@ import narwhals as nw
 import numpy as np
 
 from bayesope.columns.options import ReadOptions
-from bayesope.columns.plan import ALMOST_ONE, SUM_TOLERANCE, Part
+from bayesope.columns.plan import ALMOST_ONE, SUM_TOLERANCE, Part, Request
 from bayesope.problems import InputError
 from bayesope.tables.names import column_key, label_key, listing, quoted, rows_phrase
 from bayesope.tables.sources import as_pandas, is_path
 
 
-def apply_models(
-    source: Any, part: Part, options: ReadOptions, *, with_rewards: bool, with_labels: bool
-) -> tuple[Any, ReadOptions]:
+def apply_models(source: Any, request: Request) -> tuple[Any, ReadOptions]:
     """The table with a column for each model, and options that name those columns."""
-    mappers = _models(options.mappers) if with_labels else {}
-    policies = _models(options.policies) if with_rewards and part == "log" else {}
+    options, part = request.options, request.part or "log"
+    mappers = _models(options.mappers) if request.with_labels else {}
+    policies = _models(options.policies) if request.with_rewards and part == "log" else {}
     contexts = _given_contexts(part, options)
     if _is_feedback(source):
         contexts = source.get("context") if contexts is None else contexts

@@ -1,27 +1,19 @@
 """Find columns by name, and remember the role that each was given."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from bayesope.columns.options import ReadOptions
 from bayesope.problems import InputError
 from bayesope.tables.files import Recogniser
 from bayesope.tables.names import after_prefix, column_key, listing, quoted, tidy
 from bayesope.tables.table import Table
 
-_PREFIXES = ("mapper_", "policy_", "choice_", "predicted_value_")
-_USUAL = ("reward", "propensity", "predicted_reward", "intent", "count", "action", "position")
 
-
-def recogniser(options: ReadOptions) -> Recogniser:
-    """Whether a column could have a role under these options."""
-    named = [getattr(options, role) or role for role in _USUAL]
-    named += [name for name in (options.unit, options.sample_weight) if name]
-    for given in (options.mappers or (), options.policies or ()):
-        sources = given.values() if isinstance(given, Mapping) else given
-        named += [source for source in sources if isinstance(source, str)]
-    keys = set(map(column_key, named))
-    return lambda column: column_key(column) in keys or column_key(column).startswith(_PREFIXES)
+def recognising(names: Iterable[Any], prefixes: Iterable[str] = ()) -> Recogniser:
+    """Whether a column has one of those names, or starts with one of those prefixes."""
+    keys = {column_key(name) for name in names if isinstance(name, str)}
+    starts = tuple(f"{prefix}_" for prefix in prefixes)
+    return lambda column: column_key(column) in keys or column_key(column).startswith(starts)
 
 
 class Header:
@@ -48,6 +40,14 @@ class Header:
 
     def find_any(self, *names: str) -> int | None:
         return next((column for column in map(self.find, names) if column is not None), None)
+
+    def find_named(self, given: Any, prefix: str) -> dict[str, int]:
+        """By name, the columns that this table has of --mappers or --policies; for None, all."""
+        if given is None:
+            return self.prefixed(prefix)
+        named = named_sources(given, prefix)
+        found = {name: self.find_any(each, f"{prefix}_{each}") for name, each in named.items()}
+        return {name: column for name, column in found.items() if column is not None}
 
     def give(self, column: int, role: str) -> int:
         self._roles.setdefault(column, role)
@@ -96,6 +96,4 @@ def named_sources(given: Any, prefix: str) -> dict[str, str]:
     """{name: column} for --mappers or --policies."""
     if isinstance(given, Mapping):
         return dict(given)
-    return {
-        after_prefix(name, prefix) or after_prefix(name, "choice") or name: name for name in given
-    }
+    return {after_prefix(n, prefix) or after_prefix(n, "choice") or n: n for n in given or ()}

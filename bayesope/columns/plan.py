@@ -1,13 +1,15 @@
 """What to read from one table, the rules that its values must keep, and which rows break them."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 import narwhals as nw
 
+from bayesope.columns.options import ReadOptions
 from bayesope.problems import InputError
-from bayesope.tables.names import listing, quoted, rows_phrase
+from bayesope.tables.names import HASH_DIGITS, listing, quoted, rows_phrase
 from bayesope.tables.table import ROW, Field, Frame, Kind, Table
 
 Part = Literal["log", "target", "labelled"]
@@ -17,6 +19,17 @@ ALMOST_ONE = 1 + 1e-6  # a probability of 1 that was rounded in single precision
 SMALLEST_PROPENSITY = 1e-30
 SUM_TOLERANCE = 0.02  # of probabilities that were rounded for export
 PROBABILITY = "a probability from 0 to 1"
+
+
+@dataclass(frozen=True)
+class Request:
+    """What is wanted of one table."""
+
+    part: Part | None  # None keeps whatever the table has, as saving does
+    options: ReadOptions
+    with_rewards: bool = True
+    with_labels: bool = True
+    groups: Mapping[str, str] = field(default_factory=dict)  # role: column
 
 
 @dataclass(frozen=True)
@@ -32,15 +45,18 @@ class Rule:
 @dataclass
 class Plan:
     """Our names for a row's values: m0, m1... (mappers), audited, n (count), s (sample weight),
-    unit (its hash), reward, propensity, p1, p2... (candidates' probabilities), predicted and
-    v1, v2... (predicted values)."""
+    unit (its hash), reward, propensity, p1, p2... (candidates' probabilities), predicted,
+    v1, v2... (predicted values) and g0, g1... (levels of groups)."""
 
     table: Table
+    part: Part = "log"
     fields: dict[str, Field] = field(default_factory=dict)
     derived: dict[str, nw.Expr] = field(default_factory=dict)
     lookup: Frame | None = None  # a policy table, joined on the columns that it shares with ours
     rules: list[Rule] = field(default_factory=list)
     mappers: dict[str, str] = field(default_factory=dict)  # name: our name
+    groups: dict[str, str] = field(default_factory=dict)  # role: our name
+    conditions: tuple[nw.Expr, ...] = ()  # that a row must meet to be read
     policies: tuple[str, ...] = ()
     reward_cap: float | None = None
 
@@ -49,8 +65,8 @@ class Plan:
         return [*self.mappers.values(), *(["audited"] if "audited" in self.fields else [])]
 
     @property
-    def modelled(self) -> set[int]:
-        return {n for n in range(1, len(self.policies) + 1) if f"v{n}" in self.fields}
+    def modelled(self) -> frozenset[int]:
+        return frozenset(n for n in range(1, len(self.policies) + 1) if f"v{n}" in self.fields)
 
     def read(self, alias: str, column: int, kind: Kind) -> nw.Expr:
         self.fields[alias] = Field(column, kind)
@@ -61,6 +77,22 @@ class Plan:
         number = self.read(alias, column, "number")
         self.rules.append(Rule((number >= low) & (number <= high), (column,), wanted))
 
+    def read_filled(self, alias: str, column: int, wanted: str) -> nw.Expr:
+        """As a key, which no row may leave empty."""
+        self.rules.append(Rule(self.read(alias, column, "key") != "", (column,), wanted))
+        return nw.col(alias)
+
+    def read_mappers(self, columns: Mapping[str, int]) -> None:
+        for number, name in enumerate(sorted(columns)):
+            self.mappers[name] = f"m{number}"
+            self.read(f"m{number}", columns[name], "label")
+
+    def group_by(self, role: str, column: int) -> None:
+        """Keep the sums apart for each value of a column, for `Reduction.split(role)`."""
+        alias = self.groups.setdefault(role, f"g{len(self.groups)}")
+        self.read(alias, column, "text")
+        self.read_filled(f"{alias}_key", column, f"the row's {role}")
+
     def rows(self, extra: dict[str, Field] | None = None, *, numbered: bool = False) -> Frame:
         """The rows that count for anything, under our names."""
         frame = self.table.select(self.fields | (extra or {}), numbered=numbered)
@@ -70,20 +102,24 @@ class Plan:
         if self.lookup is not None:
             keys = [alias for alias in self.lookup.collect_schema() if alias in self.fields]
             frame = frame.join(self.lookup, on=keys, how="left")
-        return frame.with_columns(**self.derived) if self.derived else frame
+        frame = frame.with_columns(**self.derived) if self.derived else frame
+        return frame.filter(*self.conditions) if self.conditions else frame
 
     def factors(self) -> dict[str, nw.Expr]:
-        """The factors of the sums, under the names that `sums` gives them."""
-        found: dict[str, nw.Expr] = {
-            alias: nw.col(alias) for alias in ("n", "s") if alias in self.fields
-        }
+        """What the sums multiply. r is the capped reward, w a weight and c a control term."""
+        found = {alias: nw.col(alias) for alias in ("n", "s") if alias in self.fields}
+        if "unit" in self.fields:
+            found["unit_hash"] = nw.col("unit").cast(nw.Float64) / 16.0**HASH_DIGITS
         if "reward" in self.fields:
             reward, cap = nw.col("reward"), self.reward_cap
             found["r"] = reward if cap is None else reward.clip(None, cap)
+            found["size"] = found["r"].abs()
+            if cap is not None:
+                found["excess"] = (reward - cap).clip(0.0, None)
+                found["is_capped"] = (found["excess"] > 0).cast(nw.Float64)
         for number in range(1, len(self.policies) + 1):
             found[f"w{number}"] = weight = nw.col(f"p{number}") / nw.col("propensity")
             if number in self.modelled:
-                found[f"v{number}"] = nw.col(f"v{number}")
                 found[f"c{number}"] = nw.col(f"v{number}") - weight * nw.col("predicted")
         return found
 

@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import narwhals as nw
 import numpy as np
 
-from bayesope.columns.header import Header, named_sources, recogniser
+from bayesope.columns.header import Header, named_sources, recognising
 from bayesope.columns.options import ReadOptions
 from bayesope.columns.plan import ALMOST_ONE, PROBABILITY, SUM_TOLERANCE, Plan, Rule, check_values
 from bayesope.limits import MAX_CELLS, MAX_POLICIES, check_limit
@@ -34,8 +35,8 @@ class _Log:
     def logged_action(self) -> nw.Expr:
         assert self.action is not None
         if "action" not in self.plan.fields:
-            filled = self.plan.read("action", self.header.give(self.action, "action"), "key") != ""
-            self.plan.rules.append(Rule(filled, (self.action,), "the logged action"))
+            self.header.give(self.action, "action")
+            self.plan.read_filled("action", self.action, "the logged action")
         return nw.col("action")
 
     def sample(self, columns: list[int]) -> tuple[set[str], np.ndarray, np.ndarray]:
@@ -48,14 +49,24 @@ class _Log:
         return set(actions) - {""}, np.array(found[: len(columns)]), np.array(found[len(columns) :])
 
 
+def policy_columns(options: ReadOptions) -> list[Any]:
+    """The names of the columns that describe candidates, besides those with a prefix."""
+    named = named_sources(options.policies, "policy").values()
+    return [options.action or "action", options.position or "position", *named]
+
+
 def plan_policies(plan: Plan, header: Header, options: ReadOptions) -> None:
+    if plan.part != "log":
+        return
     named = options.action is not None or options.policy_table is not None
     action = header.require("action", options.action) if named else header.find("action")
     log = _Log(plan, header, action, options.action is not None)
     table = read_policy_table(options)
     wanted = None if options.policies is None else named_sources(options.policies, "policy")
     planners = _in_the_log(log, wanted, other_use=table is not None)
-    in_table = {} if table is None else table.choose(wanted)
+    in_table = {} if table is None else table.header.find_named(wanted, "policy")
+    if table is not None and wanted is None and not in_table:
+        raise table.header.lacks("policy_<name> column", "policies")
     if twice := [name for name in in_table if column_key(name) in map(column_key, planners)]:
         raise InputError(f"The log and the policy table both give {listing(twice)}. Keep one.")
     plan.policies = tuple(sorted([*planners, *in_table]))
@@ -75,8 +86,7 @@ def plan_policies(plan: Plan, header: Header, options: ReadOptions) -> None:
 def _in_the_log(log: _Log, wanted: dict[str, str] | None, other_use: bool) -> dict[str, Planner]:
     header = log.header
     columns = header.prefixed("policy")
-    found = {n: header.find_any(source, f"policy_{source}") for n, source in (wanted or {}).items()}
-    stated = {name: column for name, column in found.items() if column is not None}
+    stated = header.find_named(wanted or {}, "policy")
     planners: dict[str, Planner] = {}
     if log.action is not None:
         free = {name: column for name, column in columns.items() if column not in stated.values()}
@@ -180,8 +190,8 @@ def _plan_choice(log: _Log, column: int, alias: str) -> None:
             f"{listing(sorted(set(keys)))}, but the logged actions are {listing(sorted(actions))}. "
             "Write the actions alike."
         )
-    choice = log.plan.read(f"{alias}_choice", log.header.give(column, "chosen action"), "key")
-    log.plan.rules.append(Rule(choice != "", (column,), "the action that the policy chooses"))
+    log.header.give(column, "chosen action")
+    choice = log.plan.read_filled(f"{alias}_choice", column, "the action that the policy chooses")
     log.plan.derived[alias] = (choice == log.logged_action()).cast(nw.Float64)
 
 
@@ -208,26 +218,14 @@ class PolicyTable:
     header: Header
     keys: dict[str, int]  # "action" and perhaps "position": the column
 
-    def choose(self, wanted: dict[str, str] | None) -> dict[str, int]:
-        """The columns of the wanted policies that this table has, by name."""
-        if wanted is None:
-            if not (every := self.header.prefixed("policy")):
-                raise self.header.lacks("policy_<name> column", "policies")
-            return every
-        found = {
-            name: self.header.find_any(source, f"policy_{source}")
-            for name, source in wanted.items()
-        }
-        return {name: column for name, column in found.items() if column is not None}
-
 
 def read_policy_table(options: ReadOptions) -> PolicyTable | None:
     if options.policy_table is None:
         if options.position is not None:
             raise InputError("--position is for a policy table. Add --policy-table, or drop it.")
         return None
-    source = options.policy_table
-    header = Header(open_one(source, "the policy table", options.encoding, recogniser(options)))
+    ours = recognising(policy_columns(options), ["policy"])
+    header = Header(open_one(options.policy_table, "the policy table", options.encoding, ours))
     keys = {}
     for role, name in (("action", options.action), ("position", options.position)):
         column = header.find_any(name or role, role)
@@ -256,7 +254,7 @@ def join_policy_table(
 def _read(table: PolicyTable, columns: dict[str, int]) -> dict[str, np.ndarray]:
     plan = Plan(table.header.table)
     for role, column in table.keys.items():
-        plan.rules.append(Rule(plan.read(role, column, "key") != "", (column,), f"the {role}"))
+        plan.read_filled(role, column, f"the {role}")
     for alias, column in columns.items():
         plan.read_number(alias, column, 0, ALMOST_ONE, PROBABILITY)
     check_values(plan)

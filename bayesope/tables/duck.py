@@ -15,17 +15,8 @@ import narwhals as nw
 import numpy as np
 
 from bayesope.problems import InputError
-from bayesope.tables.table import (
-    HASH_DIGITS,
-    LARGEST_WHOLE,
-    NO_INTEGER,
-    ROW,
-    SPACES,
-    WHOLE_WITH_POINT,
-    Field,
-    Frame,
-    Table,
-)
+from bayesope.tables.names import HASH_DIGITS, LARGEST_WHOLE, SPACES, WHOLE_WITH_POINT
+from bayesope.tables.table import NO_INTEGER, ROW, Field, Frame, Table
 
 _TOKEN = uuid.uuid4().hex
 _INTEGERS = {"tinyint", "smallint", "integer", "bigint", "utinyint", "usmallint", "uinteger"}
@@ -91,6 +82,7 @@ def _cause(message: str) -> str:
 class DuckTable(Table):
     decimal_comma = False
     may_have_blank_rows = False
+    holds: object = None  # what must last as long as the table, such as a temporary copy
 
     def __init__(self, name: str, relation: Any, columns: list[str] | None = None) -> None:
         self.name = name
@@ -137,24 +129,36 @@ class DuckTable(Table):
             return "true"
         return f"coalesce({', '.join(f'#{c + 1}' for c in [*used, *others[:3]])}) IS NOT NULL"
 
-    def _read(self, field: Field) -> str:
-        column, stored = f"#{field.column + 1}", self._types[field.column]
-        if field.kind in ("number", "whole"):
-            if stored in _NUMBERS:
-                return f"{column}::DOUBLE"
-            return self._parsed(f"{column}::VARCHAR", whole=field.kind == "whole")
-        if field.kind == "label" and stored in _INTEGERS:
-            return f"coalesce({column}::BIGINT, {NO_INTEGER})"
-        text = _text(column, stored)
-        if field.kind in ("text", "label"):
-            return text
-        if stored not in _INTEGERS | _FLOATS:
-            text = _trimmed(text)
-        if field.kind == "key":
-            return f"lower({text})"
-        return f"('0x' || left(md5(nullif({text}, '')), {HASH_DIGITS}))::BIGINT"
+    def _integers(self, at: int) -> str | None:
+        fits = self._types[at] in _INTEGERS
+        return f"coalesce(#{at + 1}::BIGINT, {NO_INTEGER})" if fits else None
 
-    def _parsed(self, text: str, *, whole: bool) -> str:
+    def _text(self, at: int) -> str:
+        column, stored = f"#{at + 1}", self._types[at]
+        if stored == "boolean":
+            return f"CASE WHEN {column} THEN 'True' WHEN NOT {column} THEN 'False' ELSE '' END"
+        if stored in _FLOATS:
+            return (
+                f"CASE WHEN {column} IS NULL OR isnan({column}) THEN '' "
+                f"WHEN {column} = floor({column}) AND abs({column}) < {LARGEST_WHOLE} "
+                f"THEN {column}::BIGINT::VARCHAR ELSE {column}::VARCHAR END"
+            )
+        return f"coalesce({column}::VARCHAR, '')"
+
+    def _key(self, at: int, *, hashed: bool) -> str:
+        text = self._text(at)
+        if self._types[at] not in _INTEGERS | _FLOATS:
+            # Trimming costs as much as hashing, so only text that may need it pays.
+            untidy = " OR ".join(f"contains({text}, '{part}')" for part in [*SPACES, ".0"])
+            tidied = f"regexp_replace(trim({text}, '{SPACES}'), '{WHOLE_WITH_POINT}', '\\1')"
+            text = f"CASE WHEN {untidy} THEN {tidied} ELSE {text} END"
+        digits = f"left(md5(nullif({text}, '')), {HASH_DIGITS})"
+        return f"('0x' || {digits})::BIGINT" if hashed else f"lower({text})"
+
+    def _number(self, at: int, *, whole: bool) -> str:
+        if self._types[at] in _NUMBERS:
+            return f"#{at + 1}::DOUBLE"
+        text = f"#{at + 1}::VARCHAR"
         plain = f"replace({text}, ',', '.')" if self.decimal_comma else text
         typed = f"replace(trim({plain}, '{SPACES}'), chr(8722), '-')"
         number = (
@@ -165,22 +169,3 @@ class DuckTable(Table):
             doubtful = plain if whole else text
             return f"CASE WHEN NOT regexp_full_match({doubtful}, '{_THOUSANDS}') THEN {number} END"
         return number
-
-
-def _trimmed(text: str) -> str:
-    """Trimming costs as much as hashing, so only text that may need it pays."""
-    untidy = " OR ".join(f"contains({text}, '{part}')" for part in [*SPACES, ".0"])
-    tidied = f"regexp_replace(trim({text}, '{SPACES}'), '{WHOLE_WITH_POINT}', '\\1')"
-    return f"CASE WHEN {untidy} THEN {tidied} ELSE {text} END"
-
-
-def _text(column: str, stored: str) -> str:
-    if stored == "boolean":
-        return f"CASE WHEN {column} THEN 'True' WHEN NOT {column} THEN 'False' ELSE '' END"
-    if stored in _FLOATS:
-        return (
-            f"CASE WHEN {column} IS NULL OR isnan({column}) THEN '' "
-            f"WHEN {column} = floor({column}) AND abs({column}) < {LARGEST_WHOLE} "
-            f"THEN {column}::BIGINT::VARCHAR ELSE {column}::VARCHAR END"
-        )
-    return f"coalesce({column}::VARCHAR, '')"

@@ -32,8 +32,8 @@ _DECIMAL_COMMA = re.compile(r"(?!-?[1-9]\d{0,2},\d{3}$)-?\d*,\d+([eE][-+]?\d+)?"
 
 
 def open_file(path: Path, encoding: str, recognise: Recogniser) -> DuckTable:
-    if is_parquet(path):
-        return open_parquet([path], str(path))
+    if _is_parquet(path):
+        return _open_parquet([path], str(path))
     if path.suffix.lower() in _WORKBOOKS:
         return _open_workbook(path, recognise)
     if path.name.lower().removesuffix(".gz").endswith(_JSON):
@@ -41,7 +41,24 @@ def open_file(path: Path, encoding: str, recognise: Recogniser) -> DuckTable:
     return _open_delimited(path, encoding, recognise)
 
 
-def is_parquet(path: Path) -> bool:
+def open_folder(folder: Path, encoding: str, recognise: Recogniser) -> Iterator[DuckTable]:
+    paths = sorted(
+        path
+        for path in folder.rglob("*")
+        if path.is_file()
+        and not any(part.startswith((".", "_", "~$")) for part in path.relative_to(folder).parts)
+    )
+    if not paths:
+        raise InputError(f"The folder {folder} holds no files. Give a file or a folder of them.")
+    parquet = [path for path in paths if _is_parquet(path)]
+    for alike in _group_parquet(parquet, str(folder)):
+        whole = len(alike) == len(paths)
+        yield _open_parquet(alike, str(folder) if whole else f"{alike[0]} and the files like it")
+    for path in sorted(set(paths) - set(parquet)):
+        yield open_file(path, encoding, recognise)
+
+
+def _is_parquet(path: Path) -> bool:
     try:
         with path.open("rb") as stream:
             return stream.read(4) == b"PAR1" or path.suffix.lower() == ".parquet"
@@ -49,14 +66,14 @@ def is_parquet(path: Path) -> bool:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
 
-def open_parquet(paths: Sequence[Path], name: str) -> DuckTable:
+def _open_parquet(paths: Sequence[Path], name: str) -> DuckTable:
     files = ", ".join(_path_literal(path) for path in paths)
     settings = "union_by_name = true, hive_types_autocast = false"
     with reading(name):
         return DuckTable(name, connect().sql(f"FROM read_parquet([{files}], {settings})"))
 
 
-def group_parquet(paths: Sequence[Path], name: str) -> list[list[Path]]:
+def _group_parquet(paths: Sequence[Path], name: str) -> list[list[Path]]:
     """Files by their columns. Read as one, a column that some lack would look empty there."""
     if not paths:
         return []
@@ -118,15 +135,12 @@ def _plain_copy(path: Path, encoding: str) -> _Scratch:
     return scratch
 
 
-class _TextTable(DuckTable):
-    scratch: _Scratch | None = None
-
-
-class _DelimitedTable(_TextTable):
+class _DelimitedTable(DuckTable):
     may_have_blank_rows = True
 
-    def __init__(self, name: str, path: Path, head: str, recognise: Recogniser) -> None:
-        self._path = path
+    def __init__(self, name: str, file: Path | _Scratch, head: str, recognise: Recogniser) -> None:
+        self.holds = file
+        self._path = path = file if isinstance(file, Path) else file.path
         self._delimiter, self._skipped, header = _find_header(head, recognise)
         if not any(header):
             raise InputError(f"{name} is empty. Give a table with a header and rows.")
@@ -190,10 +204,8 @@ def _open_delimited(path: Path, encoding: str, recognise: Recogniser) -> DuckTab
             "xlsx, or name the encoding with --encoding, such as utf-16-le."
         )
     plain = _is_utf8(encoding) and not mixed_ends and not re.search(r"\n +(\n|$)", head)
-    scratch = None if plain else _plain_copy(path, encoding)
-    table = _DelimitedTable(str(path), scratch.path if scratch else path, head, recognise)
-    table.scratch = scratch
-    return table
+    file = path if plain else _plain_copy(path, encoding)
+    return _DelimitedTable(str(path), file, head, recognise)
 
 
 def _open_workbook(path: Path, recognise: Recogniser) -> DuckTable:
@@ -212,9 +224,7 @@ def _open_workbook(path: Path, recognise: Recogniser) -> DuckTable:
         rows = _our_sheet(path, sheets, recognise)
         csv.writer(stream).writerows([tidy(value) for value in row] for row in rows)
     with open_text(scratch.path, "utf-8") as stream:
-        table = _DelimitedTable(str(path), scratch.path, stream.read(_HEAD_CHARACTERS), recognise)
-    table.scratch = scratch
-    return table
+        return _DelimitedTable(str(path), scratch, stream.read(_HEAD_CHARACTERS), recognise)
 
 
 def _our_sheet(path: Path, sheets: dict[str, list[list[Any]]], recognise: Recogniser) -> Any:
@@ -248,6 +258,6 @@ def _open_json(path: Path, encoding: str) -> DuckTable:
             f"SELECT {values} FROM (SELECT json_extract_string(json, "
             f"[{', '.join(map(literal, pointers))}]) AS fields FROM read_json_objects({source}))"
         )
-        table = _TextTable(str(path), relation, [tidy(key) for key in keys])
-    table.scratch = scratch
+        table = DuckTable(str(path), relation, [tidy(key) for key in keys])
+    table.holds = scratch
     return table

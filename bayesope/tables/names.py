@@ -5,6 +5,12 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
+# How every engine tidies text, so that all agree on keys and hashes.
+SPACES = " \t\N{NO-BREAK SPACE}"
+WHOLE_WITH_POINT = r"^(-?[0-9]+)\.0+$"
+LARGEST_WHOLE = 9e18
+HASH_DIGITS = 12
+
 _WHOLE = re.compile(r"(-?\d+)\.0+")
 _GAPS = re.compile(r"[\s_-]+")
 

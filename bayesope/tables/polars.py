@@ -8,18 +8,8 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from bayesope.tables.table import (
-    HASH_DIGITS,
-    LARGEST_WHOLE,
-    NO_INTEGER,
-    ROW,
-    SMALL,
-    SPACES,
-    WHOLE_WITH_POINT,
-    Field,
-    Frame,
-    Table,
-)
+from bayesope.tables.names import HASH_DIGITS, LARGEST_WHOLE, SPACES, WHOLE_WITH_POINT
+from bayesope.tables.table import NO_INTEGER, ROW, SMALL, Field, Frame, Table
 
 
 class PolarsTable(Table):
@@ -41,36 +31,34 @@ class PolarsTable(Table):
         found = frame.to_native().collect(engine="streaming")
         return {column.name: column.to_numpy() for column in found}
 
-    def _read(self, field: Field) -> pl.Expr:
-        column, stored = pl.nth(field.column), self._types[field.column]
-        if field.kind in ("number", "whole"):
-            if stored.is_numeric() or stored == pl.Boolean:
-                return column.cast(pl.Float64)
-            text = _text(column, stored).str.strip_chars(SPACES).str.to_lowercase()
-            return text.replace({"true": "1", "false": "0"}).cast(pl.Float64, strict=False)
-        if field.kind == "label" and stored.is_integer() and stored not in (pl.UInt64, pl.Int128):
-            return column.cast(pl.Int64).fill_null(NO_INTEGER)
-        text = _text(column, stored)
-        if field.kind in ("text", "label"):
-            return text
-        text = text.str.strip_chars(SPACES).str.replace(WHOLE_WITH_POINT, "${1}")
-        if field.kind == "key":
+    def _integers(self, at: int) -> pl.Expr | None:
+        fits = self._types[at].is_integer() and self._types[at] not in (pl.UInt64, pl.Int128)
+        return pl.nth(at).cast(pl.Int64).fill_null(NO_INTEGER) if fits else None
+
+    def _text(self, at: int) -> pl.Expr:
+        column, stored = pl.nth(at), self._types[at]
+        text = column.cast(pl.String)
+        if stored == pl.Boolean:
+            text = text.str.to_titlecase()
+        elif stored.is_float():
+            whole = (column == column.floor()) & (column.abs() < LARGEST_WHOLE)
+            as_integer = column.cast(pl.Int64, strict=False).cast(pl.String)
+            text = pl.when(whole).then(as_integer).otherwise(column.fill_nan(None).cast(pl.String))
+        elif stored.is_nested() or stored == pl.Object:
+            text = column.map_elements(str, return_dtype=pl.String)
+        return text.fill_null("")
+
+    def _key(self, at: int, *, hashed: bool) -> pl.Expr:
+        text = self._text(at).str.strip_chars(SPACES).str.replace(WHOLE_WITH_POINT, "${1}")
+        if not hashed:
             return text.str.to_lowercase()
         return text.map_batches(_hashes, return_dtype=pl.Int64, is_elementwise=True)
 
-
-def _text(column: pl.Expr, stored: pl.DataType) -> pl.Expr:
-    if stored == pl.Boolean:
-        text = column.cast(pl.String).str.to_titlecase()
-    elif stored.is_float():
-        whole = (column == column.floor()) & (column.abs() < LARGEST_WHOLE)
-        as_integer = column.cast(pl.Int64, strict=False).cast(pl.String)
-        text = pl.when(whole).then(as_integer).otherwise(column.fill_nan(None).cast(pl.String))
-    elif stored.is_nested() or stored == pl.Object:
-        text = column.map_elements(str, return_dtype=pl.String)
-    else:
-        text = column.cast(pl.String)
-    return text.fill_null("")
+    def _number(self, at: int, *, whole: bool) -> pl.Expr:
+        if self._types[at].is_numeric() or self._types[at] == pl.Boolean:
+            return pl.nth(at).cast(pl.Float64)
+        text = self._text(at).str.strip_chars(SPACES).str.to_lowercase()
+        return text.replace({"true": "1", "false": "0"}).cast(pl.Float64, strict=False)
 
 
 def _hashes(texts: pl.Series) -> pl.Series:

@@ -13,9 +13,11 @@ from narwhals import dependencies
 
 from bayesope.problems import InputError
 from bayesope.tables.duck import DuckTable, connect
-from bayesope.tables.files import Recogniser, group_parquet, is_parquet, open_file, open_parquet
+from bayesope.tables.files import Recogniser, open_file, open_folder, open_text
 from bayesope.tables.names import column_key, listing, quoted, tidy
-from bayesope.tables.table import SMALL, Table
+from bayesope.tables.table import SMALL, Field, Table
+
+_MOST_ROWS = 100_000  # of a table that is read whole
 
 
 def is_path(source: Any) -> bool:
@@ -36,7 +38,7 @@ def open_parts(source: Any, name: str, encoding: str, recognise: Recogniser) -> 
     elif not is_path(source):
         yield _open_frame(source, name, recognise)
     elif (path := Path(source).expanduser()).is_dir():
-        yield from _open_folder(path, encoding, recognise)
+        yield from open_folder(path, encoding, recognise)
     elif path.exists() and not path.is_file():
         raise InputError(f"{path} is a pipe or device, which cannot be read twice. Give a file.")
     else:
@@ -58,23 +60,6 @@ def _check_parts(parts: Any, name: str) -> None:
     paths = [Path(part).resolve() for part in parts if is_path(part)]
     if twice := sorted({path for path in paths if paths.count(path) > 1}):
         raise InputError(f"{listing(twice)} is listed twice in {name}. List each part once.")
-
-
-def _open_folder(folder: Path, encoding: str, recognise: Recogniser) -> Iterator[Table]:
-    paths = sorted(
-        path
-        for path in folder.rglob("*")
-        if path.is_file()
-        and not any(part.startswith((".", "_", "~$")) for part in path.relative_to(folder).parts)
-    )
-    if not paths:
-        raise InputError(f"The folder {folder} holds no files. Give a file or a folder of them.")
-    parquet = [path for path in paths if is_parquet(path)]
-    for alike in group_parquet(parquet, str(folder)):
-        whole = len(alike) == len(paths)
-        yield open_parquet(alike, str(folder) if whole else f"{alike[0]} and the files like it")
-    for path in sorted(set(paths) - set(parquet)):
-        yield open_file(path, encoding, recognise)
 
 
 def _open_frame(frame: Any, name: str, recognise: Recogniser) -> Table:
@@ -144,9 +129,6 @@ def _plain(column: Any) -> Any:
     return pd.Categorical.from_codes(text_codes[codes], pd.Index(texts, dtype=object))
 
 
-_MOST_ROWS = 100_000
-
-
 @dataclass
 class SideTable:
     name: str
@@ -169,8 +151,6 @@ def read_stated(source: Any, name: str, encoding: str) -> tuple[str, Mapping[Any
         return name, None
     if Path(source).suffix.lower() != ".json":
         return str(source), None
-    from bayesope.tables.files import open_text
-
     with open_text(Path(source).expanduser(), encoding) as stream:
         text = stream.read()
     try:
@@ -181,11 +161,10 @@ def read_stated(source: Any, name: str, encoding: str) -> tuple[str, Mapping[Any
 
 
 def read_side_table(source: Any, name: str, encoding: str, expected: Iterable[str]) -> SideTable:
-    pass
-
     keys = set(map(column_key, expected))
     table = open_one(source, name, encoding, lambda column: column_key(column) in keys)
-    values = table.texts(list(range(len(table.columns))), _MOST_ROWS + 1)
+    fields = {f"t{number}": Field(number, "text") for number in range(len(table.columns))}
+    values = list(table.fetch(table.select(fields).head(_MOST_ROWS + 1)).values())
     size = len(values[0])
     if not 0 < size <= _MOST_ROWS:
         raise InputError(f"{table.name} should have from 1 to {_MOST_ROWS:,} rows.")

@@ -8,17 +8,8 @@ import narwhals as nw
 import numpy as np
 from pyspark.sql import Column, functions, types
 
-from bayesope.tables.table import (
-    HASH_DIGITS,
-    LARGEST_WHOLE,
-    NO_INTEGER,
-    ROW,
-    SPACES,
-    WHOLE_WITH_POINT,
-    Field,
-    Frame,
-    Table,
-)
+from bayesope.tables.names import HASH_DIGITS, LARGEST_WHOLE, SPACES, WHOLE_WITH_POINT
+from bayesope.tables.table import NO_INTEGER, ROW, Field, Frame, Table
 
 _SPARK_TYPES = {int: "bigint", float: "double", str: "string"}
 
@@ -52,42 +43,40 @@ class SparkTable(Table):
             for number, column in enumerate(native.schema.fields)
         }
 
-    def _read(self, field: Field) -> Column:
-        column, stored = functions.col(f"c{field.column}"), self._types[field.column]
-        if field.kind in ("number", "whole"):
-            if isinstance(stored, types.NumericType | types.BooleanType):
-                return column.cast("double")
-            word = functions.lower(_trimmed(column.cast("string")))
-            truth = functions.when(word == "true", 1.0).when(word == "false", 0.0)
-            return functions.coalesce(word.try_cast("double"), truth)
-        if field.kind == "label" and isinstance(stored, types.IntegralType):
-            return functions.coalesce(column.cast("bigint"), functions.lit(NO_INTEGER))
-        text = _text(column, stored)
-        if field.kind in ("text", "label"):
-            return text
-        text = functions.regexp_replace(_trimmed(text), WHOLE_WITH_POINT, "$1")
-        if field.kind == "key":
+    def _integers(self, at: int) -> Column | None:
+        if not isinstance(self._types[at], types.IntegralType):
+            return None
+        return functions.coalesce(functions.col(f"c{at}").cast("bigint"), functions.lit(NO_INTEGER))
+
+    def _text(self, at: int) -> Column:
+        column, stored = functions.col(f"c{at}"), self._types[at]
+        text = column.cast("string")
+        if isinstance(stored, types.BooleanType):
+            text = functions.initcap(text)
+        elif isinstance(stored, types.FloatType | types.DoubleType):
+            whole = (column == functions.rint(column)) & (functions.abs(column) < LARGEST_WHOLE)
+            as_integer = column.try_cast("bigint").cast("string")
+            text = functions.when(whole, as_integer).when(~functions.isnan(column), text)
+        return functions.coalesce(text, functions.lit(""))
+
+    def _key(self, at: int, *, hashed: bool) -> Column:
+        text = functions.btrim(self._text(at), functions.lit(SPACES))
+        text = functions.regexp_replace(text, WHOLE_WITH_POINT, "$1")
+        if not hashed:
             return functions.lower(text)
         digits = functions.substring(functions.md5(text), 1, HASH_DIGITS)
         return functions.when(text != "", functions.conv(digits, 16, 10).cast("bigint"))
+
+    def _number(self, at: int, *, whole: bool) -> Column:
+        column = functions.col(f"c{at}")
+        if isinstance(self._types[at], types.NumericType | types.BooleanType):
+            return column.cast("double")
+        word = functions.lower(functions.btrim(column.cast("string"), functions.lit(SPACES)))
+        truth = functions.when(word == "true", 1.0).when(word == "false", 0.0)
+        return functions.coalesce(word.try_cast("double"), truth)
 
 
 def _dtype(stored: types.DataType) -> type:
     if isinstance(stored, types.StringType):
         return object
     return np.int64 if isinstance(stored, types.IntegralType) else float
-
-
-def _trimmed(text: Column) -> Column:
-    return functions.btrim(text, functions.lit(SPACES))
-
-
-def _text(column: Column, stored: types.DataType) -> Column:
-    text = column.cast("string")
-    if isinstance(stored, types.BooleanType):
-        text = functions.initcap(text)
-    elif isinstance(stored, types.FloatType | types.DoubleType):
-        whole = (column == functions.rint(column)) & (functions.abs(column) < LARGEST_WHOLE)
-        as_integer = column.try_cast("bigint").cast("string")
-        text = functions.when(whole, as_integer).when(~functions.isnan(column), text)
-    return functions.coalesce(text, functions.lit(""))

@@ -12,10 +12,6 @@ Kind = Literal["text", "label", "key", "number", "whole", "hash"]
 
 NO_INTEGER = -(2**63) + 1  # an empty field in a column of integer labels
 ROW = "row_number"
-HASH_DIGITS = 12
-WHOLE_WITH_POINT = r"^(-?[0-9]+)\.0+$"
-LARGEST_WHOLE = 9e18
-SPACES = " \t\N{NO-BREAK SPACE}"
 SMALL = 30_000  # rows
 
 
@@ -57,7 +53,25 @@ class Table(ABC):
     def place(self, row: int) -> str:
         return f"row {row:,}"
 
-    def texts(self, columns: list[int], most: int) -> list[list[str]]:
-        """The first values of some columns."""
-        fields = {f"t{number}": Field(column, "text") for number, column in enumerate(columns)}
-        return [values.tolist() for values in self.fetch(self.select(fields).head(most)).values()]
+    def _read(self, field: Field) -> Any:
+        """The engine's expression for a field."""
+        column, kind = field
+        if kind in ("number", "whole"):
+            return self._number(column, whole=kind == "whole")
+        if kind in ("key", "hash"):
+            return self._key(column, hashed=kind == "hash")
+        integers = self._integers(column) if kind == "label" else None
+        return self._text(column) if integers is None else integers
+
+    @abstractmethod
+    def _number(self, at: int, *, whole: bool) -> Any: ...
+
+    @abstractmethod
+    def _key(self, at: int, *, hashed: bool) -> Any: ...
+
+    @abstractmethod
+    def _text(self, at: int) -> Any: ...
+
+    @abstractmethod
+    def _integers(self, at: int) -> Any:
+        """With NO_INTEGER for null; None unless the column's type is an integer within 64 bits."""

@@ -11,10 +11,15 @@ from bayesope.columns.options import ReadOptions
 
 INTENTS = ("billing", "delivery", "returns")
 MAPPERS = ["mapper_a", "mapper_b", "mapper_c"]
+TERMS = [
+    ("new", lambda row: (row.weight * row.cell_factor).clip(0.1, 2.0) * row.reward),
+    ("old", lambda row: row.indicator(row.weight > 1) / (1 + row.cell_factor**2)),
+]
 
 
-def reduce(log, target=None, with_rewards=True, **options):
-    return reduce_tables(log, target, options=ReadOptions(**options), with_rewards=with_rewards)
+def reduce(log, target=None, with_rewards=True, groups=None, **options):
+    options = ReadOptions(**options)
+    return reduce_tables(log, target, options=options, with_rewards=with_rewards, groups=groups)
 
 
 def label(rng, truth, intents=INTENTS, accuracy=0.85):
@@ -88,6 +93,11 @@ def assert_same(first, second, rtol=1e-9):
         np.testing.assert_allclose(first, second, rtol=rtol, atol=rtol)
     else:
         assert first == second
+
+
+def assert_same_passes(first, second):
+    factor = np.linspace(0.5, 2, len(first.cells.audited))
+    assert_same(first.rows.sums(TERMS, factor), second.rows.sums(TERMS, factor))
 
 
 def codes(reduction):

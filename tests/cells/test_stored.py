@@ -61,6 +61,13 @@ def test_a_version_1_file_still_opens():
     assert_same(reduce(HERE / "version_1" / "cells.parquet", by_intent=True), found)
 
 
+def test_a_version_1_file_is_still_written(tmp_path):
+    expected = (HERE / "version_1" / "cells.csv").read_text(encoding="utf-8")
+    for source in ("log.csv", "cells.parquet"):
+        written = save(HERE / "version_1" / source, tmp_path / "cells.csv", **RICH)
+        assert written.read_text(encoding="utf-8") == expected
+
+
 def test_the_sql_in_the_docs_makes_the_same_table():
     page = (HERE.parents[1] / "docs" / "large-logs.md").read_text(encoding="utf-8")
     for_log, for_target = re.findall(r"```sql\n(.*?)```", page, re.DOTALL)

@@ -12,13 +12,17 @@ import pyarrow as pa
 import pytest
 
 from bayesope.problems import InputError
-from tests.cells.tables import RICH, assert_same, log_table, reduce, rich_log, traffic
+from tests.cells.tables import (
+    RICH,
+    assert_same,
+    assert_same_passes,
+    log_table,
+    reduce,
+    rich_log,
+    traffic,
+)
 
 AWKWARD = ["<script>", "=1+1", 'a"b', "$x^$", "it's; --", "`t.x`", "^.*$", "{0} %s \\", "配送"]
-TERMS = [
-    ("new", lambda row: (row.weight * row.cell_factor).clip(0.1, 2.0) * row.reward),
-    ("old", lambda row: row.indicator(row.weight > 1) / (1 + row.cell_factor**2)),
-]
 
 
 @pytest.fixture(scope="module")
@@ -85,11 +89,6 @@ def convert(request, tmp_path):
     return converted
 
 
-def assert_same_passes(first, second):
-    factor = np.linspace(0.5, 2, len(first.cells.audited))
-    assert_same(first.rows.sums(TERMS, factor), second.rows.sums(TERMS, factor))
-
-
 def test_every_statistic_agrees(convert):
     log = rich_log()
     target = traffic().assign(user=[f" user {n % 70}" for n in range(300)], reward=0.5)
@@ -101,6 +100,15 @@ def test_every_statistic_agrees(convert):
     assert vars(found.facts.largest_rows.logging) == pytest.approx(
         vars(expected.facts.largest_rows.logging)
     )
+
+
+def test_groups_agree(convert):
+    log = log_table().assign(place=np.resize(["it's", 'a"b '], 400))
+    parts = reduce(convert(log), by_intent=True, groups={"segment": "place"}).split("segment")
+    assert list(parts) == ['a"b', "it's"]
+    expected = reduce(log[1::2], by_intent=True)
+    assert_same(parts['a"b'], expected)
+    assert_same_passes(parts['a"b'], expected)
 
 
 def test_awkward_text_stays_text(convert):

@@ -9,11 +9,11 @@ import pandas as pd
 
 from bayesope.cells.reduction import Reduction, reduce_tables
 from bayesope.cells.scan import EngineRows
-from bayesope.columns.header import Header, recogniser
+from bayesope.columns.header import Header
 from bayesope.columns.mixes import read_target_shares
 from bayesope.columns.options import ReadOptions
 from bayesope.columns.plan import ALMOST_ONE, SMALLEST_PROPENSITY, Plan, Rule
-from bayesope.columns.roles import make_plan
+from bayesope.columns.roles import make_plan, recogniser
 from bayesope.frequentist.learning.features import (
     MOST_LEVELS,
     MOST_ROWS,
