@@ -1,5 +1,7 @@
 """The largest inputs that bayesope takes."""
 
+from collections.abc import Iterable
+
 from bayesope.problems import InputError
 
 MAX_INTENTS = 500  # also the most labels that one mapper may have in regular use
@@ -22,8 +24,8 @@ def check_valuation_size(intents: int, policies: int) -> None:
     check_limit(policies, most, f"policies with {intents} intents", remedy)
 
 
-def check_levels(found: int, column: str, place: str) -> None:
-    if found > MAX_LEVELS:
+def check_levels(values: Iterable[str], column: str, place: str) -> None:
+    if len(set(values)) > MAX_LEVELS:
         raise InputError(
             f"Column {column!r} in {place} has over {MAX_LEVELS} distinct values, which is the "
             "limit for a column to group by. Merge the rare values, or choose a coarser column."

@@ -22,6 +22,11 @@ from bayesope.tables.table import NO_INTEGER, Field, Frame
 Columns = dict[str, np.ndarray]
 
 _FEWER_BUCKETS = 64  # where the cells are too many for BUCKETS; it divides that, so parts merge
+_FIRST_LOOK = 100_000  # rows
+_SETTLED = 0.005  # a share of rows that are alone in their cell, below which new cells are few
+_FEW_CELLS = 10_000
+_MOST_KEPT = 3 * MAX_INTENTS  # labels of one column
+_EXAMPLES = 20
 
 
 def scan(plan: Plan, options: ReadOptions) -> tuple[TableSums, Columns]:
@@ -39,13 +44,12 @@ def scan(plan: Plan, options: ReadOptions) -> tuple[TableSums, Columns]:
     wanted = sums.aggregates(places)
     most_entries = MAX_SUMS // len(wanted)
     most_cells = min(MAX_CELLS, most_entries)
-    if not _fits(plan, most_cells, [options.not_run, *map(tidy, options.intents or ())]):
+    protected = [options.not_run, *map(tidy, options.intents or ())]
+    if not plan.table.is_small and not _fits(plan, most_cells, protected):
         raise _too_large(plan, most_cells)
     most = most_entries if contents.has_units or plan.groups else most_cells
     for buckets in (BUCKETS, _FEWER_BUCKETS) if contents.has_units else (BUCKETS,):
         found = summed(plan, _products(plan, wanted, buckets), wanted, most)
-        for alias in plan.groups.values():
-            _check_levels(plan, alias, found[alias])
         if len(found[ROWS]) <= most:
             break
         found.clear()
@@ -95,11 +99,6 @@ def table_sums(plan: Plan, found: Columns, contents: Contents, of: Sums, buckets
     )
 
 
-def _check_levels(plan: Plan, alias: str, values: np.ndarray) -> None:
-    column = plan.table.columns[plan.fields[alias].column]
-    limits.check_levels(len(set(values.tolist())), column, plan.table.name)
-
-
 def _too_large(plan: Plan, most: int) -> InputError:
     if most == MAX_CELLS:
         return limits.too_many_cells(plan.table.name)
@@ -118,23 +117,17 @@ def _texts(values: np.ndarray) -> np.ndarray:
     return np.array([texts[value] for value in listed], dtype=object)
 
 
-_FIRST_LOOK = 100_000  # rows
-_SETTLED = 0.005  # a share of rows that are alone in their cell, below which new cells are few
-_FEW_CELLS = 10_000
-_MOST_KEPT = 3 * MAX_INTENTS  # labels of one column
-_EXAMPLES = 20
-
-
 def _fits(plan: Plan, most_cells: int, protected: Iterable[str]) -> bool:
     """Whether the cells may be within the limit, judging by ever more of the first rows.
 
     On the way, a column of ids is refused, and the plan is made to pool one-off labels in the
     engine, all but those that are `protected`.
     """
-    for alias in () if plan.table.is_small else plan.groups.values():
+    for alias in plan.groups.values():
         levels = plan.rows().select(alias).head(_FIRST_LOOK).unique().head(MAX_LEVELS + 1)
-        _check_levels(plan, alias, plan.table.fetch(levels)[alias])
-    if plan.table.is_small or not plan.label_keys:
+        column = plan.table.columns[plan.fields[alias].column]
+        limits.check_levels(plan.table.fetch(levels)[alias], column, plan.table.name)
+    if not plan.label_keys:
         return True
     size = _FIRST_LOOK
     rows, cells, alone = _census(plan, size)
@@ -210,26 +203,23 @@ def _sums(part: LogPart, terms: Sequence[tuple[str, Term]], factor: np.ndarray) 
     frame = _with_cell_factor(part, factor[part.cell]).with_columns(**plan.factors())
     values = {}
     for number, (candidate, term) in enumerate(terms):
-        value = term(_row(plan, plan.policies.index(candidate) + 1))
+        policy = plan.policies.index(candidate) + 1
+        row = Row(
+            weight=nw.col(f"w{policy}"),
+            reward=nw.col("r"),
+            cell_factor=nw.col("cell_factor"),
+            sample_weight=nw.col("s") if "s" in plan.fields else nw.lit(1.0),
+            predicted_reward=nw.col("predicted") if policy in plan.modelled else None,
+            predicted_value=nw.col(f"v{policy}") if policy in plan.modelled else None,
+            indicator=lambda comparison: comparison.cast(nw.Float64),
+        )
+        value = term(row)
         value = value.cast(nw.Float64) if isinstance(value, nw.Expr) else nw.lit(float(value))
         for alias in ("n", "s"):
             value = value * nw.col(alias) if alias in plan.fields else value
         values[f"term{number}"] = value
     totals = frame.with_columns(**values).select(nw.col(*values).sum())
     return np.array([column[0] for column in plan.table.fetch(totals).values()], dtype=float)
-
-
-def _row(plan: Plan, policy: int) -> Row:
-    modelled = policy in plan.modelled
-    return Row(
-        weight=nw.col(f"w{policy}"),
-        reward=nw.col("r"),
-        cell_factor=nw.col("cell_factor"),
-        sample_weight=nw.col("s") if "s" in plan.fields else nw.lit(1.0),
-        predicted_reward=nw.col("predicted") if modelled else None,
-        predicted_value=nw.col(f"v{policy}") if modelled else None,
-        indicator=lambda comparison: comparison.cast(nw.Float64),
-    )
 
 
 def _with_cell_factor(part: LogPart, factor: np.ndarray) -> Frame:

@@ -35,7 +35,8 @@ _MERGES: dict[str, Merge] = {"min": "min", "max": "max"}  # by the start of a na
 _AGAIN = "Make it again with `bayesope reduce`, or correct the query that made it."
 
 
-def is_stored_column(name: str) -> bool:
+def claims(name: str) -> bool:
+    """Whether the format has a column of that name."""
     key = column_key(name)
     return key == "bucket" or bool(_NUMBER.fullmatch(key) or _SETTING.fullmatch(key))
 
@@ -48,9 +49,7 @@ def check_destination(path: Path) -> None:
     if path.suffix.lower() not in (".parquet", ".csv", ".cells", ""):
         raise InputError(f"{path} should end in .parquet or .csv. Choose another name.")
     try:
-        free = not path.exists() or (
-            path.is_file() and is_stored(open_file(path, "utf-8", is_stored_column))
-        )
+        free = not path.exists() or (path.is_file() and is_stored(open_file(path, "utf-8", claims)))
     except InputError:
         free = False
     if not free:
@@ -61,7 +60,13 @@ def write_stored(table: TableSums, path: Path) -> None:
     """An interrupted write leaves an earlier file whole."""
     import pandas as pd
 
-    columns = _to_columns(table)
+    policies, cap = table.contents.policies, table.contents.reward_cap
+    columns: dict[str, Any] = {MARK: VERSION}
+    columns |= {f"mapper_{name}": labels for name, labels in table.labels.items()}
+    columns |= {} if table.audited is None else {"intent": table.audited}
+    columns |= {} if table.bucket is None else {"bucket": table.bucket, "buckets": table.buckets}
+    columns |= {f"policy_{n}": name for n, name in enumerate(policies, start=1)}
+    columns |= ({} if cap is None else {"reward_cap": cap}) | table.columns()
     frame = pd.DataFrame({f"c{number}": values for number, values in enumerate(columns.values())})
     named = (duckdb.ColumnExpression(f"c{n}").alias(name) for n, name in enumerate(columns))
     relation = connect().from_df(frame).select(*named)
@@ -78,16 +83,6 @@ def write_stored(table: TableSums, path: Path) -> None:
             draft.unlink()
 
 
-def _to_columns(table: TableSums) -> dict[str, Any]:
-    policies, cap = table.contents.policies, table.contents.reward_cap
-    columns: dict[str, Any] = {MARK: VERSION}
-    columns |= {f"mapper_{name}": labels for name, labels in table.labels.items()}
-    columns |= {} if table.audited is None else {"intent": table.audited}
-    columns |= {} if table.bucket is None else {"bucket": table.bucket, "buckets": table.buckets}
-    columns |= {f"policy_{n}": name for n, name in enumerate(policies, start=1)}
-    return columns | ({} if cap is None else {"reward_cap": cap}) | table.columns()
-
-
 def read_stored(table: Table, request: Request) -> TableSums:
     """What the request would have read from the rows. Entries may repeat, as appended parts do."""
     header = Header(table)
@@ -99,7 +94,8 @@ def read_stored(table: Table, request: Request) -> TableSums:
     check_limit(len(found[ROWS]) * len(names), MAX_SUMS, "or more sums", "Merge fewer parts.")
     held = _contents(table.name, settings, found)
     _check_has(table.name, sums.layout(held), names, f". {_AGAIN}")
-    _check_request(table.name, held, request)
+    if request.part is not None:
+        _check_request(table.name, held, request)
     contents, numbers = _narrowed(table.name, held, names, request)
     places = sums.layout(contents, numbers)
     remedy = "Reduce the rows again, with the same --baseline if there is one."
@@ -232,17 +228,12 @@ def _with_labels(table: TableSums, request: Request) -> TableSums:
 
 def _chosen(wanted: dict[str, str], stored: Iterable[str], prefix: str) -> dict[str, str]:
     keyed = {key: name for name in stored for key in map(column_key, (f"{prefix}_{name}", name))}
-    found = {
-        name: keyed.get(column_key(name), keyed.get(column_key(source)))
-        for name, source in wanted.items()
-    }
-    return {name: stored_name for name, stored_name in found.items() if stored_name is not None}
+    found = {n: keyed.get(column_key(n)) or keyed.get(column_key(c)) for n, c in wanted.items()}
+    return {name: stored_name for name, stored_name in found.items() if stored_name}
 
 
 def _check_request(name: str, held: Contents, request: Request) -> None:
     part, options = request.part, request.options
-    if part is None:
-        return
     if request.with_rewards and part == "log" and not held.policies:
         raise InputError(f"{name} holds no policies, so it cannot be the log. {_AGAIN}")
     if part == "log" and request.groups:

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from bayesope.limits import MAX_POLICIES
 from bayesope.problems import InputError
 from bayesope.tables.names import column_key, listing
 
@@ -178,12 +179,10 @@ class TableSums:
         """With fewer sums; the policies keep their numbers."""
         return replace(self, contents=contents, sums=gather(layout(contents), self.columns()))
 
-    def combined(self, group: np.ndarray, size: int) -> Sums:
-        """Merged over the entries that share a group. An empty group's extremes are NaN."""
+    def combined(self, at: np.ndarray, size: int) -> Sums:
+        """Entries merged into `size` places, entry i into `at[i]`. Empty extremes are NaN."""
         places, columns = layout(self.contents), self.columns()
-        merged = {
-            a.name: combine(a.merge, columns[a.name], group, size) for a in aggregates(places)
-        }
+        merged = {a.name: combine(a.merge, columns[a.name], at, size) for a in aggregates(places)}
         return gather(places, merged)
 
     def take(self, entries: np.ndarray, sums: Sums | None = None) -> "TableSums":
@@ -232,11 +231,18 @@ def merge(first: TableSums, second: TableSums) -> TableSums:
 
 
 def _check_alike(first: TableSums, second: TableSums) -> None:
-    one, other = _traits(first), _traits(second)
-    reasons = [
-        f"they differ in {t} ({one[t]} against {other[t]})" for t in one if one[t] != other[t]
-    ]
-    if differing := sorted(first.columns().keys() ^ second.columns().keys()):
+    one, other = first.contents, second.contents
+    traits = {
+        "their policies": [listing(each.policies, MAX_POLICIES) for each in (one, other)],
+        "having rewards": [bool(one.pairs), bool(other.pairs)],
+        "having --unit": [one.has_units, other.has_units],
+        "having --sample-weight": [one.weighted, other.weighted],
+        "--reward-cap": [one.reward_cap, other.reward_cap],
+        "their grouping columns": [listing(first.levels), listing(second.levels)],
+    }
+    reasons = [f"they differ in {t} ({a} against {b})" for t, (a, b) in traits.items() if a != b]
+    if one != other:
+        differing = sorted(first.columns().keys() ^ second.columns().keys())
         reasons.append(f"only one has {listing(differing)}")
     if reasons:
         raise InputError(
@@ -245,26 +251,11 @@ def _check_alike(first: TableSums, second: TableSums) -> None:
         )
 
 
-def _traits(table: TableSums) -> dict[str, object]:
-    contents = table.contents
-    return {
-        "their policies": listing(contents.policies, len(contents.policies)),
-        "having rewards": bool(contents.pairs),
-        "having --unit": contents.has_units,
-        "having --sample-weight": contents.weighted,
-        "--reward-cap": contents.reward_cap,
-        "their grouping columns": listing(table.levels),
-    }
-
-
 def rounded(values: np.ndarray, bits: int = 38) -> np.ndarray:
     """Drop the last digits, which depend on the order in which an engine added the rows."""
     fraction, exponent = np.frexp(values)
-    return np.where(
-        values == np.round(values),
-        values,
-        np.ldexp(np.round(fraction * 2.0**bits), exponent - bits),
-    )
+    coarse = np.ldexp(np.round(fraction * 2.0**bits), exponent - bits)
+    return np.where(values == np.round(values), values, coarse)
 
 
 def text_codes(texts: np.ndarray) -> tuple[list[str], np.ndarray]:

@@ -7,7 +7,7 @@ output, or pooled.
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from itertools import combinations
+from itertools import chain, combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,9 +24,16 @@ from bayesope.tables.sources import read_side_table, read_stated
 OTHER = "other"
 ONLY_INTENT = "all"
 
-_EVERY_COLUMN = ""
+_EVERY = ""  # in place of a mapper: every column
 _OLD = ("from", "old", "label", "raw", "source", "original", "old_label", "raw_label")
 _NEW = ("to", "new", "intent", "target", "mapped", "new_label", "maps_to")
+
+# A label is rare if no mapper uses it a twentieth as often as that mapper's typical label.
+_RARE = 0.05
+_ONE_OFF_ROWS = 2
+_MOST_EXTRA_LABELS = 2 * MAX_INTENTS
+_ENOUGH_ROWS = 20  # below it, chance explains a mapper that looks constant or lacks a label
+_MOST_LISTED = 50
 
 Entry = tuple[Any, Any, Any]  # mapper, old label, new label
 
@@ -39,7 +46,7 @@ class LabelMap:
     def rename(self, text: str, mapper: str | None) -> str:
         if not self.renames:
             return text
-        everywhere = self.renames.get((_EVERY_COLUMN, label_key(text)), text)
+        everywhere = self.renames.get((_EVERY, label_key(text)), text)
         return self.renames.get((column_key(mapper), label_key(text)), everywhere)
 
     def check(self, seen: Mapping[str | None, Sequence[str]]) -> None:
@@ -47,17 +54,17 @@ class LabelMap:
         if not self.renames:
             return
         known = {column_key(mapper): set(map(label_key, texts)) for mapper, texts in seen.items()}
-        known[_EVERY_COLUMN] = set().union(*known.values())
+        known[_EVERY] = set().union(*known.values())
         if mappers := sorted({mapper for mapper, _ in self.renames} - set(known)):
             raise InputError(
                 f"{self.name} names the mappers {listing(mappers)}, but the tables have "
                 f"{listing(filter(None, seen))}. Correct the map."
             )
         labels = sorted({old for mapper, old in self.renames if old not in known[mapper]})
-        if labels and RARE not in known[_EVERY_COLUMN]:  # else they may be among those pooled
+        if labels and RARE not in known[_EVERY]:  # else they may be among those pooled
             raise InputError(
                 f"{self.name} renames {listing(labels)}, which the tables do not have; their "
-                f"labels are {listing(sorted(known[_EVERY_COLUMN] - {''}), 30)}. Correct or "
+                f"labels are {listing(sorted(known[_EVERY] - {''}), 30)}. Correct or "
                 "remove those entries."
             )
 
@@ -66,7 +73,10 @@ def read_label_map(source: Any, encoding: str) -> LabelMap:
     if source is None:
         return LabelMap()
     name, stated = read_stated(source, "--label-map", encoding)
-    entries = _table_entries(source, encoding) if stated is None else _dictionary_entries(stated)
+    entries = _table_entries(source, encoding) if stated is None else []
+    for outer, value in (stated or {}).items():
+        mapper, pairs = (outer, value) if isinstance(value, Mapping) else (_EVERY, {outer: value})
+        entries += [(mapper, old, new) for old, new in pairs.items()]
     renames: dict[tuple[str, str], str] = {}
     for mapper, old, new in entries:
         key = (column_key(mapper).removeprefix("mapper_"), label_key(old))
@@ -78,19 +88,9 @@ def read_label_map(source: Any, encoding: str) -> LabelMap:
     return LabelMap(name, renames)
 
 
-def _dictionary_entries(stated: Mapping[Any, Any]) -> list[Entry]:
-    entries: list[Entry] = []
-    for key, value in stated.items():
-        if isinstance(value, Mapping):
-            entries += [(key, old, new) for old, new in value.items()]
-        else:
-            entries.append((_EVERY_COLUMN, key, value))
-    return entries
-
-
 def _table_entries(source: Any, encoding: str) -> list[Entry]:
     table = read_side_table(source, "--label-map", encoding, (*_OLD, *_NEW, "mapper"))
-    mappers = table.pop("mapper") or [_EVERY_COLUMN] * table.size
+    mappers = table.pop("mapper") or [_EVERY] * table.size
     old, new = table.pop(*_OLD), table.pop(*_NEW)
     if old is None and new is None:  # a first row of labels cannot be told from a header
         raise InputError(
@@ -123,12 +123,18 @@ def label_entries(tables: list[TableSums], options: ReadOptions, label_map: Labe
     stated = _stated_intents(options.intents)
     vocabulary = _build_vocabulary(tables, stated, label_map, options.not_run)
     taxonomy = _choose_taxonomy(vocabulary, stated)
+    extra = {
+        mapper: words
+        for mapper, uses in zip(vocabulary.mappers, vocabulary.uses, strict=False)
+        if (words := _commonest(vocabulary, uses * taxonomy.is_extra))
+    }
+    merged = dict(list(vocabulary.merged.items())[:_MOST_LISTED])
     return Labelling(
         intents=taxonomy.labels[: int(taxonomy.is_intent.sum())],
         mappers=vocabulary.mappers,
         labels=taxonomy.labels,
         codes=taxonomy.label_of_word[vocabulary.codes],
-        facts=_label_facts(vocabulary, taxonomy),
+        facts=Facts(_pooled(vocabulary, taxonomy), extra, merged),
         caveats=tuple(_label_caveats(vocabulary, taxonomy, bool(stated))),
     )
 
@@ -152,34 +158,31 @@ def _build_vocabulary(
     names = {column_key(name): name for table in reversed(tables) for name in table.labels}
     mappers = tuple(sorted(names.values()))
     rows = np.concatenate([table.sums.rows for table in tables])
-    columns = [text_codes(stacked(tables, mapper)) for mapper in (*mappers, None)]
-    label_map.check({m: texts for m, (texts, _) in zip((*mappers, None), columns, strict=True)})
+    columns = {mapper: text_codes(stacked(tables, mapper)) for mapper in (*mappers, None)}
+    label_map.check({mapper: texts for mapper, (texts, _) in columns.items()})
     renamed = [
-        [_rename(text, mapper, label_map, not_run) for text in texts]
-        for mapper, (texts, _) in zip((*mappers, None), columns, strict=True)
+        ([_rename(text, mapper, label_map, not_run) for text in texts], places)
+        for mapper, (texts, places) in columns.items()
     ]
+    counted = [list(zip(t, np.bincount(at, rows).tolist(), strict=True)) for t, at in renamed]
     written: Counter[str] = Counter()
-    for texts, (_, places) in zip(renamed, columns, strict=True):
-        for text, count in zip(texts, np.bincount(places, rows).tolist(), strict=True):
-            written[text] += count
+    for text, count in chain(*counted):
+        written[text] += count
     written.pop(NEVER_RUN, None)
     spelling = _spellings(written, intents)
-    _check_new_names(label_map, intents, [text for texts, _ in columns for text in texts], not_run)
+    seen = [text for texts, _ in columns.values() for text in texts]
+    _check_new_names(label_map, intents, seen, not_run)
     words = tuple(sorted({ABSTAINED, *spelling.values(), *intents}))
     place = {word: number for number, word in enumerate(words)}
     code = {text: place[word] for text, word in spelling.items()} | {NEVER_RUN: NOT_RUN}
-    codes = np.column_stack(
-        [
-            np.array([code[text] for text in texts], dtype=np.int32)[places]
-            for texts, (_, places) in zip(renamed, columns, strict=True)
-        ]
-    )
+    coded = [np.array([code[text] for text in texts], np.int32)[at] for texts, at in renamed]
+    codes = np.column_stack(coded)
     uses = np.array([np.bincount(c, rows * (c > 0), len(words)) for c in codes.clip(0).T])
     merged: dict[str, list[str]] = {}
     for text, word in sorted(spelling.items()):
         if text != word:
             merged.setdefault(word, []).append(text)
-    rivals = _rival_spellings(renamed, [places for _, places in columns], rows, spelling)
+    rivals = _rival_spellings(list(map(dict, counted)), spelling)
     return Vocabulary(mappers, words, codes, rows, uses, merged, rivals)
 
 
@@ -209,21 +212,13 @@ def _spellings(written: Counter[str], intents: Sequence[str]) -> dict[str, str]:
     return {text: text if text in stated else usual[label_key(text)] for text in written}
 
 
-def _rival_spellings(
-    texts: Sequence[Sequence[str]],
-    places: Sequence[np.ndarray],
-    rows: np.ndarray,
-    spelling: dict[str, str],
-) -> dict[str, str]:
+def _rival_spellings(uses: list[dict[str, float]], spelling: dict[str, str]) -> dict[str, str]:
     """Spellings that two columns each use beside the usual one, a fifth as often or more."""
     users: Counter[str] = Counter()
-    for column, place in zip(texts, places, strict=True):
-        uses = dict(zip(column, np.bincount(place, rows).tolist(), strict=True))
-        for text, count in uses.items():
-            usual = uses.get(spelling.get(text, text), 0)
-            users[text] += (
-                spelling.get(text, text) != text and count >= max(20, usual / 5) and usual > 0
-            )
+    for column in uses:
+        for text, count in column.items():
+            word = spelling.get(text, text)
+            users[text] += word != text and count >= 20 and 0 < column.get(word, 0) <= 5 * count
     return {text: spelling[text] for text in sorted(users) if users[text] >= 2}
 
 
@@ -233,19 +228,11 @@ def _check_new_names(
     if not intents or not label_map.renames:
         return
     known = set(map(label_key, [*intents, *seen, OTHER, ABSTAINED, not_run]))
-    if unknown := sorted(
-        {new for new in label_map.renames.values() if label_key(new) not in known}
-    ):
+    if unknown := sorted(n for n in set(label_map.renames.values()) if label_key(n) not in known):
         raise InputError(
             f"{label_map.name} renames labels to {listing(unknown)}, which no table has and "
             f"--intents does not list ({listing(intents)}). Correct the map or add them there."
         )
-
-
-# A label is rare if no mapper uses it a twentieth as often as that mapper's typical label.
-_RARE = 0.05
-_ONE_OFF_ROWS = 2
-_MOST_EXTRA_LABELS = 2 * MAX_INTENTS
 
 
 @dataclass(frozen=True)
@@ -386,32 +373,21 @@ def _check_found(vocabulary: Vocabulary, is_intent: np.ndarray) -> None:
         )
 
 
-_ENOUGH_ROWS = 20  # below it, chance explains a mapper that looks constant or lacks a label
-_MOST_LISTED = 50
-
-
-def _label_facts(vocabulary: Vocabulary, taxonomy: Taxonomy) -> Facts:
-    extra = {
-        mapper: words
-        for mapper, uses in zip(vocabulary.mappers, vocabulary.uses, strict=False)
-        if (words := _commonest(vocabulary, uses * taxonomy.is_extra))
-    }
-    merged = dict(list(vocabulary.merged.items())[:_MOST_LISTED])
-    return Facts(_pooled(vocabulary, taxonomy), extra, merged)
-
-
 def _label_caveats(vocabulary: Vocabulary, taxonomy: Taxonomy, stated: bool) -> Iterator[Caveat]:
-    constant = _constant(vocabulary)
-    for mapper, word in constant.items():
+    columns = zip(vocabulary.mappers, vocabulary.codes.T, strict=False)
+    given = {mapper: np.unique(codes[codes != NOT_RUN]) for mapper, codes in columns}
+    constant = [mapper for mapper in given if len(given[mapper]) <= 1]
+    for mapper in constant:
+        word = vocabulary.words[given[mapper].max(initial=0)]
         yield Caveat(
             "mapper_constant",
             f"Mapper {quoted(mapper)} gives {quoted(word) if word else 'no label'} on every row, "
             "so it tells nothing. Check its column, or leave it out with --mappers.",
             details={"mappers": [mapper]},
         )
-    yield from _identical(vocabulary, set(constant))
+    yield from _identical(vocabulary, constant)
     if not stated:
-        yield from _own_labels(vocabulary, taxonomy, set(constant))
+        yield from _own_labels(vocabulary, taxonomy, constant)
     if not stated and (rivals := vocabulary.rival_spellings):
         yield Caveat(
             "labels_merged",
@@ -444,16 +420,7 @@ def _pooled(vocabulary: Vocabulary, taxonomy: Taxonomy) -> PooledLabels | None:
     return PooledLabels(_commonest(vocabulary, pooled), int(taxonomy.is_pooled.sum()), share)
 
 
-def _constant(vocabulary: Vocabulary) -> dict[str, str]:
-    found = {}
-    for mapper, codes in zip(vocabulary.mappers, vocabulary.codes.T, strict=False):
-        given = np.unique(codes[codes != NOT_RUN])
-        if len(given) <= 1:
-            found[mapper] = vocabulary.words[given.max(initial=0)]
-    return found
-
-
-def _identical(vocabulary: Vocabulary, constant: set[str]) -> Iterator[Caveat]:
+def _identical(vocabulary: Vocabulary, constant: list[str]) -> Iterator[Caveat]:
     columns = zip(vocabulary.mappers, vocabulary.codes.T, strict=False)
     for (one, a), (other, b) in combinations(columns, 2):
         both = (a != NOT_RUN) & (b != NOT_RUN)
@@ -467,14 +434,14 @@ def _identical(vocabulary: Vocabulary, constant: set[str]) -> Iterator[Caveat]:
             )
 
 
-def _own_labels(vocabulary: Vocabulary, taxonomy: Taxonomy, constant: set[str]) -> Iterator[Caveat]:
+def _own_labels(vocabulary: Vocabulary, taxonomy: Taxonomy, skip: list[str]) -> Iterator[Caveat]:
     mappers = vocabulary.uses[:-1]
     rates = mappers / np.maximum(mappers.sum(axis=1, keepdims=True), 1)
     for mapper, uses in zip(vocabulary.mappers, mappers, strict=True):
         expected = rates.max(axis=0) * uses.sum() * taxonomy.is_intent
         lacking = _commonest(vocabulary, expected * (uses == 0) * (expected >= _ENOUGH_ROWS))
         own = _commonest(vocabulary, uses * taxonomy.is_extra)
-        if mapper in constant or not (own or lacking):
+        if mapper in skip or not (own or lacking):
             continue
         said = [f"gives {listing(own, 8)}, which are not taken as intents"] if own else []
         said += [f"never gives {listing(lacking, 8)}"] if lacking else []

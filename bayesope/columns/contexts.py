@@ -22,8 +22,10 @@ def apply_models(source: Any, request: Request) -> tuple[Any, ReadOptions]:
     options, part = request.options, request.part or "log"
     mappers = _models(options.mappers) if request.with_labels else {}
     policies = _models(options.policies) if request.with_rewards and part == "log" else {}
-    contexts = _given_contexts(part, options)
-    if _is_feedback(source):
+    contexts = options.contexts if part == "log" or _are_names(options.contexts) else None
+    if part == "target" and options.target_contexts is not None:
+        contexts = options.target_contexts
+    if isinstance(source, Mapping) and source.keys() & {"n_rounds", "pscore", "context"}:
         contexts = source.get("context") if contexts is None else contexts
         source = _feedback_frame(source)
     elif mappers and isinstance(source, np.ndarray):
@@ -56,18 +58,6 @@ def _models(sources: Any) -> dict[str, Any]:
 def _are_names(contexts: Any) -> bool:
     listed = isinstance(contexts, list | tuple) and all(isinstance(c, str) for c in contexts)
     return listed or isinstance(contexts, str)
-
-
-def _given_contexts(part: Part, options: ReadOptions) -> Any:
-    if part == "target" and options.target_contexts is not None:
-        return options.target_contexts
-    return options.contexts if part == "log" or _are_names(options.contexts) else None
-
-
-def _is_feedback(source: Any) -> bool:
-    return isinstance(source, Mapping) and any(
-        k in source for k in ("n_rounds", "pscore", "context")
-    )
 
 
 def _feedback_frame(feedback: Mapping[str, Any]) -> Any:

@@ -19,6 +19,7 @@ ALMOST_ONE = 1 + 1e-6  # a probability of 1 that was rounded in single precision
 SMALLEST_PROPENSITY = 1e-30
 SUM_TOLERANCE = 0.02  # of probabilities that were rounded for export
 PROBABILITY = "a probability from 0 to 1"
+_GROUPED_DIGITS = re.compile(r"\d[.,'\s]\d{3}(\D|$)")
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,10 @@ class Rule:
     columns: tuple[int, ...]
     wanted: str
     list_all: bool = False  # list the distinct bad values, not only the first
+
+    @property
+    def broken(self) -> nw.Expr:
+        return ~self.holds.fill_null(False)
 
 
 @dataclass
@@ -107,7 +112,7 @@ class Plan:
 
     def factors(self) -> dict[str, nw.Expr]:
         """What the sums multiply. r is the capped reward, w a weight and c a control term."""
-        found = {alias: nw.col(alias) for alias in ("n", "s") if alias in self.fields}
+        found = {alias: nw.col(alias) for alias in self.fields if alias in ("n", "s")}
         if "unit" in self.fields:
             found["unit_hash"] = nw.col("unit").cast(nw.Float64) / 16.0**HASH_DIGITS
         if "reward" in self.fields:
@@ -124,25 +129,18 @@ class Plan:
         return found
 
 
-_GROUPED_DIGITS = re.compile(r"\d[.,'\s]\d{3}(\D|$)")
-
-
 def check_values(plan: Plan) -> None:
-    broken = {f"rule{n}": _broken(rule).cast(nw.Float64) for n, rule in enumerate(plan.rules)}
+    broken = {f"rule{n}": rule.broken.cast(nw.Float64) for n, rule in enumerate(plan.rules)}
     counts = plan.table.fetch(plan.rows().select(**broken).select(nw.all().sum()))
     for rule, (count,) in zip(plan.rules, counts.values(), strict=True):
         if count > 0:
             raise InputError(_message(plan, rule, count))
 
 
-def _broken(rule: Rule) -> nw.Expr:
-    return ~rule.holds.fill_null(False)
-
-
 def _message(plan: Plan, rule: Rule, count: float) -> str:
     table = plan.table
     shown = {f"shown{n}": Field(column, "text") for n, column in enumerate(rule.columns)}
-    bad = plan.rows(shown, numbered=True).filter(_broken(rule)).select(ROW, *shown)
+    bad = plan.rows(shown, numbered=True).filter(rule.broken).select(ROW, *shown)
     first = table.fetch(bad.top_k(1, by=ROW, reverse=True))
     row = int(first.pop(ROW)[0])
     values = [str(column[0]) for column in first.values()]

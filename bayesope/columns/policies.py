@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import narwhals as nw
 import numpy as np
@@ -21,6 +20,7 @@ from bayesope.tables.table import Field
 
 Planner = Callable[[str], None]  # makes the plan give a candidate's probability under that name
 
+POLICY_KEYS = ("action", "position")  # what a policy table is looked up by
 _SAMPLE = 2_000  # rows that show which form a column is in; every row is then held to that form
 _SEPARATOR = re.compile(r"[\s_:.=\[]")
 
@@ -49,15 +49,7 @@ class _Log:
         return set(actions) - {""}, np.array(found[: len(columns)]), np.array(found[len(columns) :])
 
 
-def policy_columns(options: ReadOptions) -> list[Any]:
-    """The names of the columns that describe candidates, besides those with a prefix."""
-    named = named_sources(options.policies, "policy").values()
-    return [options.action or "action", options.position or "position", *named]
-
-
 def plan_policies(plan: Plan, header: Header, options: ReadOptions) -> None:
-    if plan.part != "log":
-        return
     named = options.action is not None or options.policy_table is not None
     action = header.require("action", options.action) if named else header.find("action")
     log = _Log(plan, header, action, options.action is not None)
@@ -105,9 +97,7 @@ def _in_the_log(log: _Log, wanted: dict[str, str] | None, other_use: bool) -> di
 
 
 def _single_columns(log: _Log, columns: dict[str, int], other_use: bool) -> dict[str, Planner]:
-    planners: dict[str, Planner] = {
-        n: partial(_plan_probability, log, c) for n, c in columns.items()
-    }
+    planners: dict[str, Planner] = {n: partial(_plan_number, log, c) for n, c in columns.items()}
     if log.action is None or not columns:
         return planners
     actions, keys, numbers = log.sample(list(columns.values()))
@@ -177,7 +167,7 @@ def _gapless(action: str) -> str:
     return re.sub(r"[ _-]+", "_", action)
 
 
-def _plan_probability(log: _Log, column: int, alias: str) -> None:
+def _plan_number(log: _Log, column: int, alias: str) -> None:
     wanted = PROBABILITY if log.action is not None else f"{PROBABILITY} (for actions, see --action)"
     log.plan.read_number(alias, log.header.give(column, "policy"), 0, ALMOST_ONE, wanted)
 
@@ -224,10 +214,12 @@ def read_policy_table(options: ReadOptions) -> PolicyTable | None:
         if options.position is not None:
             raise InputError("--position is for a policy table. Add --policy-table, or drop it.")
         return None
-    ours = recognising(policy_columns(options), ["policy"])
+    names = {role: getattr(options, role) for role in POLICY_KEYS}
+    listed = named_sources(options.policies, "policy").values()
+    ours = recognising([*(name or role for role, name in names.items()), *listed], ["policy"])
     header = Header(open_one(options.policy_table, "the policy table", options.encoding, ours))
     keys = {}
-    for role, name in (("action", options.action), ("position", options.position)):
+    for role, name in names.items():
         column = header.find_any(name or role, role)
         if column is not None:
             keys[role] = header.give(column, role)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from bayesope.columns.header import Header, named_sources, recognising
 from bayesope.columns.options import ReadOptions
 from bayesope.columns.plan import ALMOST_ONE, LARGEST, SMALLEST_PROPENSITY, Part, Plan, Rule
-from bayesope.columns.policies import plan_policies, policy_columns
+from bayesope.columns.policies import POLICY_KEYS, plan_policies
 from bayesope.limits import MAX_MAPPERS, check_limit
 from bayesope.problems import InputError
 from bayesope.tables.files import Recogniser
@@ -29,15 +29,13 @@ class Role:
     usual: bool = False  # whether a column called `name` has the role without the option
     purpose: Purpose = "rows"  # a run without rewards, or without labels, skips their roles
 
-    def named(self, options: ReadOptions) -> str | None:
-        return getattr(options, self.name, None)
-
-    def columns(self, options: ReadOptions) -> list[Any]:
-        return [self.named(options) or (self.name if self.usual else None)]
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return self.required + self.optional
 
     def plan(self, plan: Plan, header: Header, options: ReadOptions) -> None:
-        name = self.named(options)
-        if plan.part not in self.required + self.optional or (name is None and not self.usual):
+        name = getattr(options, self.name, None)
+        if name is None and not self.usual:
             return
         column = (header.require if plan.part in self.required else header.take)(self.name, name)
         if column is not None:
@@ -51,16 +49,25 @@ class Family:
     """Columns that are found together, as `<prefix>_<name>` or by the names that options give."""
 
     prefixes: tuple[str, ...]
-    columns: Callable[[ReadOptions], list[Any]]
     plan: Callable[[Plan, Header, ReadOptions], None]
+    parts: tuple[Part, ...]  # the tables that they are read from
     purpose: Purpose
+    option: str = ""  # the one that lists such columns
+    companions: tuple[str, ...] = ()  # single columns that they may use, each with its option
 
 
 def recogniser(options: ReadOptions, *others: str) -> Recogniser:
     """Whether a column could have a role under these options, or is one of the others."""
-    names = [name for role in ROLES for name in role.columns(options)]
-    prefixes = [prefix for role in ROLES if isinstance(role, Family) for prefix in role.prefixes]
-    return recognising([*names, *others], prefixes)
+    names: list[Any] = list(others)
+    prefixes: list[str] = []
+    for role in ROLES:
+        if isinstance(role, Role):
+            names.append(getattr(options, role.name, None) or (role.usual and role.name))
+        else:
+            prefixes += role.prefixes
+            names += [getattr(options, name) or name for name in role.companions]
+            names += named_sources(getattr(options, role.option, None), role.prefixes[0]).values()
+    return recognising(names, prefixes)
 
 
 def make_plan(
@@ -77,8 +84,9 @@ def make_plan(
     for group, name in (groups or {}).items() if part != "labelled" else ():
         if (column := (header.require if part == "log" else header.take)(group, name)) is not None:
             plan.group_by(group, column)
+    wanted = {"rows": True, "rewards": with_rewards, "labels": with_labels}
     for role in ROLES:
-        if {"rows": True, "rewards": with_rewards, "labels": with_labels}[role.purpose]:
+        if wanted[role.purpose] and part in role.parts:
             role.plan(plan, header, options)
     return plan
 
@@ -125,10 +133,6 @@ def _read_count(plan: Plan, column: int, options: ReadOptions) -> None:
     plan.rules.append(Rule(holds, (column,), wanted))
 
 
-def _mapper_columns(options: ReadOptions) -> list[Any]:
-    return list(named_sources(options.mappers, "mapper").values())
-
-
 def _plan_mappers(plan: Plan, header: Header, options: ReadOptions) -> None:
     mappers = header.find_named(options.mappers, "mapper")
     check_limit(len(mappers), MAX_MAPPERS, "mappers", "Choose among them with --mappers.")
@@ -138,13 +142,7 @@ def _plan_mappers(plan: Plan, header: Header, options: ReadOptions) -> None:
     plan.read_mappers({name: header.give(column, "mapper") for name, column in mappers.items()})
 
 
-def _prediction_columns(options: ReadOptions) -> list[Any]:
-    return [options.predicted_reward or "predicted_reward"]
-
-
 def _plan_predictions(plan: Plan, header: Header, options: ReadOptions) -> None:
-    if plan.part != "log":
-        return
     offered = {column_key(name): at for name, at in header.prefixed("predicted_value").items()}
     values = {
         number: offered[column_key(name)]
@@ -173,8 +171,8 @@ ROLES: list[Role | Family] = [
     Role("reward", _read_reward, ("log",), optional=("target",), usual=True, purpose="rewards"),
     Role("propensity", _read_propensity, ("log",), usual=True, purpose="rewards"),
     Role("intent", _read_intent, ("labelled",), ("log", "target"), usual=True, purpose="labels"),
-    Family(("mapper",), _mapper_columns, _plan_mappers, "labels"),
-    Family(("policy", "choice"), policy_columns, plan_policies, "rewards"),
-    Family(("predicted_value",), _prediction_columns, _plan_predictions, "rewards"),
+    Family(("mapper",), _plan_mappers, _EVERY_TABLE, "labels", "mappers"),
+    Family(("policy", "choice"), plan_policies, ("log",), "rewards", "policies", POLICY_KEYS),
+    Family(("predicted_value",), _plan_predictions, ("log",), "rewards", "", ("predicted_reward",)),
     Role("count", _read_count, optional=_EVERY_TABLE, usual=True),
 ]

@@ -95,10 +95,6 @@ def _gzipped(path: Path) -> bool:
     return path.suffix.lower() == ".gz"
 
 
-def _compression(path: Path) -> str:
-    return "compression = " + ("'gzip'" if _gzipped(path) else "'none'")
-
-
 @contextmanager
 def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
     opener: Any = gzip.open if _gzipped(path) else open
@@ -149,7 +145,7 @@ class _DelimitedTable(DuckTable):
             f"FROM read_csv({_path_literal(path)}, auto_detect = false, header = true, "
             f"skip = {self._skipped}, delim = {literal(self._delimiter)}, quote = '\"', "
             f"escape = '\"', columns = {{{columns}}}, hive_partitioning = false, "
-            f"{_compression(path)})"
+            f"compression = '{'gzip' if _gzipped(path) else 'none'}')"
         )
         with reading(name):
             super().__init__(name, connect().sql(query), header)

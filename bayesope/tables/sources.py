@@ -32,7 +32,11 @@ def open_parts(source: Any, name: str, encoding: str, recognise: Recogniser) -> 
     if isinstance(source, list | tuple) and source and isinstance(source[0], Mapping):
         yield _open_frame(source, name, recognise)
     elif isinstance(source, list | tuple):
-        _check_parts(source, name)
+        if not source:
+            raise InputError(f"The list of parts of {name} is empty. Give at least one.")
+        paths = [Path(part).resolve() for part in source if is_path(part)]
+        if twice := sorted({path for path in paths if paths.count(path) > 1}):
+            raise InputError(f"{listing(twice)} is listed twice in {name}. List each part once.")
         for number, part in enumerate(source, start=1):
             yield from open_parts(part, f"part {number} of {name}", encoding, recognise)
     elif not is_path(source):
@@ -52,14 +56,6 @@ def open_one(source: Any, name: str, encoding: str, recognise: Recogniser) -> Ta
     if others:
         raise InputError(f"{name.capitalize()} is in several parts. Give one file or data frame.")
     return table
-
-
-def _check_parts(parts: Any, name: str) -> None:
-    if not parts:
-        raise InputError(f"The list of parts of {name} is empty. Give at least one.")
-    paths = [Path(part).resolve() for part in parts if is_path(part)]
-    if twice := sorted({path for path in paths if paths.count(path) > 1}):
-        raise InputError(f"{listing(twice)} is listed twice in {name}. List each part once.")
 
 
 def _open_frame(frame: Any, name: str, recognise: Recogniser) -> Table:
