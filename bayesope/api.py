@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from bayesope import verbs
-from bayesope.columns.options import LabelOptions, ReadOptions
+from bayesope.columns.read_options import LabelOptions, ReadOptions
 from bayesope.limits import check_valuation_size
 from bayesope.options import takes
 from bayesope.problems import InputError

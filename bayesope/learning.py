@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from bayesope import verbs
 from bayesope.api import evaluate
-from bayesope.columns.options import ReadOptions
+from bayesope.columns.read_options import ReadOptions
 from bayesope.options import takes
 from bayesope.records import joined
 from bayesope.review.result import Result

@@ -18,6 +18,3 @@ class Finding:
     message: str  # what was seen, and what to do
     policy: str | None = always()  # the candidate that it concerns, or None for the whole review
     details: dict[str, Any] = always(dict)  # the numbers behind it, which differ by code
-
-
-Caveat = Finding

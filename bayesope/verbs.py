@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, MISSING, dataclass
 from os import PathLike
 from typing import Any
 
-from bayesope.columns.options import (
+from bayesope.columns.read_options import (
     LabelOptions,
     MapperOptions,
     Names,

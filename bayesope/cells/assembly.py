@@ -11,7 +11,7 @@ from bayesope.cells.statistics import NOT_RUN, WEIGHTED_REWARD, CellStatistics, 
 from bayesope.cells.sums import NEVER_RUN, TableSums, by_level, combine, group_codes, rounded
 from bayesope.cells.vocabulary import Labelling
 from bayesope.limits import MAX_CELLS, too_many_cells
-from bayesope.problems import Caveat, InputError
+from bayesope.problems import Finding, InputError
 from bayesope.tables.names import column_key, listing, quoted
 
 Tables = dict[str, TableSums]  # keyed "log", "target" and "labelled"
@@ -30,7 +30,7 @@ class Assembly:
     cells: CellStatistics
     cell: dict[str, np.ndarray]  # by table: each entry's cell
     inputs: dict[str, Input]
-    caveats: tuple[Caveat, ...]
+    findings: tuple[Finding, ...]
 
     def split(self, role: str) -> Iterator[tuple[str, "Assembly", np.ndarray]]:
         """Each level of the log, its assembly, and where each of that one's cells is among ours."""
@@ -61,15 +61,15 @@ def assemble(tables: Tables, labelling: Labelling) -> Assembly:
     cell = dict(zip(tables, np.split(stacked, ends[:-1]), strict=True))
     codes = labelling.codes[first]
     counts = {part: np.zeros(len(first)) for part in ("log", "target", "labelled")}
-    inputs, caveats = {}, [*labelling.caveats, *_absent_mappers(tables)]
+    inputs, findings = {}, [*labelling.findings, *_absent_mappers(tables)]
     for part, table in tables.items():
         inputs[part], effective_units = _weigh(table, codes[cell[part]], len(labelling.labels))
         counts[part] = _effective_counts(table, inputs[part], cell[part], len(first))
         if part != "labelled" and effective_units < _FEW_UNITS:
-            caveats.append(_few_units(part, inputs[part], effective_units))
+            findings.append(_few_units(part, inputs[part], effective_units))
     names = labelling.intents, labelling.mappers, labelling.labels
     cells = CellStatistics(*names, codes[:, :-1], codes[:, -1], *counts.values())
-    return Assembly(tables, labelling, cells, cell, inputs, tuple(caveats))
+    return Assembly(tables, labelling, cells, cell, inputs, tuple(findings))
 
 
 def _weigh(table: TableSums, labels: np.ndarray, label_count: int) -> tuple[Input, float]:
@@ -135,8 +135,8 @@ def _units(table: TableSums) -> int:
     return round(min(max(estimate, len(np.unique(hashes))), table.sums.rows.sum()))
 
 
-def _few_units(part: str, table: Input, effective: float) -> Caveat:
-    return Caveat(
+def _few_units(part: str, table: Input, effective: float) -> Finding:
+    return Finding(
         "few_units",
         f"There are about {table.units:,} units in {table.name}, worth {effective:.0f} of equal "
         f"size. With fewer than {_FEW_UNITS}, intervals may be too narrow. Add more units, not "
@@ -145,13 +145,13 @@ def _few_units(part: str, table: Input, effective: float) -> Caveat:
     )
 
 
-def _absent_mappers(tables: Tables) -> Iterator[Caveat]:
+def _absent_mappers(tables: Tables) -> Iterator[Finding]:
     names = {column_key(name): name for table in tables.values() for name in table.labels}
     for table in tables.values():
         absent = sorted(set(names) - set(map(column_key, table.labels)))
         partial = [name for name, labels in table.labels.items() if (labels == NEVER_RUN).any()]
         if mappers := [names[key] for key in absent] + partial:
-            yield Caveat(
+            yield Finding(
                 "mapper_absent",
                 f"There are no labels from the mappers {listing(mappers)} in "
                 f"{'parts of ' if partial else ''}{table.name}, so they count as not run there.",
@@ -234,10 +234,10 @@ def _cap_facts(table: TableSums) -> RewardCap | None:
 
 def describe(
     assembly: Assembly, rewards: RewardSums | None, parts: Sequence[LogPart]
-) -> tuple[Facts, tuple[Caveat, ...]]:
+) -> tuple[Facts, tuple[Finding, ...]]:
     """All that a reduction says of its tables. Only with `parts` are the largest rows sought."""
     if rewards is None:
-        return assembly.labelling.facts, assembly.caveats
+        return assembly.labelling.facts, assembly.findings
     totals = np.abs(rewards.totals[:, :, WEIGHTED_REWARD].sum(axis=0))
     shares = []
     for policy, total in enumerate(totals):
@@ -249,20 +249,20 @@ def describe(
     largest = LargestRows(shares[0], dict(zip(rewards.policies, shares[1:], strict=True)))
     cap = _cap_facts(assembly.tables["log"])
     facts = replace(assembly.labelling.facts, largest_rows=largest, reward_cap=cap)
-    return facts, (*assembly.caveats, *_caveats(rewards, largest.logging, cap))
+    return facts, (*assembly.findings, *_findings(rewards, largest.logging, cap))
 
 
-def _caveats(rewards: RewardSums, shares: Carried, cap: RewardCap | None) -> Iterator[Caveat]:
+def _findings(rewards: RewardSums, shares: Carried, cap: RewardCap | None) -> Iterator[Finding]:
     few = shares.largest_ten_rows
     if few is not None and few > max(_HEAVY, 10 * _FEW / rewards.rows.sum()):
-        yield Caveat(
+        yield Finding(
             "heavy_rewards",
             f"The ten largest rewards carry {few:.0%} of the log's total, and the largest "
             f"{shares.largest_row:.0%}. Larger ones may be unseen; compare with --reward-cap.",
             details=asdict(shares),
         )
     if cap and cap.rows:
-        yield Caveat(
+        yield Finding(
             "rewards_capped",
             f"{cap.rows:,} rewards were capped at {cap.cap:g}, which cut the log's mean "
             f"reward by {cap.mean_cut:.4g}. Values and lifts are those of the capped reward.",

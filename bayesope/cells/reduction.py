@@ -18,12 +18,12 @@ from bayesope.cells.sums import ROWS, Contents, TableSums, merge, policy_pairs, 
 from bayesope.cells.vocabulary import label_entries, read_label_map
 from bayesope.columns.contexts import apply_models
 from bayesope.columns.header import Header, named_sources
-from bayesope.columns.options import ReadOptions
 from bayesope.columns.plan import Part, Plan, Request
+from bayesope.columns.read_options import ReadOptions
 from bayesope.columns.roles import ROLES, Role, make_plan, recogniser
 from bayesope.limits import MAX_CELLS, check_levels, too_many_cells
 from bayesope.options import flag_of
-from bayesope.problems import Caveat, InputError
+from bayesope.problems import Finding, InputError
 from bayesope.tables.names import column_key, listing, quoted
 from bayesope.tables.sources import is_path, open_parts
 from bayesope.tables.table import Table
@@ -46,7 +46,7 @@ class Reduction:
     roles: Roles = field(default_factory=dict)
     inputs: dict[str, Input] = field(default_factory=dict)
     facts: Facts = field(default_factory=Facts)
-    caveats: tuple[Caveat, ...] = ()
+    findings: tuple[Finding, ...] = ()
     grouped: Assembly | None = field(default=None, repr=False)  # for `split`; None without groups
 
     def split(self, role: str) -> dict[str, "Reduction"]:
@@ -134,7 +134,7 @@ def _reduction(
     assembly: Assembly, roles: Roles, given_range: Range | None, parts: Sequence[LogPart]
 ) -> Reduction:
     rewards, target_rewards = (reward_sums(assembly, p, given_range) for p in ("log", "target"))
-    facts, caveats = describe(assembly, rewards, parts)
+    facts, findings = describe(assembly, rewards, parts)
     return Reduction(
         cells=assembly.cells,
         rewards=rewards,
@@ -144,7 +144,7 @@ def _reduction(
         roles={part: roles[part] for part in assembly.tables},
         inputs=assembly.inputs,
         facts=facts,
-        caveats=caveats,
+        findings=findings,
         grouped=assembly if assembly.tables["log"].levels else None,
     )
 

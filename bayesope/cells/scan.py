@@ -12,8 +12,8 @@ from bayesope import limits
 from bayesope.cells import sums
 from bayesope.cells.statistics import Row, Term
 from bayesope.cells.sums import BUCKETS, RARE, ROWS, Aggregate, Contents, Sums, TableSums
-from bayesope.columns.options import ReadOptions
 from bayesope.columns.plan import Plan, check_values
+from bayesope.columns.read_options import ReadOptions
 from bayesope.limits import MAX_CELLS, MAX_INTENTS, MAX_LEVELS, MAX_SUMS
 from bayesope.problems import InputError
 from bayesope.tables.names import tidy

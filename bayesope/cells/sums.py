@@ -232,7 +232,7 @@ def merge(first: TableSums, second: TableSums) -> TableSums:
 
 def _check_alike(first: TableSums, second: TableSums) -> None:
     one, other = first.contents, second.contents
-    traits = {
+    traits: dict[str, list[object]] = {
         "their policies": [listing(each.policies, MAX_POLICIES) for each in (one, other)],
         "having rewards": [bool(one.pairs), bool(other.pairs)],
         "having --unit": [one.has_units, other.has_units],

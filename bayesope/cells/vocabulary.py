@@ -15,9 +15,9 @@ import numpy as np
 from bayesope.cells.facts import Facts, PooledLabels
 from bayesope.cells.statistics import ABSTAINED, NOT_AUDITED, NOT_RUN
 from bayesope.cells.sums import NEVER_RUN, RARE, TableSums, stacked, text_codes
-from bayesope.columns.options import ReadOptions
+from bayesope.columns.read_options import ReadOptions
 from bayesope.limits import MAX_INTENTS, check_limit, too_many_labels
-from bayesope.problems import Caveat, InputError
+from bayesope.problems import Finding, InputError
 from bayesope.tables.names import column_key, label_key, listing, quoted, tidy
 from bayesope.tables.sources import read_side_table, read_stated
 
@@ -113,7 +113,7 @@ class Labelling(NamedTuple):
     labels: tuple[str, ...]
     codes: np.ndarray  # (entry, mapper + 1) index into `labels`; the audit is the last column
     facts: Facts = Facts()
-    caveats: tuple[Caveat, ...] = ()
+    findings: tuple[Finding, ...] = ()
 
 
 def label_entries(tables: list[TableSums], options: ReadOptions, label_map: LabelMap) -> Labelling:
@@ -135,7 +135,7 @@ def label_entries(tables: list[TableSums], options: ReadOptions, label_map: Labe
         labels=taxonomy.labels,
         codes=taxonomy.label_of_word[vocabulary.codes],
         facts=Facts(_pooled(vocabulary, taxonomy), extra, merged),
-        caveats=tuple(_label_caveats(vocabulary, taxonomy, bool(stated))),
+        findings=tuple(_label_findings(vocabulary, taxonomy, bool(stated))),
     )
 
 
@@ -373,13 +373,13 @@ def _check_found(vocabulary: Vocabulary, is_intent: np.ndarray) -> None:
         )
 
 
-def _label_caveats(vocabulary: Vocabulary, taxonomy: Taxonomy, stated: bool) -> Iterator[Caveat]:
+def _label_findings(vocabulary: Vocabulary, taxonomy: Taxonomy, stated: bool) -> Iterator[Finding]:
     columns = zip(vocabulary.mappers, vocabulary.codes.T, strict=False)
     given = {mapper: np.unique(codes[codes != NOT_RUN]) for mapper, codes in columns}
     constant = [mapper for mapper in given if len(given[mapper]) <= 1]
     for mapper in constant:
         word = vocabulary.words[given[mapper].max(initial=0)]
-        yield Caveat(
+        yield Finding(
             "mapper_constant",
             f"Mapper {quoted(mapper)} gives {quoted(word) if word else 'no label'} on every row, "
             "so it tells nothing. Check its column, or leave it out with --mappers.",
@@ -389,7 +389,7 @@ def _label_caveats(vocabulary: Vocabulary, taxonomy: Taxonomy, stated: bool) -> 
     if not stated:
         yield from _own_labels(vocabulary, taxonomy, constant)
     if not stated and (rivals := vocabulary.rival_spellings):
-        yield Caveat(
+        yield Finding(
             "labels_merged",
             f"The labels {listing(rivals)} were taken for {listing(rivals.values())}, from which "
             "they differ only in case. If they are intents of their own, list all in --intents.",
@@ -397,7 +397,7 @@ def _label_caveats(vocabulary: Vocabulary, taxonomy: Taxonomy, stated: bool) -> 
         )
     yield from _lone_intents(vocabulary, taxonomy)
     if pooled := _pooled(vocabulary, taxonomy):
-        yield Caveat(
+        yield Finding(
             "labels_pooled",
             f"Labels that are not intents were pooled as one output, {pooled.share:.2%} of the "
             f"mappers' answers: {listing(pooled.labels, 8)}. If one is an intent or a slip for "
@@ -420,12 +420,12 @@ def _pooled(vocabulary: Vocabulary, taxonomy: Taxonomy) -> PooledLabels | None:
     return PooledLabels(_commonest(vocabulary, pooled), int(taxonomy.is_pooled.sum()), share)
 
 
-def _identical(vocabulary: Vocabulary, constant: list[str]) -> Iterator[Caveat]:
+def _identical(vocabulary: Vocabulary, constant: list[str]) -> Iterator[Finding]:
     columns = zip(vocabulary.mappers, vocabulary.codes.T, strict=False)
     for (one, a), (other, b) in combinations(columns, 2):
         both = (a != NOT_RUN) & (b != NOT_RUN)
         if one not in constant and vocabulary.rows @ both >= _ENOUGH_ROWS and (a == b)[both].all():
-            yield Caveat(
+            yield Finding(
                 "mappers_identical",
                 f"Mappers {quoted(one)} and {quoted(other)} are identical on every row. Unless "
                 "both are always right, one opinion is counted twice and its errors go unseen. "
@@ -434,7 +434,7 @@ def _identical(vocabulary: Vocabulary, constant: list[str]) -> Iterator[Caveat]:
             )
 
 
-def _own_labels(vocabulary: Vocabulary, taxonomy: Taxonomy, skip: list[str]) -> Iterator[Caveat]:
+def _own_labels(vocabulary: Vocabulary, taxonomy: Taxonomy, skip: list[str]) -> Iterator[Finding]:
     mappers = vocabulary.uses[:-1]
     rates = mappers / np.maximum(mappers.sum(axis=1, keepdims=True), 1)
     for mapper, uses in zip(vocabulary.mappers, mappers, strict=True):
@@ -445,7 +445,7 @@ def _own_labels(vocabulary: Vocabulary, taxonomy: Taxonomy, skip: list[str]) -> 
             continue
         said = [f"gives {listing(own, 8)}, which are not taken as intents"] if own else []
         said += [f"never gives {listing(lacking, 8)}"] if lacking else []
-        yield Caveat(
+        yield Finding(
             "mapper_labels",
             f"Mapper {quoted(mapper)} {' and '.join(said)}. What its labels say of the intent is "
             "learned from the other mappers, which suits a coarser mapper. Confirm that with "
@@ -454,11 +454,11 @@ def _own_labels(vocabulary: Vocabulary, taxonomy: Taxonomy, skip: list[str]) -> 
         )
 
 
-def _lone_intents(vocabulary: Vocabulary, taxonomy: Taxonomy) -> Iterator[Caveat]:
+def _lone_intents(vocabulary: Vocabulary, taxonomy: Taxonomy) -> Iterator[Finding]:
     lone = taxonomy.is_intent & ((vocabulary.uses > 0).sum(axis=0) == 1)
     for mapper, uses in zip(vocabulary.mappers, vocabulary.uses, strict=False):
         if words := _commonest(vocabulary, uses * lone):
-            yield Caveat(
+            yield Finding(
                 "mapper_labels",
                 f"Only mapper {quoted(mapper)} gives {listing(words, 8)}, so nothing checks its "
                 "errors on them. Audit some rows, or add a mapper with those labels.",

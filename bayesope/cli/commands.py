@@ -14,7 +14,7 @@ from pathlib import Path
 import bayesope
 from bayesope import verbs
 from bayesope.cli import flags, output
-from bayesope.columns.options import LabelOptions, PolicyOptions, RewardOptions
+from bayesope.columns.read_options import LabelOptions, PolicyOptions, RewardOptions
 from bayesope.problems import InputError
 from bayesope.review.storage import REPORT, replace_files
 from bayesope.wording import printable

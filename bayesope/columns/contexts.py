@@ -10,8 +10,8 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from bayesope.columns.options import ReadOptions
 from bayesope.columns.plan import ALMOST_ONE, SUM_TOLERANCE, Part, Request
+from bayesope.columns.read_options import ReadOptions
 from bayesope.problems import InputError
 from bayesope.tables.names import column_key, label_key, listing, quoted, rows_phrase
 from bayesope.tables.sources import as_pandas, is_path

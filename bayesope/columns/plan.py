@@ -7,7 +7,7 @@ from typing import Literal
 
 import narwhals as nw
 
-from bayesope.columns.options import ReadOptions
+from bayesope.columns.read_options import ReadOptions
 from bayesope.problems import InputError
 from bayesope.tables.names import HASH_DIGITS, listing, quoted, rows_phrase
 from bayesope.tables.table import ROW, Field, Frame, Kind, Table

@@ -10,8 +10,8 @@ import narwhals as nw
 import numpy as np
 
 from bayesope.columns.header import Header, named_sources, recognising
-from bayesope.columns.options import ReadOptions
 from bayesope.columns.plan import ALMOST_ONE, PROBABILITY, SUM_TOLERANCE, Plan, Rule, check_values
+from bayesope.columns.read_options import ReadOptions
 from bayesope.limits import MAX_CELLS, MAX_POLICIES, check_limit
 from bayesope.problems import InputError
 from bayesope.tables.names import column_key, listing, quoted

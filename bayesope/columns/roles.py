@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from bayesope.columns.header import Header, named_sources, recognising
-from bayesope.columns.options import ReadOptions
 from bayesope.columns.plan import ALMOST_ONE, LARGEST, SMALLEST_PROPENSITY, Part, Plan, Rule
 from bayesope.columns.policies import POLICY_KEYS, plan_policies
+from bayesope.columns.read_options import ReadOptions
 from bayesope.limits import MAX_MAPPERS, check_limit
 from bayesope.problems import InputError
 from bayesope.tables.files import Recogniser

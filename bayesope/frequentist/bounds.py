@@ -11,7 +11,7 @@ from scipy import optimize, special
 
 from bayesope.frequentist.arguments import Array, checked, columns, documented
 from bayesope.frequentist.estimators import is_lambda
-from bayesope.frequentist.findings import ValueInterval
+from bayesope.frequentist.reported import ValueInterval
 from bayesope.frequentist.weights import Divergence, as_divergence, optimal_lambda
 from bayesope.problems import InputError
 

@@ -12,7 +12,7 @@ from bayesope.frequentist import weights
 from bayesope.frequentist.arguments import Array, Rule
 from bayesope.frequentist.bounds import WeightSums
 from bayesope.frequentist.estimators import ESTIMATORS, Estimator, Means, RowTerm, WeightedRow
-from bayesope.frequentist.findings import Strengths
+from bayesope.frequentist.reported import Strengths
 from bayesope.problems import InputError
 
 Estimates = dict[str, float | None]

@@ -11,7 +11,7 @@ from inspect import Parameter, Signature
 import numpy as np
 
 from bayesope.frequentist.arguments import Array, checked, columns, documented, is_traced
-from bayesope.frequentist.findings import Strengths
+from bayesope.frequentist.reported import Strengths
 from bayesope.frequentist.weights import harmonic, per_weight, power_mean_weights, shrink, truncate
 
 _VALUE = "The estimate of the policy's mean reward."

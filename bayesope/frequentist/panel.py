@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayesope.cells.statistics import LoggedRows, RewardSums
-from bayesope.frequentist import bounds, findings
+from bayesope.frequentist import bounds, reported
 from bayesope.frequentist.arguments import Rule, check_rule, within
 from bayesope.frequentist.candidate import (
     Candidate,
@@ -15,11 +15,11 @@ from bayesope.frequentist.candidate import (
     with_empirical_lambda,
 )
 from bayesope.frequentist.estimators import ESTIMATORS
-from bayesope.frequentist.findings import PolicyEstimates, SpectralReport, Tuning, ValueInterval
 from bayesope.frequentist.guarantees import bootstrap_psi
+from bayesope.frequentist.reported import PolicyEstimates, SpectralReport, Tuning, ValueInterval
 from bayesope.frequentist.shift_report import BASELINES, Shift, report_fit
 from bayesope.frequentist.spectral import SpectralFit
-from bayesope.problems import Caveat
+from bayesope.problems import Finding
 
 if TYPE_CHECKING:
     from bayesope.cells.reduction import Reduction
@@ -31,7 +31,7 @@ _NO_INTERVAL = ValueInterval(np.nan, np.nan, np.nan, vacuous=None, approximate=N
 class Panel:
     shift: SpectralReport
     policies: dict[str, PolicyEstimates]
-    caveats: tuple[Caveat, ...]
+    findings: tuple[Finding, ...]
 
 
 def frequentist_panel(
@@ -44,17 +44,17 @@ def frequentist_panel(
 ) -> Panel:
     """`lambda_` is a number, or the rule "optimal" (the default), "tight" or "empirical"."""
     level, rule = within("level", level, 0, 1, "()"), check_rule(lambda_)
-    cells, shift, report, caveats = reduction.cells, None, SpectralReport(), []
+    cells, shift, report, findings = reduction.cells, None, SpectralReport(), []
     if spectral is not None and (cells.target_count.any() or (spectral.psi != 1).any()):
         shift = Shift(cells, spectral, level, bootstrap_psi(cells, spectral, seed))
-        report, caveats = shift.report(), _fallback_caveats(spectral)
+        report, findings = shift.report(), _fallback_findings(spectral)
     elif spectral is not None:
         report = report_fit(spectral)
     policies = {}
     if reduction.rewards is not None and reduction.rewards.policies:
         policies = _policies(reduction.rewards, reduction.rows, shift, rule, 1 - level)
-        caveats += _range_caveats(policies, reduction.rewards.reward_range)
-    return Panel(report, policies, tuple(caveats))
+        findings += _range_findings(policies, reduction.rewards.reward_range)
+    return Panel(report, policies, tuple(findings))
 
 
 def _policies(
@@ -91,15 +91,15 @@ def _policy(
         is_lambda = interval(bounds.is_lambda_limits(sums, delta, divergence, scaled, lambda_))
     bias, mse = shift.theorems(plain, final) if shift else (None, None)
     return PolicyEstimates(
-        is_lambda=findings.LambdaInterval(
+        is_lambda=reported.LambdaInterval(
             **vars(is_lambda),
             lambda_=lambda_,
             rule=final.rule if isinstance(final.rule, str) else "given",
-            divergence=findings.SecondMoment(value=divergence.value, exact=False),
+            divergence=reported.SecondMoment(value=divergence.value, exact=False),
             effective_rows=sums.effective_rows,
         ),
         estimates=_named(estimates, plain, shift),
-        bounds=findings.Bounds(
+        bounds=reported.Bounds(
             polynomial=interval(bounds.polynomial_limits(sums, delta, divergence)),
             bernstein=interval(bounds.bernstein_limits(sums, delta, largest_known=False)),
             cressie_read=interval(bounds.cressie_read_limits(sums, delta, np.inf)),
@@ -126,20 +126,20 @@ def _qualified(limits: bounds.Limits, candidate: Candidate) -> ValueInterval:
     return limits.in_units(rewards.reward_range)
 
 
-def _fallback_caveats(fit: SpectralFit) -> list[Caveat]:
+def _fallback_findings(fit: SpectralFit) -> list[Finding]:
     if fit.route != "likelihood":
         return []
     message = (
         f"The spectral method has no answer: {fit.reason}. The spectral psi and the shifted "
         "estimates come from maximum likelihood instead. The posterior does not rest on them."
     )
-    return [Caveat("spectral_unidentified", message, details={"reason": fit.reason})]
+    return [Finding("spectral_unidentified", message, details={"reason": fit.reason})]
 
 
-def _range_caveats(
+def _range_findings(
     policies: dict[str, PolicyEstimates], reward_range: tuple[float, float]
-) -> list[Caveat]:
-    (low, high), caveats = reward_range, []
+) -> list[Finding]:
+    (low, high), findings = reward_range, []
     slack = 1e-9 * max(high - low, abs(low), abs(high))
     modelled = {name for name, estimator in ESTIMATORS.items() if estimator.modelled}
     for policy, entry in policies.items():
@@ -156,5 +156,7 @@ def _range_caveats(
                 f"For policy {policy!r}, {listed}: outside the reward range [{low:g}, {high:g}], "
                 "and shown as computed. Check the reward model and the largest weights."
             )
-            caveats.append(Caveat("estimate_out_of_range", message, policy, {"estimates": outside}))
-    return caveats
+            findings.append(
+                Finding("estimate_out_of_range", message, policy, {"estimates": outside})
+            )
+    return findings

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from bayesope.cells.statistics import NOT_AUDITED, WEIGHT, CellStatistics, RewardSums
-from bayesope.frequentist import factors, findings, guarantees, latent
+from bayesope.frequentist import factors, guarantees, latent, reported
 from bayesope.frequentist.bounds import Limits
 from bayesope.frequentist.candidate import Candidate
 from bayesope.frequentist.spectral import SpectralFit, estimate_spectral
@@ -83,7 +83,7 @@ class Shift:
             limits = limits.widened(share, share, why)
         return limits
 
-    def theorems(self, plain: Candidate, shifted: Candidate) -> list[findings.Theorem | None]:
+    def theorems(self, plain: Candidate, shifted: Candidate) -> list[reported.Theorem | None]:
         """Theorems 4.1 and 4.2 for `spectral_ips`, with the bootstrap's error in psi."""
         fit, span, sums = self.fit, plain.span, shifted.sums
         if fit.route != "three_mappers":
@@ -99,7 +99,7 @@ class Shift:
     def _ends(self, draws: np.ndarray) -> np.ndarray:
         return np.quantile(draws, [(1 - self.level) / 2, (1 + self.level) / 2], axis=0)
 
-    def report(self) -> findings.SpectralReport:
+    def report(self) -> reported.SpectralReport:
         fit, paper, intents = self.fit, self.paper, self.cells.intents
         numbers = np.vstack([fit.psi, self._ends(self.draws)])
         if fit.route == "likelihood":  # those draws leave out the doubt about each row's intent
@@ -110,26 +110,26 @@ class Shift:
             intents=dict(zip(intents, map(Interval, *numbers.tolist()), strict=True)),
             interval_note=_INTERVAL_NOTE,
             bootstrap_replicates=len(self.draws),
-            paper=findings.PaperEstimate(psi=psi, reason=paper.reason),
+            paper=reported.PaperEstimate(psi=psi, reason=paper.reason),
             guarantees=self._guarantees(),
         )
 
-    def _guarantees(self) -> findings.Guarantees | None:
+    def _guarantees(self) -> reported.Guarantees | None:
         rows, delta = (self.cells.source_count.sum(), self.cells.target_count.sum()), 1 - self.level
         if self.fit.route != "three_mappers" or not rows[1]:
             return None
         needed = _theorem(guarantees.rows_needed(self.fit, _PSI_TOLERANCE, delta=delta))
-        return findings.Guarantees(
+        return reported.Guarantees(
             psi_error=_theorem(guarantees.psi_error_bound(self.fit, *rows, delta=delta)),
-            rows_needed=findings.RowsNeeded(**vars(needed), psi_error=_PSI_TOLERANCE),
+            rows_needed=reported.RowsNeeded(**vars(needed), psi_error=_PSI_TOLERANCE),
         )
 
 
-def report_fit(fit: SpectralFit) -> findings.SpectralReport:
+def report_fit(fit: SpectralFit) -> reported.SpectralReport:
     shared = "method", "route", "reason", "mappers_used", "condition_number", "eigenvalue_gap"
-    return findings.SpectralReport(**{name: getattr(fit, name) for name in shared})
+    return reported.SpectralReport(**{name: getattr(fit, name) for name in shared})
 
 
-def _theorem(bound: guarantees.Bound) -> findings.Theorem:
+def _theorem(bound: guarantees.Bound) -> reported.Theorem:
     value = float(bound.value) if np.isfinite(bound.value) else None
-    return findings.Theorem(value=value, vacuous=bool(bound.vacuous))
+    return reported.Theorem(value=value, vacuous=bool(bound.vacuous))

@@ -130,7 +130,7 @@ def _grounds(
         policies=policies,
         logging_policy=logged,
         sampler=posterior.convergence,
-        warnings=[*reduction.caveats, *find_all(evidence), *panel.caveats],
+        warnings=[*reduction.findings, *find_all(evidence), *panel.findings],
         checks=evidence.mappers.checks,
         shared_error=shared_error(posterior.shifts, level),
         drift=describe_drift(cells, posterior.draws, level),

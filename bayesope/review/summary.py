@@ -6,7 +6,7 @@ from typing import Any
 
 from bayesope.cells.facts import Facts, Input
 from bayesope.checks import findings
-from bayesope.frequentist.findings import PolicyEstimates, SpectralReport
+from bayesope.frequentist.reported import PolicyEstimates, SpectralReport
 from bayesope.problems import Finding
 from bayesope.records import Interval, always
 from bayesope.sampling.convergence import Convergence

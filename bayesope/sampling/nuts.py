@@ -138,7 +138,7 @@ class Chains:
                     parameters[chain, places] = drawn[np.ix_(kept, self.moving)]
                     table[chain, places] = rows[kept]
                     diverged[chain, iteration] = rows[: len(iteration), -1]
-        named = dict(zip(STATISTICS, np.moveaxis(table, -1, 0), strict=True))
+        named: dict[str, Array] = dict(zip(STATISTICS, np.moveaxis(table, -1, 0), strict=True))
         named["n_steps"] = named["n_steps"].astype(int)
         named["diverging"] = diverged.reshape(chains, draws, thinning).any(-1)
         return Run(parameters, named)

@@ -20,7 +20,7 @@ import numpy as np
 
 from bayesope.cells.reduction import reduce_tables
 from bayesope.cells.statistics import Term
-from bayesope.columns.options import ReadOptions
+from bayesope.columns.read_options import ReadOptions
 
 CACHE = Path(__file__).parents[2] / ".cache" / "benchmarks"
 INTENTS = 10

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayesope.cells.reduction import reduce_tables
-from bayesope.columns.options import ReadOptions
+from bayesope.columns.read_options import ReadOptions
 from bayesope.frequentist.spectral import estimate_spectral
 from bayesope.sampling.settings import SamplerSettings
 from bayesope.shift.priors import Priors

@@ -42,7 +42,7 @@ def compare(name: str, repeats: int) -> dict[str, Any]:
         "ratio": with_them / without,
         "truth": simulation.value("own"),
         **full[0][1]["policies"]["own"]["value"],
-        "warnings": ", ".join(sorted({caveat["code"] for caveat in full[0][1]["warnings"]})),
+        "warnings": ", ".join(sorted({finding["code"] for finding in full[0][1]["warnings"]})),
     }
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesope.cells.reduction import Reduction, reduce_tables
 from bayesope.checks.reward_drift import compare_rewards
-from bayesope.columns.options import ReadOptions
+from bayesope.columns.read_options import ReadOptions
 from bayesope.frequentist.spectral import estimate_spectral
 from bayesope.sampling.settings import SamplerSettings
 from bayesope.shift.independent import sample_shift

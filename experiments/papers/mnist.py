@@ -17,7 +17,7 @@ import bayesope
 from bayesope import frequentist as fq
 from bayesope.cells.reduction import reduce_tables
 from bayesope.cells.statistics import RewardSums
-from bayesope.columns.options import ReadOptions
+from bayesope.columns.read_options import ReadOptions
 from bayesope.shift.independent import sample_shift
 from bayesope.value.valuation import policy_values
 from experiments.datasets import CACHE

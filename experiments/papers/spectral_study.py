@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from bayesope import frequentist as fq
 from bayesope.cells.reduction import reduce_tables
-from bayesope.columns.options import ReadOptions
+from bayesope.columns.read_options import ReadOptions
 from bayesope.frequentist.panel import frequentist_panel
 from experiments.mappers.catalogue import load_pool
 from experiments.mappers.pool import Pool

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesope.cells.reduction import reduce_tables
-from bayesope.columns.options import ReadOptions
+from bayesope.columns.read_options import ReadOptions
 
 INTENTS = ("billing", "delivery", "returns")
 MAPPERS = ["mapper_a", "mapper_b", "mapper_c"]
@@ -101,4 +101,4 @@ def assert_same_passes(first, second):
 
 
 def codes(reduction):
-    return [caveat.code for caveat in reduction.caveats]
+    return [finding.code for finding in reduction.findings]

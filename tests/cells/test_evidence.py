@@ -28,7 +28,7 @@ def test_repeat_users_have_the_design_effect_of_their_labels():
     # Each estimate has about 2 x 170 degrees of freedom.
     assert np.mean(found) == pytest.approx(expected, rel=4 * np.sqrt(2 / 340 / len(found)))
     assert reduction.inputs["log"].units == pytest.approx(300, rel=0.25)
-    assert reduction.caveats == ()
+    assert reduction.findings == ()
 
 
 def test_units_of_one_row_lose_nothing_beyond_noise():
@@ -42,7 +42,7 @@ def test_units_of_one_row_lose_nothing_beyond_noise():
 def test_few_units(users):
     reduction = shift(repeat_users(users, 100, 0), repeat_users(300, 2, 1), unit="user")
     assert codes(reduction) == ["few_units"]
-    assert reduction.caveats[0].details["units"] == pytest.approx(users, abs=1)
+    assert reduction.findings[0].details["units"] == pytest.approx(users, abs=1)
     assert 1 <= reduction.cells.source_count.sum() <= 3 * users
 
 

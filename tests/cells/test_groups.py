@@ -42,7 +42,7 @@ def test_each_part_is_the_reduction_of_its_rows(tables):
     whole, plain = reduce(*tables, groups=SEGMENT, **options), reduce(*tables, **options)
     assert_same(whole, plain)
     assert_same_passes(whole, plain)
-    assert (whole.inputs, whole.caveats, plain.grouped) == (plain.inputs, plain.caveats, None)
+    assert (whole.inputs, whole.findings, plain.grouped) == (plain.inputs, plain.findings, None)
     assert whole.roles["log"]["country"] == "segment"
     parts = whole.split("segment")
     assert list(parts) == ["de", "fr", "it"]

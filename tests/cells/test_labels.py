@@ -17,7 +17,7 @@ def shift(source, target=None, **options):
 
 
 def message(reduction, code):
-    return " ".join(caveat.message for caveat in reduction.caveats if caveat.code == code)
+    return " ".join(finding.message for finding in reduction.findings if finding.code == code)
 
 
 def with_junk(table, strings, seed=0):
@@ -49,7 +49,7 @@ def test_any_labels(intents, tmp_path):
     assert_same(found.cells.outputs, plain.outputs)
     assert_same(found.cells.source_count, plain.source_count)
     assert_same(found.cells.target_count, plain.source_count)
-    assert found.caveats == ()
+    assert found.findings == ()
 
 
 def test_a_column_with_gaps_keeps_its_intents(tmp_path):
@@ -85,7 +85,7 @@ def test_coarse_labels_are_outputs_but_not_intents(coarse):
     assert "'c' gives" in message(found, "mapper_labels")
     stated = shift(table, intents=FINE)
     assert_same(stated, found)
-    assert stated.caveats == ()
+    assert stated.findings == ()
 
 
 @pytest.mark.parametrize(

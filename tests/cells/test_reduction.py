@@ -105,7 +105,7 @@ def test_the_cap_and_the_largest_rows_are_reported(rich):
     shares = np.array([sizes[-1], sizes[-10:].sum()]) / abs(scale @ terms[:, 1, 1])
     assert astuple(facts.largest_rows.policies["new"]) == pytest.approx(shares)
     assert "rewards_capped" in codes(reduction)
-    json.dumps([caveat.details for caveat in reduction.caveats], allow_nan=False)
+    json.dumps([finding.details for finding in reduction.findings], allow_nan=False)
     for record in (facts, reduction.inputs["log"]):
         assert decode(json.loads(json.dumps(encode(record))), type(record)) == record
 
@@ -125,7 +125,7 @@ def test_counts_in_every_table():
     found = (cells.source_count, cells.target_count, cells.labelled_count)
     for table, count in zip((log, target, labelled), found, strict=True):
         assert (np.bincount(cell_of_rows(table, cells), minlength=len(count)) == count).all()
-    assert reduction.caveats == ()
+    assert reduction.findings == ()
     assert reduction.roles["log"]["policy_new"] == "policy"
     assert reduction.roles["target"] == dict.fromkeys(target, "mapper") | {"truth": "ignored"}
 

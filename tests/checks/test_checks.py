@@ -44,22 +44,22 @@ def test_sound_mappers_seldom_raise_a_warning(awkward):
 def test_a_dependent_pair_is_named_with_its_intent():
     easy, hard = (even_confusion(3, [0.85] * 5) for _ in range(2))
     easy[[1, 3], 2], hard[[1, 3], 2] = [0.01, 0.01, 0.98], [0.3, 0.3, 0.4]
-    checks, caveats = checked(tables(unchanged, unchanged, (easy, hard)))
+    checks, findings = checked(tables(unchanged, unchanged, (easy, hard)))
     worst = checks.dependence.pairs[0]
     assert checks.dependence.fired
     assert (worst.mappers, worst.intents[0]) == (["b", "d"], "intent_2")
     assert min(worst.observed) > max(worst.replicated)
-    assert "'b' and 'd'" in caveats["mappers_dependent"].message
+    assert "'b' and 'd'" in findings["mappers_dependent"].message
 
 
 def test_dependence_with_a_large_shift_is_not_drift_and_the_reach_holds_the_error():
     easy, hard = even_confusion(3, [0.97] * 3), even_confusion(3, [0.45] * 3)
     target = [0.03, 0.07, 0.9]
     cells = tables(unchanged, unchanged, (easy, easy, easy, hard), 200_000, target)
-    _, caveats = checked(cells)
-    assert set(caveats) == {"mappers_dependent"}
+    _, findings = checked(cells)
+    assert set(findings) == {"mappers_dependent"}
     error = np.abs(short_fit(cells).target_share.mean((0, 1)) - target)
-    reach = caveats["mappers_dependent"].details
+    reach = findings["mappers_dependent"].details
     assert 0.01 < error.max() < reach["share_move"]
     assert 10 * error[2] < reach["value_move"]
 
@@ -100,8 +100,8 @@ def test_a_broken_mapper_is_named(column, code, names):
 
 
 def test_a_guessing_mapper_is_named():
-    _, caveats = checked(plain_cells(confusion=even_confusion(3, [0.85, 1 / 3, 0.85])))
-    assert caveats["mapper_uninformative"].details["mapper"] == "b"
+    _, findings = checked(plain_cells(confusion=even_confusion(3, [0.85, 1 / 3, 0.85])))
+    assert findings["mapper_uninformative"].details["mapper"] == "b"
 
 
 def test_a_class_that_the_mappers_call_something_else_is_flagged_unless_audited():
@@ -123,6 +123,6 @@ def test_a_class_that_the_mappers_call_something_else_is_flagged_unless_audited(
 def test_any_amount_of_evidence_can_be_checked(scale):
     cells = plain_cells()
     no_target = replace(cells, source_count=scale * cells.source_count, target_count=np.zeros(27))
-    checks, caveats = checked(no_target)
+    checks, findings = checked(no_target)
     assert checks.drift is None
-    assert set(caveats) == ({"mappers_dependent"} if scale > 1 else set())
+    assert set(findings) == ({"mappers_dependent"} if scale > 1 else set())

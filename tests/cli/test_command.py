@@ -12,7 +12,7 @@ import pytest
 import bayesope
 from bayesope import cli
 from bayesope.cli.demo import DATA
-from bayesope.columns.options import ReadOptions
+from bayesope.columns.read_options import ReadOptions
 from tests import worlds
 
 

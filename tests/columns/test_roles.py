@@ -7,7 +7,7 @@ import pytest
 
 from bayesope.cells.reduction import reduce_tables
 from bayesope.columns import roles
-from bayesope.columns.options import ReadOptions
+from bayesope.columns.read_options import ReadOptions
 from bayesope.options import option
 from bayesope.problems import InputError
 from tests.cells.tables import assert_same, log_table, reduce

@@ -9,7 +9,7 @@ import pytest
 
 from bayesope import frequentist as fq
 from bayesope.cli import commands, main
-from bayesope.columns.options import ReadOptions
+from bayesope.columns.read_options import ReadOptions
 from bayesope.frequentist.learning.ascent import Feedback, logit_gradient
 from bayesope.frequentist.learning.training import read_training_log
 from bayesope.learning import learn

@@ -7,10 +7,10 @@ import pytest
 
 from bayesope import frequentist as fq
 from bayesope.cells.reduction import reduce_tables
-from bayesope.columns.options import ReadOptions
+from bayesope.columns.read_options import ReadOptions
 from bayesope.frequentist.estimators import ESTIMATORS, Estimator, corrected_ips, on_arrays
-from bayesope.frequentist.findings import PolicyEstimates, SpectralReport
 from bayesope.frequentist.panel import frequentist_panel
+from bayesope.frequentist.reported import PolicyEstimates, SpectralReport
 from bayesope.frequentist.spectral import forecast
 from bayesope.problems import InputError
 from bayesope.records import decode, encode
@@ -101,7 +101,7 @@ def test_bounds_under_shift_hold_the_truth_and_say_what_they_assume(shifted):
     assert errors["ips_shifted"] < 0.03 < 0.1 < errors["ips"]
     for interval, psi in zip(panel.shift.intents.values(), 3 * TARGET, strict=True):
         assert abs(interval.estimate - psi) < interval.upper - interval.lower < 0.15
-    assert not panel.caveats
+    assert not panel.findings
 
 
 def test_a_small_target_widens_the_bound(shifted):
@@ -187,13 +187,13 @@ def test_a_doubly_robust_estimate_out_of_range_is_flagged_not_clipped():
     ).assign(predicted_reward=0.5, predicted_value_new=0.5)
     panel = panel_of(log)
     assert panel.policies["new"].estimates["dr"] == pytest.approx(0.5 + (9 + 1 / 9) / 4)
-    assert [(c.code, c.policy) for c in panel.caveats] == [("estimate_out_of_range", "new")]
+    assert [(c.code, c.policy) for c in panel.findings] == [("estimate_out_of_range", "new")]
 
 
 def test_the_panel_says_where_moments_fail(shifted):
     panel = panel_of(shifted.log[shifted.log.truth != "intent_2"], shifted.target)
     assert panel.shift.route == "likelihood" and panel.shift.reason
-    assert [caveat.code for caveat in panel.caveats] == ["spectral_unidentified"]
+    assert [finding.code for finding in panel.findings] == ["spectral_unidentified"]
     bound = panel.policies["own"].is_lambda
     assert bound.lower < shifted.value("own") < bound.upper
 

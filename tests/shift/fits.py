@@ -1,7 +1,7 @@
 """Quick fits for the tests of the posterior."""
 
 from bayesope.cells.reduction import reduce_tables
-from bayesope.columns.options import ReadOptions
+from bayesope.columns.read_options import ReadOptions
 from bayesope.sampling.settings import SamplerSettings
 from bayesope.shift.independent import sample_shift
 

@@ -10,7 +10,7 @@ from scipy import special, stats
 from bayesope.cells.reduction import reduce_tables
 from bayesope.checks.audits import weak_mappers
 from bayesope.checks.sensitivity import sensitivity
-from bayesope.columns.options import ReadOptions
+from bayesope.columns.read_options import ReadOptions
 from bayesope.shift.agreement import read_cells
 from bayesope.shift.dependent_model import NegativeBinomial, log_rising
 from bayesope.shift.priors import Priors
@@ -121,27 +121,27 @@ def test_dependence_shows_only_where_there_is_some():
     assert found[0].disagreement == pytest.approx(5 / 6 * 0.25 / 1.25, abs=0.01)
 
 
-def audit_caveats(pool):
+def audit_findings(pool):
     cells = cells_of(pool)
     return weak_mappers(cells, agreement_of(cells))
 
 
 def test_a_mapper_that_shuns_a_label_calls_for_an_audit():
     pool = synthetic_pool()
-    assert audit_caveats(pool) == []
+    assert audit_findings(pool) == []
     outputs = pool.outputs.copy()
     outputs[(outputs[:, 1] == 2) & (np.arange(len(outputs)) % 6 > 0), 1] = 0
-    (caveat,) = audit_caveats(replace(pool, outputs=outputs))
-    assert "'intent_2'" in caveat.message
-    assert "'b'" in caveat.message
+    (finding,) = audit_findings(replace(pool, outputs=outputs))
+    assert "'intent_2'" in finding.message
+    assert "'b'" in finding.message
 
 
 def test_mappers_that_each_lean_their_own_way_call_for_an_audit():
     pool = synthetic_pool(accuracy=0.95)
     leaning = np.arange(len(pool.truth))[:, None] % 5 == 0
     # A fifth of each mapper's rows get its own label: 2/3 of that fifth exceeds the mean use.
-    (caveat,) = audit_caveats(replace(pool, outputs=np.where(leaning, [0, 1, 2], pool.outputs)))
-    assert "mean mix by 13%" in caveat.message
+    (finding,) = audit_findings(replace(pool, outputs=np.where(leaning, [0, 1, 2], pool.outputs)))
+    assert "mean mix by 13%" in finding.message
 
 
 def test_shared_errors_do_not_pass_for_an_intent_that_the_log_lacks():
@@ -150,8 +150,8 @@ def test_shared_errors_do_not_pass_for_an_intent_that_the_log_lacks():
     world = simulate(pool, rng, 10_000, np.array([0.3, 0.3, 0.4]), np.array([0.5, 0.5, 0]))
     world.log.loc[rng.random(10_000) < 0.01, ["mapper_a", "mapper_b", "mapper_c"]] = "intent_2"
     fit = fit_posterior(reduce_tables(world.log, world.target, options=ReadOptions()), None)
-    caveat = warnings_of(fit)["intent_unsupported"]
-    assert caveat.details["intents"] == ["intent_2"]
+    finding = warnings_of(fit)["intent_unsupported"]
+    assert finding.details["intents"] == ["intent_2"]
     assert width(fit.draws.value[..., 1]) > 0.8 * 0.4 * 2
 
 

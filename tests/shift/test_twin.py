@@ -62,7 +62,7 @@ def fast_form(problem, sites):
 
 
 def both_forms(sites):
-    """The fast form's likelihood and hidden scale, and the twin's trace, at the twin's confusions."""
+    """The fast form's likelihood and hidden scale, and the twin's trace, at its confusions."""
     cells = ranks.cells_of(sites)
     mode = Estimate(sites["apparent"], sites["apparent"], sites["confusion"], None, None)
     reading = Reading(mode, Agreement(DISAGREEMENT, 0, 1), hidden_error(cells, mode, PRIORS))

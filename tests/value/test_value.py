@@ -10,7 +10,7 @@ from scipy import sparse, stats
 from bayesope.cells.reduction import reduce_tables
 from bayesope.cells.statistics import WEIGHT, WEIGHTED_REWARD
 from bayesope.checks.sensitivity import reversing_error
-from bayesope.columns.options import ReadOptions
+from bayesope.columns.read_options import ReadOptions
 from bayesope.problems import InputError
 from bayesope.value import resampling
 from bayesope.value.resampling import Score, beta_shapes

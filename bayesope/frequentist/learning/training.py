@@ -11,8 +11,8 @@ from bayesope.cells.reduction import Reduction, reduce_tables
 from bayesope.cells.scan import EngineRows
 from bayesope.columns.header import Header
 from bayesope.columns.mixes import read_target_shares
-from bayesope.columns.options import ReadOptions
 from bayesope.columns.plan import ALMOST_ONE, SMALLEST_PROPENSITY, Plan, Rule
+from bayesope.columns.read_options import ReadOptions
 from bayesope.columns.roles import make_plan, recogniser
 from bayesope.frequentist.learning import ascent, features
 from bayesope.frequentist.learning.ascent import PENALTIES, Feedback, Recipe, fit_policy
