@@ -127,7 +127,7 @@ def flip_the_middle(content):
         ("summary.json", lambda content: b"[]", "no valid format_version"),
         (
             "summary.json",
-            lambda content: content.replace(b'version": 1', b'version": 2'),
+            lambda content: content.replace(b'version": 2', b'version": 3'),
             "Upgrade",
         ),
         ("summary.json", lambda content: content.replace(b"do_not_ship", b"ship"), "was edited"),
@@ -146,11 +146,13 @@ def test_a_damaged_or_newer_file_is_named(folder, command, name, damage, message
     assert contents(folder) == before
 
 
-def test_a_result_saved_in_version_1_still_opens(command, tmp_path):
+@pytest.mark.parametrize("version", range(1, storage.FORMAT_VERSION + 1))
+def test_a_result_saved_in_any_version_still_opens(version, command, tmp_path):
     """The stored files are never made again: they stand for those that users keep."""
-    folder = shutil.copytree(Path(__file__).with_name("version_1"), tmp_path / "old")
+    folder = shutil.copytree(Path(__file__).with_name(f"version_{version}"), tmp_path / "old")
     stored, loaded = json.loads((folder / "summary.json").read_bytes()), bayesope.load(folder)
-    assert loaded.to_dict()["policies"] == stored["policies"]
+    assert loaded.to_dict() == stored
+    assert stored["format_version"] == version
     again = loaded.what_if({"travel": 1})["policies"]["good"]
     assert again["lift"] == pytest.approx(stored["forecasts"]["summer"]["policies"]["good"]["lift"])
     assert stored["policies"]["good"]["reason"] in " ".join(loaded.summary().split())
