@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from pathlib import Path
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from bayesope.sampling.convergence import Convergence, diagnose
 from bayesope.sampling.settings import SamplerSettings
 from bayesope.shift.agreement import Agreement, always_run, read_cells
 from bayesope.shift.draws import ShiftDraws
-from bayesope.shift.model_options import BUILT_IN_MODELS, ModelOptions
+from bayesope.shift.model_options import ModelOptions
 from bayesope.shift.priors import Priors
 from bayesope.shift.start import Start, refine
 from bayesope.value.target_rewards import TargetRewards, corrected_by, value_target_rewards
@@ -80,11 +79,7 @@ def sample_shifts(
     from bayesope.shift.independent import sample_shift
 
     settings, priors = options.settings or SamplerSettings(), options.priors or Priors()
-    model, seed, report = options.model, options.seed, options.report
-    if not callable(model) and model not in BUILT_IN_MODELS:
-        from bayesope.shift.custom import load_model
-
-        model = load_model(Path(model))
+    model, seed, report = options.loaded_model, options.seed, options.report
     rng = np.random.default_rng([seed, 1])
     reading = read_cells(cells, spectral, priors, rng) if _in_doubt(cells) else None
     default = reading if model == "auto" and len(always_run(cells)) else None

@@ -88,7 +88,7 @@ def takes(
             for name in sorted(given.keys() - parameters):
                 close = get_close_matches(name, parameters, 1)
                 hint = f"Did you mean {close[0]}?" if close else "See docs/reference.md."
-                raise InputError(f"{function.__name__} has no option {name}. {hint}")
+                raise InputError(f"{function.__name__} has no option {name!r}. {hint}")
             return function(record(*tables, **given))
 
         answer = function.__annotations__["return"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
@@ -74,6 +75,15 @@ class ModelOptions(Options):
     progress: Callable[[str], None] | None = option(
         None, "Called with a line of text at each stage. By default nothing is shown."
     )
+
+    @cached_property
+    def loaded_model(self) -> Any:
+        """A built-in model's name, or a function."""
+        if callable(self.model) or self.model in BUILT_IN_MODELS:
+            return self.model
+        from bayesope.shift.custom import load_model
+
+        return load_model(self.model)
 
     def report(self, stage: str) -> None:
         if self.progress:

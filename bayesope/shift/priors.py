@@ -106,7 +106,18 @@ class Priors:
                 raise InputError(f"The prior {field.name} is {value!r}. Give a part, at most 1.")
 
     def confusion(self, cells: CellStatistics) -> np.ndarray:
-        """Concentrations (mapper, intent, label); 0 for a label that the mapper does not have."""
+        """The Dirichlet prior of the confusion matrices.
+
+        Parameters
+        ----------
+        cells
+            The cell statistics, which show the labels that each mapper has.
+
+        Returns
+        -------
+        numpy.ndarray
+            Concentrations (mapper, intent, label); 0 for a label that the mapper does not have.
+        """
         size = len(cells.intents)
         rows = label_counts(cells)
         named = np.asarray(rows[:, :size].any(1) | ~rows.any(1))

@@ -9,7 +9,7 @@ from scipy import special, stats
 
 from bayesope.cells.reduction import reduce_tables
 from bayesope.checks.audits import weak_mappers
-from bayesope.checks.sensitivity import sensitivity
+from bayesope.checks.sensitivity import sensitivity, shared_error
 from bayesope.columns.read_options import ReadOptions
 from bayesope.shift.agreement import read_cells
 from bayesope.shift.dependent_model import NegativeBinomial, log_rising
@@ -93,8 +93,9 @@ def test_the_prior_keeps_its_floor_and_can_be_set():
         fitted(synthetic_pool(), shared_error=rate, settings=BRIEF)[1] for rate in (0, None, 0.05)
     ]
     floor = Priors().shared_floor
-    assert floor * 0.99 <= fits[1].shared_error["prior_median"] < 3 * floor
-    assert fits[2].shared_error["prior_median"] == pytest.approx(0.05)
+    usual, given = (shared_error(fit.shifts, 0.9).prior_median for fit in fits[1:])
+    assert floor * 0.99 <= usual < 3 * floor
+    assert given == pytest.approx(0.05)
     widths = [width(fit.draws.shift.target_share[..., 2]) for fit in fits]
     assert widths == sorted(widths)
     np.testing.assert_array_equal(fits[0].independent.value, fits[2].independent.value)
