@@ -3,6 +3,9 @@
 python run.py demo          any bayesope command and its arguments
 python run.py test [ARGS]   the tests; further arguments go to pytest
 python run.py lint          ruff and mypy
+
+`test-lowest` and `test-newest` run the tests in an environment of their own, with Spark, at the
+lowest or the newest versions that pyproject.toml allows on this Python.
 """
 
 import hashlib
@@ -15,6 +18,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 HOME = ROOT / ".venv"
 PYTHON = str(HOME / ("Scripts" if os.name == "nt" else "bin") / "python")
+PYTEST = ["pytest", "-n", "2", "--dist", "loadfile"]
 
 
 def install(extras: str) -> None:
@@ -31,11 +35,39 @@ def install(extras: str) -> None:
     stamp.touch()
 
 
+def test_at(versions: str, arguments: list[str]) -> int:
+    """pip cannot choose the lowest versions, so uv installs them."""
+    home = ROOT / f".venv-{versions}"
+    python = str(home / Path(PYTHON).relative_to(HOME))
+    venv.create(home, with_pip=True, clear=True)
+    resolution = "lowest-direct" if versions == "lowest" else "highest"
+    for command in (
+        ["pip", "install", "--quiet", "uv"],
+        [
+            "uv",
+            "pip",
+            "install",
+            "--python",
+            python,
+            "--resolution",
+            resolution,
+            "-e",
+            ".[test,spark]",
+        ],
+        [*PYTEST, *arguments],
+    ):
+        if status := subprocess.call([python, "-m", *command], cwd=ROOT):
+            return status
+    return 0
+
+
 def main(arguments: list[str]) -> int:
     if sys.version_info < (3, 11):  # noqa: UP036
         raise SystemExit("bayesope needs Python 3.11 or later.")
+    if arguments[:1] in (["test-lowest"], ["test-newest"]):
+        return test_at(arguments[0].removeprefix("test-"), arguments[1:])
     checks = {
-        "test": [["pytest", "-n", "2", "--dist", "loadfile", *arguments[1:]]],
+        "test": [[*PYTEST, *arguments[1:]]],
         "lint": [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"]],
     }.get(arguments[0] if arguments else "")
     install("[test]" if checks else "")

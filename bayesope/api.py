@@ -42,7 +42,7 @@ def evaluate(options: verbs.Evaluate) -> Result:
 def estimate_shift(options: verbs.EstimateShift) -> Result:
     """Estimate psi = target share / source share for each intent.
 
-    No rewards are read, so the options for rewards and candidates have no effect.
+    No rewards are read, so an option for rewards or candidates only brings a warning.
 
     Returns
     -------
@@ -67,7 +67,8 @@ def reduce(options: verbs.Reduce) -> dict[str, Any]:
     Returns
     -------
     dict
-        What was written (`path`, `kind`, `rows`, `groups`), and each column's role in `roles`.
+        What was written (`path`, `kind`, `rows`, `groups`), each column's role in `roles`, and
+        `warnings` of options that had no effect.
     """
     from bayesope.cells.reduction import save_cell_statistics
 

@@ -1,6 +1,6 @@
 """Learn a policy from a log, and review it on rows that it never saw."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -55,6 +55,7 @@ def learn(options: verbs.Learn) -> Learned:
         probability_of_logged,
         read_training_log,
     )
+    from bayesope.tables.sources import has_text
 
     reading, recipe = joined(ReadOptions, options), joined(Recipe, options)
     target, shares, lower = options.target, options.target_shares, bool(options.lower_is_better)
@@ -69,4 +70,7 @@ def learn(options: verbs.Learn) -> Learned:
     policy.training.update(held_out_rows=float(held_out.count.sum()), columns=rows.roles)
     table = held_out.for_review(probability_of_logged(policy, held_out))
     review = joined(verbs.Evaluate, options, log=table, action=None, lambda_=None)
+    others = target, shares, options.labelled, options.label_map
+    if has_text(options.log) and not any(map(has_text, others)):
+        review = replace(review, encoding="utf-8")  # it has had its effect
     return Learned(policy, evaluate(**vars(review)))

@@ -7,14 +7,14 @@ command its flag. A verb's record inherits the groups of options that it takes.
 import inspect
 import math
 import textwrap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import MISSING, Field, dataclass, field, fields
 from difflib import get_close_matches
 from functools import wraps
 from numbers import Real
 from typing import Any, ParamSpec, TypeVar
 
-from bayesope.problems import InputError
+from bayesope.problems import Finding, InputError
 
 Keywords = ParamSpec("Keywords")
 Chosen = TypeVar("Chosen")
@@ -55,6 +55,21 @@ class Options:
             given, check = getattr(self, each.name), declaration(each).check
             if check and (given is not None or each.default is not None):
                 object.__setattr__(self, each.name, check(given, flag_of(each.name)))
+
+
+def changed(record: Any) -> list[str]:
+    """The fields that differ from their defaults."""
+    held = ((each, getattr(record, each.name)) for each in fields(record))
+    return [
+        each.name
+        for each, value in held
+        if (value is not None if each.default is None else value != each.default)
+    ]
+
+
+def no_effect(options: Sequence[str], why: str) -> Finding:
+    message = f"{', '.join(map(flag_of, options))} had no effect: {why}."
+    return Finding("option_ignored", message, details={"options": list(options)})
 
 
 def number(wanted: str, allowed: Callable[[Any], bool] = math.isfinite) -> Check:

@@ -35,13 +35,13 @@ def chance(probability: float) -> str:
 
 def decimals(size: float) -> int:
     """The decimals that show two digits of a difference of this size."""
-    return max(0, 1 - math.floor(math.log10(size))) if size > 1e-12 else 0
+    return max(0, 1 - math.floor(math.log10(size))) if size > 0 else 0
 
 
 def limits(interval: Interval, signed: bool = False) -> tuple[str, str, str]:
     """Estimate, lower and upper, to two digits of the width and one of the estimate."""
     estimate, lower, upper = interval.estimate, interval.lower, interval.upper
-    if not upper - lower > 1e-9:
+    if not upper - lower > 1e-9 * abs(estimate):
         return number(estimate, signed), number(lower, signed), number(upper, signed)
     size = min(upper - lower, max(10 * abs(estimate), (upper - lower) / 100))
     form = f"{'+' if signed else ''},.{decimals(size)}f"

@@ -69,7 +69,7 @@ def files(tmp_path):
 @pytest.fixture
 def command(capsys, monkeypatch):
     """Run the command in this process. It returns the exit status, standard output and error."""
-    monkeypatch.setattr("bayesope.cli._keep_compiled_code", lambda: None)
+    monkeypatch.setattr("bayesope.cli.keep_compiled_code", lambda: None)
 
     def run(*arguments):
         return main([str(argument) for argument in arguments]), *capsys.readouterr()

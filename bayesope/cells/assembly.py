@@ -9,7 +9,7 @@ from bayesope.cells.facts import Carried, Facts, Input, LargestRows, RewardCap
 from bayesope.cells.scan import LogPart, largest_weighted_rewards
 from bayesope.cells.statistics import NOT_RUN, WEIGHTED_REWARD, CellStatistics, RewardSums, UnitSums
 from bayesope.cells.sums import NEVER_RUN, TableSums, by_level, combine, group_codes, rounded
-from bayesope.cells.vocabulary import Labelling
+from bayesope.cells.taxonomy import Labelling
 from bayesope.limits import MAX_CELLS, too_many_cells
 from bayesope.problems import Finding, InputError
 from bayesope.tables.names import column_key, listing, quoted
@@ -169,9 +169,9 @@ def _reward_range(tables: Sequence[TableSums], given: Range | None) -> tuple[Ran
                 f"{high:g}, outside --reward-range {given[0]:g} {given[1]:g}. Widen the range."
             )
         return given, "given"
-    if low >= 0 and high <= 1:
-        return (0.0, 1.0), "unit"
-    return ((low, high) if low < high else (min(low, 0.0), max(high, 0.0))), "observed"
+    if low == high:  # only 0 has no scale of its own
+        low, high = (min(low, 0.0), max(high, 0.0)) if low else (0.0, 1.0)
+    return (low, high), "unit" if (low, high) == (0, 1) else "observed"
 
 
 def reward_sums(assembly: Assembly, part: str, given: Range | None) -> RewardSums | None:

@@ -23,6 +23,7 @@ Columns = dict[str, np.ndarray]
 
 _FEWER_BUCKETS = 64  # where the cells are too many for BUCKETS; it divides that, so parts merge
 _FIRST_LOOK = 100_000  # rows
+_IDS_WITHIN = 2_000_000  # rows that show a column of ids, so that its refusal is quick
 _SETTLED = 0.005  # a share of rows that are alone in their cell, below which new cells are few
 _FEW_CELLS = 10_000
 _MOST_KEPT = 3 * MAX_INTENTS  # labels of one column
@@ -48,13 +49,14 @@ def scan(plan: Plan, options: ReadOptions) -> tuple[TableSums, Columns]:
     if not plan.table.is_small and not _fits(plan, most_cells, protected):
         raise _too_large(plan, most_cells)
     most = most_entries if contents.has_units or plan.groups else most_cells
-    for buckets in (BUCKETS, _FEWER_BUCKETS) if contents.has_units else (BUCKETS,):
-        found = summed(plan, _products(plan, wanted, buckets), wanted, most)
-        if len(found[ROWS]) <= most:
-            break
+    buckets = BUCKETS
+    while len((found := summed(plan, _products(plan, wanted, buckets), wanted, most))[ROWS]) > most:
         found.clear()
-    else:
-        raise _too_large(plan, most)
+        if _pool_one_offs(plan, protected):
+            continue
+        if not contents.has_units or buckets == _FEWER_BUCKETS:
+            raise _too_large(plan, most)
+        buckets = _FEWER_BUCKETS
     keys = {alias: found[alias] for alias in [*plan.label_keys, *plan.groups.values()]}
     return table_sums(plan, found, contents, sums.gather(places, found), buckets), keys
 
@@ -131,12 +133,14 @@ def _fits(plan: Plan, most_cells: int, protected: Iterable[str]) -> bool:
         return True
     size = _FIRST_LOOK
     rows, cells, alone = _census(plan, size)
-    if cells > _FEW_CELLS or (rows == size and alone > _SETTLED * rows):
-        pooled = [_pool(plan, alias, rows == size, protected) for alias in plan.label_keys]
-        rows, cells, alone = _census(plan, size) if any(pooled) else (rows, cells, alone)
+    unsettled = cells > _FEW_CELLS or (rows == size and alone > _SETTLED * rows)
+    if unsettled and _pool_one_offs(plan, protected, _FIRST_LOOK):
+        rows, cells, alone = _census(plan, size)
     while cells <= most_cells and rows == size and alone > _SETTLED * rows:
         size *= 4
         rows, cells, alone = _census(plan, size)
+    if cells > most_cells and _pool_one_offs(plan, protected, size):
+        return _fits(plan, most_cells, protected)
     return cells <= most_cells
 
 
@@ -152,17 +156,30 @@ def _census(plan: Plan, size: int) -> tuple[float, float, float]:
     return found["rows"][0], found["cells"][0], found["alone"][0]
 
 
-def _pool(plan: Plan, alias: str, is_long: bool, protected: Iterable[str]) -> bool:
+def _pool_one_offs(plan: Plan, protected: Iterable[str], rows: int | None = None) -> bool:
+    """Whether any more columns are now pooled. Those with few labels in the first `rows` wait."""
+    open_columns = [alias for alias in plan.label_keys if alias not in plan.derived]
+    pooled = [_pool(plan, alias, protected, rows) for alias in open_columns]
+    return any(pooled)
+
+
+def _pool(plan: Plan, alias: str, protected: Iterable[str], rows: int | None) -> bool:
     table, column = plan.table, plan.fields[alias].column
     labels = table.select({alias: Field(column, "text")})
-    first = _counts(labels.head(_FIRST_LOOK), [alias]).select("uses").sort("uses", descending=True)
-    uses = table.fetch(first)["uses"]
-    if uses[MAX_INTENTS:].sum() > 0.5 * uses.sum():
+
+    def commonest(rows: int | None) -> tuple[Columns, float]:
+        """Those labels, and the share of rows that have one past the limit."""
+        counts = _counts(labels if rows is None else labels.head(rows), [alias])
+        top = table.fetch(counts.sort("uses", alias, descending=[True, False]).head(_MOST_KEPT))
+        total = table.fetch(counts.select(nw.col("uses").cast(nw.Float64).sum()))["uses"][0]
+        return top | {"rows": total}, 1 - top["uses"][:MAX_INTENTS].sum() / total
+
+    top, beyond = commonest(rows)
+    if beyond > 0.5 and (rows is None or commonest(max(rows, _IDS_WITHIN))[1] > 0.5):
         raise limits.too_many_labels(table.columns[column], table.name)
-    if not is_long or alias == "audited" or len(uses) <= MAX_INTENTS or (uses == 1).sum() < 200:
+    if alias == "audited" or top["rows"] < _FIRST_LOOK or beyond <= 0 or top["uses"][-1] > 2:
         return False
-    counts = _counts(labels, [alias]).sort("uses", alias, descending=[True, False])
-    top = table.fetch(counts.head(_MOST_KEPT))
+    top = top if rows is None else commonest(None)[0]
     kept = [*top[alias][: (top["uses"] > 2).sum() + _EXAMPLES].tolist(), "", *protected]
     label = plan.read(alias, column, "text")
     plan.derived[alias] = nw.when(label.is_in(kept)).then(label).otherwise(nw.lit(RARE))

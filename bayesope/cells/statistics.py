@@ -57,7 +57,7 @@ class RewardSums:
 
     policies: tuple[str, ...]  # the candidates, sorted, without the `policy_` prefix
     reward_range: tuple[float, float]
-    range_source: str  # "given", "unit" (every reward is in [0, 1]) or "observed"
+    range_source: str  # "given", "unit" (rewards run from 0 to 1) or "observed"
     rows: np.ndarray  # (cell,) sum of `count`, whatever the sample weights
     totals: np.ndarray  # (cell, policy, term)
     pairs: np.ndarray  # (pair, 2) policies p <= q: always every (p, p) and (0, p); more if few

@@ -1,5 +1,6 @@
-"""Saved cell statistics as a flat table, version 1. docs/large-logs.md states the columns."""
+"""Saved cell statistics as a flat table. docs/large-logs.md states the columns."""
 
+import json
 import re
 import uuid
 from collections.abc import Collection, Iterable
@@ -12,25 +13,28 @@ import duckdb
 import numpy as np
 
 from bayesope.cells import sums
+from bayesope.cells.making import Making, joined
 from bayesope.cells.scan import summed, table_sums
 from bayesope.cells.sums import BUCKETS, ROWS, Aggregate, Contents, Merge, Sums, TableSums
 from bayesope.columns.header import Header, named_sources
 from bayesope.columns.plan import Plan, Request, Rule
 from bayesope.limits import MAX_MAPPERS, MAX_POLICIES, MAX_SUMS, check_limit
 from bayesope.problems import InputError
+from bayesope.records import decode, encode
 from bayesope.tables.duck import connect
-from bayesope.tables.files import open_file
 from bayesope.tables.names import column_key, listing, quoted, tidy
+from bayesope.tables.sources import open_one
 from bayesope.tables.table import Table
 
 MARK = "bayesope_cells"  # the column that holds the version
-VERSION = 1
+VERSION = 2  # version 1 lacks MADE_WITH, and is otherwise the same
+MADE_WITH = "made_with"  # `Making` as JSON
 
 _NUMBER = re.compile(
     r"row_count|sum(_(s|r|[wcv][1-9]\d*))+|m(in|ax)_r|max_w\d+|max_abs_w\d+_r"
     r"|min_propensity|min_unit_hash|capped_(rows|amount)"
 )
-_SETTING = re.compile(rf"{MARK}|policy_\d+|reward_cap|buckets")
+_SETTING = re.compile(rf"{MARK}|{MADE_WITH}|policy_\d+|reward_cap|buckets")
 _MERGES: dict[str, Merge] = {"min": "min", "max": "max"}  # by the start of a name; others add
 _AGAIN = "Make it again with `bayesope reduce`, or correct the query that made it."
 
@@ -49,14 +53,15 @@ def check_destination(path: Path) -> None:
     if path.suffix.lower() not in (".parquet", ".csv", ".cells", ""):
         raise InputError(f"{path} should end in .parquet or .csv. Choose another name.")
     try:
-        free = not path.exists() or (path.is_file() and is_stored(open_file(path, "utf-8", claims)))
+        earlier = open_one(path, str(path), "utf-8", claims) if path.is_file() else None
+        free = is_stored(earlier) if earlier else not path.exists()
     except InputError:
         free = False
     if not free:
         raise InputError(f"{path} exists and is not cell statistics. Choose another file name.")
 
 
-def write_stored(table: TableSums, path: Path) -> None:
+def write_stored(table: TableSums, making: Making | None, path: Path) -> None:
     """An interrupted write leaves an earlier file whole."""
     import pandas as pd
 
@@ -67,6 +72,7 @@ def write_stored(table: TableSums, path: Path) -> None:
     columns |= {} if table.bucket is None else {"bucket": table.bucket, "buckets": table.buckets}
     columns |= {f"policy_{n}": name for n, name in enumerate(policies, start=1)}
     columns |= ({} if cap is None else {"reward_cap": cap}) | table.columns()
+    columns[MADE_WITH] = json.dumps(encode(making)) if making else ""
     frame = pd.DataFrame({f"c{number}": values for number, values in enumerate(columns.values())})
     named = (duckdb.ColumnExpression(f"c{n}").alias(name) for n, name in enumerate(columns))
     relation = connect().from_df(frame).select(*named)
@@ -83,10 +89,10 @@ def write_stored(table: TableSums, path: Path) -> None:
             draft.unlink()
 
 
-def read_stored(table: Table, request: Request) -> TableSums:
+def read_stored(table: Table, request: Request) -> tuple[TableSums, Making | None]:
     """What the request would have read from the rows. Entries may repeat, as appended parts do."""
     header = Header(table)
-    settings = _settings(header)
+    settings, making = _settings(header, request)
     buckets = int(settings.get("buckets", BUCKETS))
     plan, names = _plan(header, buckets)
     wanted = [Aggregate(name, merge=_MERGES.get(name[:3], "sum")) for name in names]
@@ -101,24 +107,28 @@ def read_stored(table: Table, request: Request) -> TableSums:
     remedy = "Reduce the rows again, with the same --baseline if there is one."
     _check_has(table.name, places, names, f", which compare its policies. {remedy}")
     read = table_sums(plan, found, contents, sums.gather(places, found), buckets)
-    return _with_labels(read.take(read.sums.rows > 0), request)
+    return _with_labels(read.take(read.sums.rows > 0), request), making
 
 
-def _settings(header: Header) -> dict[str, str]:
-    """The columns that hold one value throughout."""
+def _settings(header: Header, request: Request) -> tuple[dict[str, str], Making | None]:
+    """The columns that hold one value throughout, and what made the rows."""
     plan = Plan(header.table)
     for column, name in enumerate(map(column_key, plan.table.columns)):
         if _SETTING.fullmatch(name):
             plan.read(name, column, "text")
-    found = plan.table.fetch(plan.rows().unique().head(100))
+    found = plan.table.fetch(plan.rows().unique())
     values = {name: sorted(set(map(tidy, texts))) for name, texts in found.items()}
-    if not values[MARK]:
+    versions, making = values.pop(MARK), None
+    if not versions:
         raise InputError(f"There are no rows in {plan.table.name}. {_AGAIN}")
-    if values[MARK] != [str(VERSION)]:
+    if not set(versions) <= set(map(str, range(1, VERSION + 1))):
         raise InputError(
-            f"{plan.table.name} holds cell statistics of version {listing(values[MARK])}, and this "
-            f"bayesope reads version {VERSION}. Upgrade bayesope, or reduce the rows again."
+            f"{plan.table.name} holds cell statistics of version {listing(versions)}, and this "
+            f"bayesope reads up to {VERSION}. Upgrade bayesope, or reduce the rows again."
         )
+    for text in filter(None, sorted(set(found[MADE_WITH])) if values.pop(MADE_WITH, None) else ()):
+        where = f"The parts of {plan.table.name}"
+        making = joined(making, _making(text, plan.table.name), request, where)
     for name, distinct in values.items():
         if len(distinct) > 1:
             raise InputError(
@@ -133,7 +143,14 @@ def _settings(header: Header) -> dict[str, str]:
         valid = False
     if not valid:
         raise InputError(f"{plan.table.name} has a bad `buckets` or `reward_cap`. {_AGAIN}")
-    return settings
+    return settings, making
+
+
+def _making(text: str, name: str) -> Making:
+    try:
+        return decode(json.loads(text), Making)
+    except (ValueError, TypeError, KeyError, AttributeError):
+        raise InputError(f"{name} has a bad `{MADE_WITH}`. {_AGAIN}") from None
 
 
 def _plan(header: Header, buckets: int) -> tuple[Plan, list[str]]:

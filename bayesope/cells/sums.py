@@ -69,7 +69,7 @@ def layout(contents: Contents, numbers: tuple[int, ...] = ()) -> Sums:
     """`Sums` without the entry axis, holding each place's `Aggregate` or None.
 
     `numbers` gives each policy's number in the names, where a saved table has another order.
-    Names and their order are those of the saved format, version 1.
+    Names and their order are those of the saved format.
     """
     policies = range(len(contents.policies) + 1 if contents.pairs else 0)
     number, modelled = numbers or policies, contents.modelled

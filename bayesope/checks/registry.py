@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from bayesope.checks import audits, reward_drift, support, traffic
+from bayesope.checks import audits, reward_drift, support, traffic, unused
 from bayesope.checks.evidence import Evidence
 from bayesope.checks.findings import Doubt, NextStep, Stakes, coded
 from bayesope.checks.mappers import faulty_mapper_doubts
@@ -38,15 +38,6 @@ def sampler_doubts(stakes: Stakes) -> Iterator[Doubt]:
         yield Doubt("not_converged", "the sampler did not converge", next_step=step)
 
 
-def shared_error_ignored(evidence: Evidence) -> Iterator[Finding]:
-    if evidence.posterior.options.shared_error and evidence.posterior.shifts.shared_odds is None:
-        yield Finding(
-            "option_ignored",
-            "--shared-error had no effect, so the intervals do not allow for it. It applies under "
-            "--model auto, when intents rest on the mappers and one of those ran on every row.",
-        )
-
-
 CHECKS = [
     Check(not_converged, sampler_doubts, precedence=0),
     Check(audits.audit_needed, audits.weak_mapper_doubts),
@@ -57,7 +48,7 @@ CHECKS = [
     Check(support.few_rewards),
     Check(support.poor_weights, support.weight_doubts),
     Check(reward_drift.drifted_rewards),
-    Check(shared_error_ignored),
+    Check(unused.model_options),
 ]
 
 

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 import bayesope
 from bayesope.cli import commands
+from bayesope.cli.compiled import keep_compiled_code
 from bayesope.cli.demo import demo
 from bayesope.problems import InputError
 from bayesope.wording import printable
@@ -52,7 +53,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         options = _parse(sys.argv[1:] if arguments is None else arguments)
-        _keep_compiled_code()
+        keep_compiled_code()
         status = options.run(options) or 0
         sys.stdout.flush()
     except BrokenPipeError:  # as under `| head`; Python would complain again as it exits
@@ -67,17 +68,3 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("bayesope: interrupted", file=sys.stderr)
         return INTERRUPTED
     return status
-
-
-def _keep_compiled_code() -> None:
-    """Turn on JAX's disk cache. It is process-wide, so only the command may, before JAX loads."""
-    if "jax" in sys.modules:
-        return
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
-        return
-    with contextlib.suppress(OSError, RuntimeError):  # no home, or none that can be written
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "bayesope"
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if os.access(folder, os.W_OK):
-            os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)

@@ -85,6 +85,8 @@ def reduce(parser: ArgumentParser) -> Run:
         print(
             terminal.table_as_text(tables.columns({written["kind"]: written["roles"]})), end="\n\n"
         )
+        for warning in written["warnings"]:
+            print(printable(f"Warning, {warning['code']}: {warning['message']}"), end="\n\n")
         counts = f"{written['rows']:,} rows in {written['groups']:,} groups"
         return print(printable(f"Wrote {counts} to {written['path']}"))
 

@@ -9,19 +9,23 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
+from narwhals import dependencies
 
 from bayesope.columns.plan import ALMOST_ONE, SUM_TOLERANCE, Part, Request
 from bayesope.columns.read_options import ReadOptions
 from bayesope.problems import InputError
+from bayesope.tables.in_memory import as_pandas
 from bayesope.tables.names import column_key, label_key, listing, quoted, rows_phrase
-from bayesope.tables.sources import as_pandas, is_path
+from bayesope.tables.sources import is_path
+
+_SPARSE = "sparse"  # marks a frame whose absent actions have probability 0
 
 
 def apply_models(source: Any, request: Request) -> tuple[Any, ReadOptions]:
     """The table with a column for each model, and options that name those columns."""
     options, part = request.options, request.part or "log"
-    mappers = _models(options.mappers) if request.with_labels else {}
-    policies = _models(options.policies) if request.with_rewards and part == "log" else {}
+    mappers = models(options.mappers) if request.with_labels else {}
+    policies = models(options.policies) if request.with_rewards and part == "log" else {}
     contexts = options.contexts if part == "log" or _are_names(options.contexts) else None
     if part == "target" and options.target_contexts is not None:
         contexts = options.target_contexts
@@ -31,8 +35,8 @@ def apply_models(source: Any, request: Request) -> tuple[Any, ReadOptions]:
     elif mappers and isinstance(source, np.ndarray):
         source, contexts = {"row": np.arange(len(source))}, source
     if mappers or policies:
-        source = _in_memory(source, part)
-        applied = _Applied(source, part, contexts)
+        indexed, source = dependencies.is_pandas_dataframe(source), _in_memory(source, part)
+        applied = _Applied(source, part, contexts, indexed)
         added = {f"mapper_{name}": applied.labels(name, model) for name, model in mappers.items()}
         added |= {f"policy_{n}": applied.probability(n, m, options) for n, m in policies.items()}
         replaced = [name for name in source if column_key(name) in map(column_key, added)]
@@ -45,14 +49,18 @@ def apply_models(source: Any, request: Request) -> tuple[Any, ReadOptions]:
 
 def _columns(sources: Any, prefix: str) -> Any:
     """With each model replaced by the name of its column."""
-    models = _models(sources)
-    return {**sources, **{name: f"{prefix}_{name}" for name in models}} if models else sources
+    applied = models(sources)
+    return {**sources, **{name: f"{prefix}_{name}" for name in applied}} if applied else sources
 
 
-def _models(sources: Any) -> dict[str, Any]:
+def models(sources: Any) -> dict[str, Any]:
     if not isinstance(sources, Mapping):
         return {}
     return {name: source for name, source in sources.items() if not isinstance(source, str)}
+
+
+def is_model(source: Any) -> bool:
+    return callable(source) or hasattr(source, "predict") or hasattr(source, "predict_proba")
 
 
 def _are_names(contexts: Any) -> bool:
@@ -76,6 +84,10 @@ def _feedback_frame(feedback: Mapping[str, Any]) -> Any:
 
 def _in_memory(source: Any, part: Part) -> Any:
     frame = nw.from_native(source, pass_through=True)
+    if dependencies.is_polars_dataframe(source):  # its own `to_pandas` needs pyarrow
+        kinds = {n: "category" for n, t in frame.schema.items() if t in (nw.Categorical, nw.Enum)}
+        columns = {c.name: c.to_list() if c.dtype.is_nested() else c.to_numpy() for c in source}
+        return as_pandas(columns, f"the {part} table").astype(kinds)
     if isinstance(frame, nw.DataFrame):
         return frame.to_pandas()
     if is_path(source) or isinstance(frame, nw.LazyFrame):
@@ -89,8 +101,10 @@ def _in_memory(source: Any, part: Part) -> Any:
 class _Applied:
     """One table's contexts, and what models make of them."""
 
-    def __init__(self, frame: Any, part: Part, contexts: Any) -> None:
-        self._frame, self._part, self._contexts = frame, part, contexts
+    def __init__(self, frame: Any, part: Part, contexts: Any, indexed: bool) -> None:
+        """`indexed` says that the frame's index is the user's own."""
+        self._frame, self._part, self._indexed = frame, part, indexed
+        self._contexts = self._aligned(contexts, "`contexts`")
 
     def labels(self, name: str, mapper: Any) -> np.ndarray:
         what = f"Mapper {quoted(name)}"
@@ -109,11 +123,18 @@ class _Applied:
         """Of the logged action, from whichever form the policy gives."""
         what = f"Policy {quoted(name)}"
         method = getattr(policy, "predict_proba", getattr(policy, "predict", policy))
-        found = self._call(policy, method, what) if callable(method) else policy
-        values = np.asarray(found)
+        found = (
+            self._call(policy, method, what) if callable(method) else self._aligned(policy, what)
+        )
+        found, owner = _table_of_records(found), getattr(method, "__self__", policy)
+        try:
+            values = np.asarray(found)
+        except ValueError:
+            raise InputError(f"{what} gave rows of unequal length. Give every action.") from None
         if not 1 <= values.ndim <= 3 or len(values) != len(self._frame):
             raise self._misshapen(what, values, "an action or a row of probabilities for each")
-        is_float = values.dtype.kind == "f" and not hasattr(policy, "predict")
+        classifies = hasattr(policy, "predict") or hasattr(owner, "classes_")
+        is_float = values.dtype.kind == "f" and not classifies
         if values.ndim == 1 and (is_float or (values.dtype == bool and not callable(method))):
             return values.astype(float)
         logged = self._keys(options.action or "action", "action")
@@ -123,8 +144,9 @@ class _Applied:
             return np.where(chosen == "", np.nan, chosen == logged)
         if values.ndim == 3:
             values = values[np.arange(len(values)), :, self._positions(what, values, options)]
-        actions = getattr(found, "columns", getattr(policy, "classes_", range(values.shape[1])))
-        return _of_logged(what, values, _keys(actions), logged, hasattr(policy, "classes_"))
+        actions = getattr(found, "columns", getattr(owner, "classes_", range(values.shape[1])))
+        partial = hasattr(owner, "classes_") or getattr(found, "attrs", {}).get(_SPARSE, False)
+        return _of_logged(what, values, _keys(actions), logged, partial)
 
     def _positions(self, what: str, values: np.ndarray, options: ReadOptions) -> np.ndarray:
         slots = values.shape[2]
@@ -153,11 +175,33 @@ class _Applied:
             )
         return self._frame[name if name in matches else matches[0]]
 
-    def _call(self, model: Any, method: Any, what: str) -> Any:
-        contexts = self._contexts
+    def _call(self, given: Any, method: Any, what: str) -> Any:
+        """A result that is numbered from 0 was made afresh, in the order of its input."""
+        found = self._output(given, method, what)
+        return found if _is_numbered(found) else self._aligned(found, what)
+
+    def _aligned(self, values: Any, what: str) -> Any:
+        """A pandas object in the order of the table's index."""
+        in_pandas = dependencies.is_pandas_series(values) or dependencies.is_pandas_dataframe(
+            values
+        )
+        if not (self._indexed and in_pandas) or values.index.equals(index := self._frame.index):
+            return values
+        if values.index.is_unique and index.isin(values.index).all():
+            if index.is_unique or len(values) != len(index):
+                return values.loc[index]
+        elif _is_numbered(values):
+            return values
+        raise InputError(
+            f"The index of {what} does not match that of the {self._part} table, label for label. "
+            "Give both the same unique index, or pass `.to_numpy()` to match rows by position."
+        )
+
+    def _output(self, given: Any, method: Any, what: str) -> Any:
+        contexts, model = self._contexts, getattr(method, "__self__", given)
         if contexts is None and hasattr(model, "feature_names_in_"):
             contexts = list(model.feature_names_in_)
-        if contexts is None and not callable(model):
+        if contexts is None and not callable(given):
             option = "target_contexts" if self._part == "target" else "contexts"
             raise InputError(
                 f"{what} needs contexts for the {self._part} table. Name their columns in "
@@ -176,6 +220,27 @@ class _Applied:
             f"{what} gave shape {values.shape}, but the {self._part} table has "
             f"{rows_phrase(len(self._frame))}. It should give {wanted}; check `contexts`."
         )
+
+
+def _is_numbered(values: Any) -> bool:
+    import pandas as pd
+
+    index = getattr(values, "index", None)
+    return isinstance(index, pd.RangeIndex) and index.equals(pd.RangeIndex(len(index)))
+
+
+def _table_of_records(found: Any) -> Any:
+    """One {action: probability} for each row as a frame. An action that is left out has 0."""
+    import pandas as pd
+
+    listed = isinstance(found, list | tuple) or getattr(found, "ndim", None) == 1
+    if not (listed and len(found) and all(isinstance(row, Mapping) for row in found)):
+        return found
+    table = pd.DataFrame([dict(row) for row in found])
+    given = pd.DataFrame([dict.fromkeys(row, True) for row in found]).notna()
+    table = table.where(given, 0.0)
+    table.attrs[_SPARSE] = True
+    return table
 
 
 def _keys(values: Any) -> np.ndarray:

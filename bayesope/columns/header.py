@@ -4,8 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from bayesope.problems import InputError
-from bayesope.tables.files import Recogniser
-from bayesope.tables.names import after_prefix, column_key, listing, quoted, tidy
+from bayesope.tables.names import Recogniser, after_prefix, column_key, listing, quoted, tidy
 from bayesope.tables.table import Table
 
 

@@ -29,6 +29,7 @@ def read_target_shares(
     `intent,share` (with `mix` for several), `intent` and a column for each mix, or a column for
     each intent (with `mix` to name the rows). Mixes keep their order.
     """
+    source = _from_value_counts(source)
     name, stated = read_stated(_by_index(source, intents), "--target-shares", encoding)
     if stated is None:
         expected = [*_INTENT, *_SHARE, *_MIX, *intents]
@@ -41,6 +42,20 @@ def read_target_shares(
         mix: _shares(pairs, intents, name if mix == ONLY_MIX else f"mix {quoted(mix)} of {name}")
         for mix, pairs in mixes.items()
     }
+
+
+def _from_value_counts(source: Any) -> Any:
+    """What `value_counts` gives, in pandas or Polars and with or without `normalize`."""
+    if getattr(source, "ndim", None) == 1 and hasattr(source, "to_dict"):
+        counted = source.name == "count" and source.dtype.kind in "iu"
+        shares = (source / source.sum() if counted else source).to_dict()
+        return {k[0] if isinstance(k, tuple) and len(k) == 1 else k: x for k, x in shares.items()}
+    columns = list(getattr(source, "columns", ()))
+    if len(columns) == 2 and columns[1] == "count" and hasattr(source[columns[0]], "to_list"):
+        labels, counts = (source[column].to_list() for column in columns)
+        if all(isinstance(count, int) for count in counts) and len(set(labels)) == len(labels):
+            return {k: count / (sum(counts) or 1) for k, count in zip(labels, counts, strict=True)}
+    return source
 
 
 def _by_index(source: Any, intents: Sequence[str]) -> Any:

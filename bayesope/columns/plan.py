@@ -8,6 +8,7 @@ from typing import Literal
 import narwhals as nw
 
 from bayesope.columns.read_options import ReadOptions
+from bayesope.columns.survey import Survey
 from bayesope.problems import InputError
 from bayesope.tables.names import HASH_DIGITS, listing, quoted, rows_phrase
 from bayesope.tables.table import ROW, Field, Frame, Kind, Table
@@ -31,6 +32,11 @@ class Request:
     with_rewards: bool = True
     with_labels: bool = True
     groups: Mapping[str, str] = field(default_factory=dict)  # role: column
+
+    @property
+    def purposes(self) -> list[str]:
+        """Those of the roles that are read."""
+        return ["rows", *["rewards"] * self.with_rewards, *["labels"] * self.with_labels]
 
 
 @dataclass(frozen=True)
@@ -64,6 +70,8 @@ class Plan:
     conditions: tuple[nw.Expr, ...] = ()  # that a row must meet to be read
     policies: tuple[str, ...] = ()
     reward_cap: float | None = None
+    survey: Survey = field(default_factory=lambda: Survey(()))  # of all the table's partitions
+    is_whole: bool = True  # false while reducing, when more of the log may lie elsewhere
 
     @property
     def label_keys(self) -> list[str]:

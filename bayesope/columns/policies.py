@@ -1,14 +1,17 @@
 """Each candidate's probability of the logged action, however the candidate is written down."""
 
+import hashlib
 import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import narwhals as nw
 import numpy as np
 
+from bayesope.columns import policy_forms
 from bayesope.columns.header import Header, named_sources, recognising
 from bayesope.columns.plan import ALMOST_ONE, PROBABILITY, SUM_TOLERANCE, Plan, Rule, check_values
 from bayesope.columns.read_options import ReadOptions
@@ -16,12 +19,11 @@ from bayesope.limits import MAX_CELLS, MAX_POLICIES, check_limit
 from bayesope.problems import InputError
 from bayesope.tables.names import column_key, listing, quoted
 from bayesope.tables.sources import open_one
-from bayesope.tables.table import Field
 
 Planner = Callable[[str], None]  # makes the plan give a candidate's probability under that name
 
 POLICY_KEYS = ("action", "position")  # what a policy table is looked up by
-_SAMPLE = 2_000  # rows that show which form a column is in; every row is then held to that form
+FROM_TABLE = "a policy table with the digest"
 _SEPARATOR = re.compile(r"[\s_:.=\[]")
 
 
@@ -30,7 +32,7 @@ class _Log:
     plan: Plan
     header: Header
     action: int | None
-    action_is_named: bool
+    options: ReadOptions
 
     def logged_action(self) -> nw.Expr:
         assert self.action is not None
@@ -39,20 +41,17 @@ class _Log:
             self.plan.read_filled("action", self.action, "the logged action")
         return nw.col("action")
 
-    def sample(self, columns: list[int]) -> tuple[set[str], np.ndarray, np.ndarray]:
-        """On the first rows: the logged actions; the columns as keys, and as numbers."""
+    def ask(self, question: Callable[..., Any], column: int, *more: Any) -> Any:
+        """One of `policy_forms`, about that column and the logged action."""
         assert self.action is not None
-        fields = {f"k{n}": Field(column, "key") for n, column in enumerate([self.action, *columns])}
-        fields |= {f"x{n}": Field(column, "number") for n, column in enumerate(columns)}
-        table = self.plan.table
-        actions, *found = table.fetch(table.select(fields).head(_SAMPLE)).values()
-        return set(actions) - {""}, np.array(found[: len(columns)]), np.array(found[len(columns) :])
+        names = self.plan.table.columns
+        return self.plan.survey.once(question, names[column], names[self.action], *more)
 
 
 def plan_policies(plan: Plan, header: Header, options: ReadOptions) -> None:
     named = options.action is not None or options.policy_table is not None
     action = header.require("action", options.action) if named else header.find("action")
-    log = _Log(plan, header, action, options.action is not None)
+    log = _Log(plan, header, action, options)
     table = read_policy_table(options)
     wanted = None if options.policies is None else named_sources(options.policies, "policy")
     planners = _in_the_log(log, wanted, other_use=table is not None)
@@ -100,19 +99,16 @@ def _single_columns(log: _Log, columns: dict[str, int], other_use: bool) -> dict
     planners: dict[str, Planner] = {n: partial(_plan_number, log, c) for n, c in columns.items()}
     if log.action is None or not columns:
         return planners
-    actions, keys, numbers = log.sample(list(columns.values()))
+    named = log.options.action is not None
     chosen = [
         name
-        for name, key, number in zip(columns, keys, numbers, strict=True)
-        if column_key(log.header.table.columns[columns[name]]).startswith("choice_")
-        or _holds_actions(key, number, actions, log.action_is_named)
+        for name, column in columns.items()
+        if column_key(log.header.table.columns[column]).startswith("choice_")
+        or log.ask(policy_forms.holds_actions, column, named)
     ]
-    if log.action_is_named and not other_use and actions & {"0", "1"}:
-        doubtful = [
-            name
-            for name, key in zip(columns, keys, strict=True)
-            if set(key) <= {"0", "1"} & actions and name not in chosen
-        ]
+    if named and not other_use:
+        rest = [name for name in columns if name not in chosen]
+        doubtful = [name for name in rest if log.ask(policy_forms.could_be_either, columns[name])]
         if doubtful:
             raise InputError(
                 f"In {log.header.table.name}, the policies {listing(doubtful)} hold only 0 and 1, "
@@ -122,21 +118,13 @@ def _single_columns(log: _Log, columns: dict[str, int], other_use: bool) -> dict
     return planners | {name: partial(_plan_choice, log, columns[name]) for name in chosen}
 
 
-def _holds_actions(keys: np.ndarray, numbers: np.ndarray, actions: set[str], named: bool) -> bool:
-    probabilities = (numbers >= 0) & (numbers <= ALMOST_ONE)
-    if (probabilities | (keys == "")).all() or (probabilities & (numbers % 1 > 0)).any():
-        return False
-    logged = np.array([key in actions for key in keys])
-    return bool(logged[~probabilities].mean() >= 0.5 if named else logged[keys != ""].all())
-
-
 def _by_action_groups(log: _Log, columns: dict[str, int]) -> dict[str, dict[str, int]]:
     """The columns policy_<name>_<action>, as {name: {action: column}}."""
     stems: dict[str, dict[str, int]] = {}
     for name, column in columns.items():
         for cut in _SEPARATOR.finditer(name, 1):
             action = name[cut.end() :].removesuffix("]" if cut[0] == "[" else "")
-            stems.setdefault(name[: cut.start()], {})[_gapless(action.lower())] = column
+            stems.setdefault(name[: cut.start()], {})[policy_forms.gapless(action.lower())] = column
     groups: dict[str, dict[str, int]] = {}
     taken: set[int] = set()
     for stem in sorted(stems, key=len, reverse=True):
@@ -149,22 +137,17 @@ def _by_action_groups(log: _Log, columns: dict[str, int]) -> dict[str, dict[str,
 
 def _one_policy(log: _Log, group: dict[str, int]) -> dict[str, int]:
     """Those of the columns that are one policy's probabilities, not separate candidates."""
-    actions, _, numbers = log.sample(list(group.values()))
-    logged = set(map(_gapless, actions))
-    if not logged & set(group):
-        return {}
-    by_action = dict(zip(group, numbers, strict=True))
-    for names in (list(group), [action for action in group if action in logged]):
-        totals = np.sum([by_action[name] for name in names], axis=0)
-        if len(names) >= 2 and np.mean(np.abs(totals - 1) <= SUM_TOLERANCE) > 0.5:
-            return {name: group[name] for name in names}
-    # Versions are numbered as actions are, but words that match every action are no accident.
-    deliberate = log.action_is_named or not any(action.isdigit() for action in logged)
-    return group if deliberate and logged <= set(group) else {}
-
-
-def _gapless(action: str) -> str:
-    return re.sub(r"[ _-]+", "_", action)
+    assert log.action is not None
+    names, options = log.plan.table.columns, log.options
+    weighting = options.propensity or "propensity", options.count or "count", options.sample_weight
+    actions = log.plan.survey.once(
+        policy_forms.one_policy,
+        tuple((action, names[column]) for action, column in sorted(group.items())),
+        names[log.action],
+        options.action is not None,
+        tuple(name for name in weighting if name and log.header.find(name) is not None),
+    )
+    return {action: group[action] for action in actions}
 
 
 def _plan_number(log: _Log, column: int, alias: str) -> None:
@@ -173,13 +156,8 @@ def _plan_number(log: _Log, column: int, alias: str) -> None:
 
 
 def _plan_choice(log: _Log, column: int, alias: str) -> None:
-    actions, (keys,), _ = log.sample([column])
-    if len(keys) >= 100 and not actions & set(keys):
-        raise InputError(
-            f"In {log.plan.table.name}, column {quoted(log.plan.table.columns[column])} chooses "
-            f"{listing(sorted(set(keys)))}, but the logged actions are {listing(sorted(actions))}. "
-            "Write the actions alike."
-        )
+    if log.plan.is_whole:
+        log.ask(policy_forms.check_choices, column, log.plan.survey.tables[0].name)
     log.header.give(column, "chosen action")
     choice = log.plan.read_filled(f"{alias}_choice", column, "the action that the policy chooses")
     log.plan.derived[alias] = (choice == log.logged_action()).cast(nw.Float64)
@@ -187,7 +165,7 @@ def _plan_choice(log: _Log, column: int, alias: str) -> None:
 
 def _plan_by_action(log: _Log, group: dict[str, int], alias: str) -> None:
     assert log.action is not None
-    plan, logged = log.plan, log.logged_action().str.replace_all(r"[ _-]+", "_")
+    plan, logged = log.plan, log.logged_action().str.replace_all(policy_forms.GAPS, "_")
     parts = {action: f"{alias}_{number}" for number, action in enumerate(group)}
     for action, column in group.items():
         log.header.give(column, "policy, by action")
@@ -226,6 +204,17 @@ def read_policy_table(options: ReadOptions) -> PolicyTable | None:
         elif role == "action" or name is not None:
             raise header.lacks(f"{role} column {quoted(name or role)}", role)
     return PolicyTable(header, keys)
+
+
+def policy_sources(options: ReadOptions) -> dict[str, str]:
+    """For each candidate that the options give: its column, or a digest of its probabilities."""
+    sources = named_sources(options.policies, "policy")
+    if options.policy_table is not None and (table := read_policy_table(options)):
+        for name, column in table.header.find_named(sources or None, "policy").items():
+            found = _read(table, {"p": column}).values()
+            rows = repr(sorted(zip(*(values.tolist() for values in found), strict=True)))
+            sources[name] = f"{FROM_TABLE} {hashlib.sha256(rows.encode()).hexdigest()[:12]}"
+    return sources
 
 
 def join_policy_table(

@@ -32,7 +32,8 @@ def _sources(given: Any, flag: str) -> tuple[str, ...] | dict[str, Any]:
 
 def _policies(given: Any, flag: str) -> tuple[str, ...] | dict[str, Any]:
     numeric = getattr(getattr(given, "dtype", None), "kind", "O") in "biuf"
-    alone = numeric or callable(given) or hasattr(given, "predict")
+    records = isinstance(given, list) and bool(given) and isinstance(given[0], Mapping)
+    alone = numeric or records or callable(given) or hasattr(given, "predict")
     return {"candidate": given} if alone else _sources(given, flag)
 
 
@@ -126,7 +127,7 @@ class RewardOptions(Options):
     action: str | None = _column("The logged action. By default, `action`.")
     reward_range: tuple[float, float] | None = option(
         None,
-        "The least and greatest possible reward. By default 0 and 1 if all fit, else as observed.",
+        "The least and greatest possible reward. By default, as observed.",
         _range,
         metavar=("LOW", "HIGH"),
         nargs=2,
@@ -169,4 +170,5 @@ class PolicyOptions(Options):
 class ReadOptions(RowOptions, LabelOptions, MapperOptions, PolicyOptions, RewardOptions):
     """All that reading a table takes."""
 
+    target_shares: Any = option(None, "Any stated mixes, which are read in the same encoding.")
     by_intent: bool = option(False, "Keep the labels with no target, as a forecast needs.")

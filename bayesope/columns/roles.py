@@ -1,17 +1,27 @@
 """The roles that a table's columns can have. A new one is a `Role` and its line in `ROLES`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import narwhals as nw
+
 from bayesope.columns.header import Header, named_sources, recognising
-from bayesope.columns.plan import ALMOST_ONE, LARGEST, SMALLEST_PROPENSITY, Part, Plan, Rule
+from bayesope.columns.plan import (
+    ALMOST_ONE,
+    LARGEST,
+    SMALLEST_PROPENSITY,
+    Part,
+    Plan,
+    Request,
+    Rule,
+)
 from bayesope.columns.policies import POLICY_KEYS, plan_policies
 from bayesope.columns.read_options import ReadOptions
+from bayesope.columns.survey import Survey
 from bayesope.limits import MAX_MAPPERS, check_limit
 from bayesope.problems import InputError
-from bayesope.tables.files import Recogniser
-from bayesope.tables.names import column_key, listing
+from bayesope.tables.names import NULL_SPELLINGS, Recogniser, column_key, listing
 
 Purpose = Literal["rows", "rewards", "labels"]
 
@@ -70,23 +80,16 @@ def recogniser(options: ReadOptions, *others: str) -> Recogniser:
     return recognising(names, prefixes)
 
 
-def make_plan(
-    header: Header,
-    part: Part,
-    options: ReadOptions,
-    *,
-    with_rewards: bool,
-    with_labels: bool,
-    groups: Mapping[str, str] | None = None,
-) -> Plan:
-    """The log must have the columns in `groups`, and the target may."""
-    plan = Plan(header.table, part, reward_cap=options.reward_cap)
-    for group, name in (groups or {}).items() if part != "labelled" else ():
+def make_plan(header: Header, part: Part, request: Request, survey: Survey) -> Plan:
+    """The log must have the columns in the request's `groups`, and the target may."""
+    options = request.options
+    plan = Plan(header.table, part, reward_cap=options.reward_cap, survey=survey)
+    plan.is_whole = request.part is not None
+    for group, name in request.groups.items() if part != "labelled" else ():
         if (column := (header.require if part == "log" else header.take)(group, name)) is not None:
             plan.group_by(group, column)
-    wanted = {"rows": True, "rewards": with_rewards, "labels": with_labels}
     for role in ROLES:
-        if wanted[role.purpose] and part in role.parts:
+        if role.purpose in request.purposes and part in role.parts:
             role.plan(plan, header, options)
     return plan
 
@@ -101,11 +104,8 @@ def _read_sample_weight(plan: Plan, column: int, options: ReadOptions) -> None:
 
 
 def _read_reward(plan: Plan, column: int, options: ReadOptions) -> None:
-    if plan.part == "target":
-        probe = Plan(plan.table)
-        filled = probe.read("value", column, "key") != ""
-        if not len(plan.table.fetch(probe.rows().filter(filled).head(1))["value"]):
-            return
+    if plan.part == "target" and not plan.survey.once(_is_filled, plan.table.columns[column]):
+        return
     wanted = "a finite number" + (" (the target may go without it)" * (plan.part == "target"))
     plan.read_number("reward", column, -LARGEST, LARGEST, wanted)
     if options.reward_range is not None:
@@ -113,6 +113,10 @@ def _read_reward(plan: Plan, column: int, options: ReadOptions) -> None:
         reward = plan.factors()["r"]
         wanted = f"a reward within --reward-range, {low:g} to {high:g}"
         plan.rules.append(Rule((reward >= low) & (reward <= high), (column,), wanted))
+
+
+def _is_filled(survey: Survey, column: str) -> bool:
+    return survey.any([column], ~nw.col("k0").is_in(["", *NULL_SPELLINGS]))
 
 
 def _read_propensity(plan: Plan, column: int, options: ReadOptions) -> None:

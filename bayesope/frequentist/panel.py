@@ -19,6 +19,7 @@ from bayesope.frequentist.guarantees import bootstrap_psi
 from bayesope.frequentist.reported import PolicyEstimates, SpectralReport, Tuning, ValueInterval
 from bayesope.frequentist.shift_report import BASELINES, Shift, report_fit
 from bayesope.frequentist.spectral import SpectralFit
+from bayesope.options import no_effect
 from bayesope.problems import Finding
 
 if TYPE_CHECKING:
@@ -54,6 +55,10 @@ def frequentist_panel(
     if reduction.rewards is not None and reduction.rewards.policies:
         policies = _policies(reduction.rewards, reduction.rows, shift, rule, 1 - level)
         findings += _range_findings(policies, reduction.rewards.reward_range)
+        if lambda_ is not None and reduction.rows is None:
+            findings.append(
+                no_effect(["lambda_"], "IS-lambda needs the rows, not their statistics")
+            )
     return Panel(report, policies, tuple(findings))
 
 

@@ -11,7 +11,7 @@ import hashlib
 import json
 import os
 import shutil
-import tempfile
+import uuid
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -86,7 +86,9 @@ def replace_files(folder: Path, contents: Mapping[str, bytes | memoryview]) -> N
     """Write the named files as one step, and touch nothing else in the folder."""
     check_destination(folder, tuple(contents))
     folder.mkdir(parents=True, exist_ok=True)
-    staging = Path(tempfile.mkdtemp(prefix=STAGING_PREFIX, dir=folder))
+    # Not `mkdtemp`: on Windows, files would keep its private permissions after the move.
+    staging = folder / f"{STAGING_PREFIX}{uuid.uuid4().hex[:12]}"
+    staging.mkdir()
     earlier = staging / "earlier"
     try:
         earlier.mkdir()

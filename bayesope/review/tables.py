@@ -33,7 +33,7 @@ _CHECKS = {
 }
 _RANGE_SOURCES = {
     "given": "as given",
-    "unit": "since every reward fits it",
+    "unit": "as clicks do",
     "observed": "as observed, so bounds are approximate (set --reward-range)",
 }
 

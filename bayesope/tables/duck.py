@@ -1,5 +1,6 @@
 """DuckDB: the embedded engine for files, pandas and Arrow, and for users' own relations."""
 
+import glob
 import json
 import os
 import re
@@ -7,6 +8,7 @@ import tempfile
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -38,12 +40,25 @@ def connect() -> duckdb.DuckDBPyConnection:
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
             "enable_external_file_cache": False,
-            "memory_limit": f"{max(600, 100 * (os.cpu_count() or 1))}MB",
+            "memory_limit": f"{_memory_limit()}MiB",
             "temp_directory": str(Path(tempfile.gettempdir()) / name),
         },
     )
     connection.execute("SET enable_progress_bar = false")
     return connection
+
+
+@cache
+def _memory_limit() -> int:
+    """In MiB. DuckDB's own defaults know a container's cores and memory, as Python does not."""
+    settings = "current_setting('threads'), parse_formatted_bytes(current_setting('memory_limit'))"
+    with duckdb.connect() as defaults:
+        ((threads, available),) = defaults.sql(f"SELECT {settings}").fetchall()
+    return int(min(max(600, 100 * threads), available / 2**21))  # half is left for the fit
+
+
+def path_literal(path: Path) -> str:
+    return literal(glob.escape(str(path.absolute())))
 
 
 def literal(text: str) -> str:
@@ -52,15 +67,19 @@ def literal(text: str) -> str:
 
 @contextmanager
 def reading(name: str) -> Iterator[None]:
-    """Turn the engine's complaints about a file into ours."""
+    """Turn the engine's complaints about a table into ours, and Ctrl-C back into Python's."""
     try:
         yield
-    except (
-        duckdb.InvalidInputException,
-        duckdb.IOException,
-        duckdb.ConversionException,
-    ) as error:
+    except Exception as error:
+        if isinstance(error, duckdb.InterruptException) or str(error) == "Query interrupted":
+            raise KeyboardInterrupt from None
+        if not isinstance(error, OSError | UnicodeError | duckdb.Error) and not _of_arrow(error):
+            raise
         raise InputError(f"Cannot read {name}: {_cause(str(error))}") from None
+
+
+def _of_arrow(error: Exception) -> bool:
+    return type(error).__module__.startswith("pyarrow")
 
 
 def _cause(message: str) -> str:
@@ -76,7 +95,9 @@ def _cause(message: str) -> str:
         return f"{where} is not UTF-8. Name the encoding with --encoding, such as cp1252."
     if "unterminated quote" in message:
         return f"{where} has a quote that is not closed. Close it, or double it inside quotes."
-    return f"{message.splitlines()[0].split('Error: ', 1)[-1].rstrip('. ')}. Export it again."
+    if message.startswith("Out of Memory"):
+        return "memory or temporary space ran out. Free some, or reduce it in parts."
+    return f"{message.partition(chr(10))[0].split('Error: ', 1)[-1].rstrip('. ')}. Export it again."
 
 
 class DuckTable(Table):
@@ -89,6 +110,12 @@ class DuckTable(Table):
         self.relation = relation
         self.columns = list(relation.columns) if columns is None else columns
         self._types = [kind.id for kind in relation.types]
+        self._width = len(self.columns)  # without those added
+
+    def add_column(self, name: str, value: str) -> None:
+        """`value` is SQL for a text."""
+        self.relation = self.relation.project(f"*, {value}")
+        self.columns, self._types = [*self.columns, name], [*self._types, "varchar"]
 
     def select(self, fields: Mapping[str, Field], *, numbered: bool = False) -> Frame:
         relation = self.relation
@@ -122,12 +149,12 @@ class DuckTable(Table):
 
     def _not_blank(self, fields: Mapping[str, Field]) -> str:
         """Spreadsheets save blank rows as `,,`. With labels alone, that is all abstaining."""
-        used = {field.column for field in fields.values()}
-        others = [column for column in range(len(self.columns)) if column not in used]
+        used, own = {field.column for field in fields.values()}, range(self._width)
+        others = [column for column in own if column not in used]
         only_labels = all(field.kind == "label" for field in fields.values())
         if only_labels and not any(self.columns[column] for column in others):
             return "true"
-        return f"coalesce({', '.join(f'#{c + 1}' for c in [*used, *others[:3]])}) IS NOT NULL"
+        return f"coalesce({', '.join(f'#{c + 1}' for c in own)}) IS NOT NULL"
 
     def _integers(self, at: int) -> str | None:
         fits = self._types[at] in _INTEGERS

@@ -1,61 +1,74 @@
-"""Open files as DuckDB tables. DuckDB may not guess their shape or types: it would lose data."""
+"""Open a file in its format, as a DuckDB table."""
 
-import codecs
 import csv
-import glob
-import gzip
-import io
-import re
-import shutil
-import tempfile
-import weakref
-import zlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from itertools import islice
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import Any, NamedTuple
 
 from bayesope.problems import InputError
-from bayesope.tables.duck import DuckTable, connect, literal, reading
-from bayesope.tables.names import listing, tidy
+from bayesope.tables.delimited import HEADER_WITHIN, DelimitedTable
+from bayesope.tables.duck import DuckTable, connect, literal, path_literal, reading
+from bayesope.tables.in_memory import open_arrow, require
+from bayesope.tables.names import Recogniser, column_key, listing, tidy
+from bayesope.tables.text import Scratch, format_of, plain_copy
 
-Recogniser = Callable[[str], bool]  # is this one of the column names that we are looking for?
-
-_DELIMITERS = ",;\t|"
-_HEAD_CHARACTERS = 500_000
-_HEADER_WITHIN = 50  # rows
-_LINES_WITHIN = 1_000_000  # rows: past it, finding a row's line would hold up the message
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 _JSON = (".jsonl", ".ndjson", ".json")
-_DECIMAL_COMMA = re.compile(r"(?!-?[1-9]\d{0,2},\d{3}$)-?\d*,\d+([eE][-+]?\d+)?")
+_ARROW = {".arrow": "ipc", ".feather": "ipc", ".ipc": "ipc", ".orc": "orc"}
+_UNREAD = {
+    ".dsjson .vw": "a log of Vowpal Wabbit. Write a CSV file with the chosen action's `reward` "
+    "(minus its cost), its `propensity`, and each candidate's probability of it",
+    ".tar .tgz .7z .rar .zst .zstd .lz4 .snappy .br": "an archive ({}). Unpack it",
+    ".db .sqlite .sqlite3 .duckdb .mdb .accdb": "a database ({}). Export the table as Parquet",
+    ".avro": "an Avro file. Export it as Parquet",
+    ".pkl .pickle": "a pickle. Load it in Python, and pass the frame or write it as Parquet",
+    ".npy .npz": "a NumPy file. Load it in Python, and pass a dictionary of its columns",
+    ".h5 .hdf5 .nc": "an HDF5 file. Export the table as Parquet",
+    ".rds .rdata .rda": "a file of R. Export it with write.csv",
+    ".dta .sav .sas7bdat .numbers .xml .html .pdf": "in another format ({}). Export it as CSV",
+}
 
 
-def open_file(path: Path, encoding: str, recognise: Recogniser) -> DuckTable:
-    if _is_parquet(path):
-        return _open_parquet([path], str(path))
-    if path.suffix.lower() in _WORKBOOKS:
+class File(NamedTuple):
+    path: Path
+    keys: Mapping[str, str | None] = {}  # from the `key=value` folders under the one given
+
+
+def open_files(
+    files: Sequence[File], name: str, encoding: str, recognise: Recogniser
+) -> Iterator[DuckTable]:
+    """Parquet files with the same columns come as one table, which is called `name` if alone."""
+    parquet = {file.path.absolute(): file for file in files if _is_parquet(file.path)}
+    for columns, alike in _group_parquet(parquet, name):
+        own = f"{alike[0].path}" + " and the files like it" * (len(alike) > 1)
+        yield _open_parquet(alike, columns, name if len(alike) == len(files) else own)
+    for file in (file for file in files if file.path.absolute() not in parquet):
+        table = _open_other(file.path, encoding, recognise)
+        for key in _lacking(table.columns, file.keys):
+            table.add_column(key, _text(file.keys[key]))
+        yield table
+
+
+def is_text(path: Path) -> bool:
+    return format_of(path) not in (*_WORKBOOKS, *_ARROW) and not _is_parquet(path)
+
+
+def _open_other(path: Path, encoding: str, recognise: Recogniser) -> DuckTable:
+    suffix = format_of(path)
+    for suffixes, advice in _UNREAD.items():
+        if suffix in suffixes.split():
+            raise InputError(f"Cannot read {path}: it is {advice.format(suffix)}.")
+    if suffix in _WORKBOOKS:
         return _open_workbook(path, recognise)
-    if path.name.lower().removesuffix(".gz").endswith(_JSON):
+    if suffix in _JSON:
         return _open_json(path, encoding)
-    return _open_delimited(path, encoding, recognise)
-
-
-def open_folder(folder: Path, encoding: str, recognise: Recogniser) -> Iterator[DuckTable]:
-    paths = sorted(
-        path
-        for path in folder.rglob("*")
-        if path.is_file()
-        and not any(part.startswith((".", "_", "~$")) for part in path.relative_to(folder).parts)
-    )
-    if not paths:
-        raise InputError(f"The folder {folder} holds no files. Give a file or a folder of them.")
-    parquet = [path for path in paths if _is_parquet(path)]
-    for alike in _group_parquet(parquet, str(folder)):
-        whole = len(alike) == len(paths)
-        yield _open_parquet(alike, str(folder) if whole else f"{alike[0]} and the files like it")
-    for path in sorted(set(paths) - set(parquet)):
-        yield open_file(path, encoding, recognise)
+    if suffix in _ARROW:
+        datasets = require("pyarrow.dataset", "arrow", f"{path} is an Arrow or ORC file")
+        with reading(str(path)):
+            return open_arrow(datasets.dataset(path, format=_ARROW[suffix]), str(path), recognise)
+    if suffix == ".parquet":
+        raise InputError(f"Cannot read {path}: it is Parquet in an archive. Unpack it.")
+    return DelimitedTable(str(path), path, encoding, recognise)
 
 
 def _is_parquet(path: Path) -> bool:
@@ -66,142 +79,54 @@ def _is_parquet(path: Path) -> bool:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
 
-def _open_parquet(paths: Sequence[Path], name: str) -> DuckTable:
-    files = ", ".join(_path_literal(path) for path in paths)
-    settings = "union_by_name = true, hive_types_autocast = false"
+def _lacking(columns: Sequence[str], keys: Mapping[str, Any]) -> list[str]:
+    """A file's own column outranks a folder's name."""
+    return [key for key in keys if column_key(key) not in map(column_key, columns)]
+
+
+def _text(value: str | None) -> str:
+    return "NULL::VARCHAR" if value is None else literal(value)
+
+
+def _open_parquet(files: Sequence[File], columns: list[str], name: str) -> DuckTable:
+    keys = _lacking(columns, files[0].keys)
+    values = [f"[{', '.join(_text(f.keys[key]) for f in files)}]" for key in keys]
+    chosen = ", ".join(["*", *(f"{each}[file_index::BIGINT + 1]" for each in values)])
+    paths = ", ".join(path_literal(file.path) for file in files)
+    query = f"SELECT {chosen} FROM read_parquet([{paths}], hive_partitioning = false)"
     with reading(name):
-        return DuckTable(name, connect().sql(f"FROM read_parquet([{files}], {settings})"))
+        return DuckTable(name, connect().sql(query), [*columns, *keys])
 
 
-def _group_parquet(paths: Sequence[Path], name: str) -> list[list[Path]]:
-    """Files by their columns. Read as one, a column that some lack would look empty there."""
-    if not paths:
+def _group_parquet(files: Mapping[Path, File], name: str) -> list[tuple[list[str], list[File]]]:
+    """Files by their columns, with the names as written.
+
+    Read as one, a column that some lack would look empty there, and one type would be cast to
+    another. DuckDB also renames a column that differs from an earlier one only in case.
+    """
+    if not files:
         return []
-    files = ", ".join(_path_literal(path) for path in paths)
     query = (
-        "SELECT list(file_name ORDER BY file_name) AS files FROM (SELECT file_name, "
-        "list(name ORDER BY name) FILTER (type IS NOT NULL) AS names "
-        f"FROM parquet_schema([{files}]) GROUP BY file_name) GROUP BY names ORDER BY files"
+        "SELECT file_name, name, coalesce(num_children, 0), type, converted_type, logical_type "
+        f"FROM parquet_schema([{', '.join(map(path_literal, files))}])"
     )
+    schemas: dict[Path, list[Any]] = {}
     with reading(name):
-        return [list(map(Path, alike)) for (alike,) in connect().sql(query).fetchall()]
+        for path, *node in connect().sql(query).fetchall():
+            schemas.setdefault(Path(path), []).append(tuple(node))
+    groups: dict[Any, list[File]] = {}
+    for path, file in files.items():
+        groups.setdefault((tuple(schemas[path][1:]), tuple(file.keys)), []).append(file)
+    return [(list(_outermost(nodes)), alike) for (nodes, _), alike in groups.items()]
 
 
-def _path_literal(path: Path) -> str:
-    return literal(glob.escape(str(path.absolute())))
-
-
-def _gzipped(path: Path) -> bool:
-    return path.suffix.lower() == ".gz"
-
-
-@contextmanager
-def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
-    opener: Any = gzip.open if _gzipped(path) else open
-    try:
-        with opener(path, "rt", encoding="utf-8-sig" if _is_utf8(encoding) else encoding) as stream:
-            yield stream
-    except UnicodeError:
-        raise InputError(
-            f"Cannot read {path}: it is not {encoding} text. Name its encoding with --encoding, "
-            "such as cp1252 or utf-16."
-        ) from None
-    except (OSError, EOFError, zlib.error, csv.Error) as error:
-        raise InputError(f"Cannot read {path}: {error}. Export it again.") from None
-
-
-def _is_utf8(encoding: str) -> bool:
-    return codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
-
-
-class _Scratch:
-    """A temporary file that lasts as long as the table that holds it."""
-
-    def __init__(self) -> None:
-        folder = tempfile.mkdtemp(prefix="bayesope-")
-        self.path = Path(folder) / "table"
-        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-
-
-def _plain_copy(path: Path, encoding: str) -> _Scratch:
-    """The text as DuckDB needs it: UTF-8, one kind of line end, and no line of spaces."""
-    scratch = _Scratch()
-    with open_text(path, encoding) as stream, scratch.path.open("w", encoding="utf-8") as copy:
-        copy.writelines(line if line.strip(" \n") else "\n" for line in stream)
-    return scratch
-
-
-class _DelimitedTable(DuckTable):
-    may_have_blank_rows = True
-
-    def __init__(self, name: str, file: Path | _Scratch, head: str, recognise: Recogniser) -> None:
-        self.holds = file
-        self._path = path = file if isinstance(file, Path) else file.path
-        self._delimiter, self._skipped, header = _find_header(head, recognise)
-        if not any(header):
-            raise InputError(f"{name} is empty. Give a table with a header and rows.")
-        columns = ", ".join(f"c{number}: 'VARCHAR'" for number in range(len(header)))
-        query = (
-            f"FROM read_csv({_path_literal(path)}, auto_detect = false, header = true, "
-            f"skip = {self._skipped}, delim = {literal(self._delimiter)}, quote = '\"', "
-            f"escape = '\"', columns = {{{columns}}}, hive_partitioning = false, "
-            f"compression = '{'gzip' if _gzipped(path) else 'none'}')"
-        )
-        with reading(name):
-            super().__init__(name, connect().sql(query), header)
-        self.is_small = len(head) < _HEAD_CHARACTERS
-        ours = [number for number, column in enumerate(header) if recognise(column)]
-        self.decimal_comma = any(
-            _DECIMAL_COMMA.fullmatch(row[number].strip())
-            for row in islice(_rows(head, self._delimiter), self._skipped + 1, 2_000)
-            if len(row) == len(header)
-            for number in ours or range(len(header))
-            if "," in row[number]
-        )
-
-    def place(self, row: int) -> str:
-        if row > _LINES_WITHIN:
-            return super().place(row)
-        with open_text(self._path, "utf-8") as stream:
-            reader = csv.reader(stream, delimiter=self._delimiter)
-            lines = (reader.line_num for fields in islice(reader, self._skipped, None) if fields)
-            line = next(islice(lines, row, None), None)
-        return super().place(row) + (f" (line {line:,})" if line else "")
-
-
-def _rows(head: str, delimiter: str) -> Iterator[list[str]]:
-    try:
-        yield from csv.reader(io.StringIO(head), delimiter=delimiter)
-    except csv.Error:  # an open quote under the wrong delimiter, or at the end of the sample
-        return
-
-
-def _find_header(head: str, recognise: Recogniser) -> tuple[str, int, list[str]]:
-    """The delimiter, rows to skip and names of the first row with the most of our columns."""
-    choices = [
-        (delimiter, number, [tidy(name) for name in row])
-        for delimiter in _DELIMITERS
-        for number, row in enumerate(islice(_rows(head, delimiter), _HEADER_WITHIN))
-    ]
-    return max(
-        choices,
-        key=lambda choice: (sum(map(recognise, choice[2])), sum(map(bool, choice[2])), -choice[1]),
-        default=(",", 0, []),
-    )
-
-
-def _open_delimited(path: Path, encoding: str, recognise: Recogniser) -> DuckTable:
-    with open_text(path, encoding) as stream:
-        head = stream.read(_HEAD_CHARACTERS)
-        mixed_ends = isinstance(getattr(stream, "newlines", None), tuple)
-    if "\0" in head:
-        raise InputError(
-            f"Cannot read {path}: it is not {encoding} text. Give CSV, Parquet, JSON Lines or "
-            "xlsx, or name the encoding with --encoding, such as utf-16-le."
-        )
-    plain = _is_utf8(encoding) and not mixed_ends and not re.search(r"\n +(\n|$)", head)
-    file = path if plain else _plain_copy(path, encoding)
-    return _DelimitedTable(str(path), file, head, recognise)
+def _outermost(nodes: Sequence[Any]) -> Iterator[str]:
+    """The columns of a schema that lists each one's nested fields after it."""
+    inside = 0
+    for name, children, *_ in nodes:
+        if not inside:
+            yield name
+        inside = max(inside - 1, 0) + children
 
 
 def _open_workbook(path: Path, recognise: Recogniser) -> DuckTable:
@@ -215,17 +140,18 @@ def _open_workbook(path: Path, recognise: Recogniser) -> DuckTable:
             }
     except (CalamineError, OSError) as error:
         raise InputError(f"Cannot read {path}: {error}. Save it again as xlsx or CSV.") from None
-    scratch = _Scratch()
+    scratch = Scratch()
     with scratch.path.open("w", encoding="utf-8", newline="") as stream:
         rows = _our_sheet(path, sheets, recognise)
         csv.writer(stream).writerows([tidy(value) for value in row] for row in rows)
-    with open_text(scratch.path, "utf-8") as stream:
-        return _DelimitedTable(str(path), scratch, stream.read(_HEAD_CHARACTERS), recognise)
+    table = DelimitedTable(str(path), scratch.path, "utf-8", recognise)
+    table.holds = scratch
+    return table
 
 
 def _our_sheet(path: Path, sheets: dict[str, list[list[Any]]], recognise: Recogniser) -> Any:
     scores = {
-        name: max(sum(recognise(str(value)) for value in row) for row in rows[:_HEADER_WITHIN])
+        name: max(sum(recognise(str(value)) for value in row) for row in rows[:HEADER_WITHIN])
         for name, rows in sheets.items()
         if rows
     }
@@ -239,8 +165,8 @@ def _our_sheet(path: Path, sheets: dict[str, list[list[Any]]], recognise: Recogn
 
 
 def _open_json(path: Path, encoding: str) -> DuckTable:
-    scratch = _plain_copy(path, encoding)
-    source = f"{_path_literal(scratch.path)}, format = 'auto', hive_partitioning = false"
+    scratch = plain_copy(path, encoding)
+    source = f"{path_literal(scratch.path)}, format = 'auto', hive_partitioning = false"
     connection = connect()
     with reading(str(path)):
         # A key such as `intent` may first appear on any line.

@@ -2,14 +2,18 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
+
+Recogniser = Callable[[str], bool]  # is this one of the column names that we are looking for?
 
 # How every engine tidies text, so that all agree on keys and hashes.
 SPACES = " \t\N{NO-BREAK SPACE}"
 WHOLE_WITH_POINT = r"^(-?[0-9]+)\.0+$"
 LARGEST_WHOLE = 9e18
 HASH_DIGITS = 12
+# How R, SQL exports, pandas and spreadsheets write an empty field, in lower case.
+NULL_SPELLINGS = ("na", "n/a", "#n/a", "<na>", "nan", "nat", "none", "null", "(null)", "nil", "\\n")
 
 _WHOLE = re.compile(r"(-?\d+)\.0+")
 _GAPS = re.compile(r"[\s_-]+")

@@ -1,22 +1,34 @@
 """Polars frames, eager or lazy, reduced by its streaming engine."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 import polars as pl
 
+from bayesope.problems import InputError
 from bayesope.tables.names import HASH_DIGITS, LARGEST_WHOLE, SPACES, WHOLE_WITH_POINT
 from bayesope.tables.table import NO_INTEGER, ROW, SMALL, Field, Frame, Table
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"Polars cannot read {name}: {cause}. Correct the frame.") from None
 
 
 class PolarsTable(Table):
     def __init__(self, name: str, frame: pl.DataFrame | pl.LazyFrame) -> None:
         self.name = name
         self._frame = frame.lazy()
-        schema = self._frame.collect_schema()
+        with _reading(name):
+            schema = self._frame.collect_schema()
         self.columns, self._types = schema.names(), schema.dtypes()
         self.is_small = isinstance(frame, pl.DataFrame) and frame.height <= SMALL
 
@@ -28,7 +40,8 @@ class PolarsTable(Table):
         return nw.from_native(pl.LazyFrame(dict(columns)))
 
     def fetch(self, frame: Frame) -> dict[str, np.ndarray]:
-        found = frame.to_native().collect(engine="streaming")
+        with _reading(self.name):
+            found = frame.to_native().collect(engine="streaming")
         return {column.name: column.to_numpy() for column in found}
 
     def _integers(self, at: int) -> pl.Expr | None:
@@ -44,6 +57,10 @@ class PolarsTable(Table):
             whole = (column == column.floor()) & (column.abs() < LARGEST_WHOLE)
             as_integer = column.cast(pl.Int64, strict=False).cast(pl.String)
             text = pl.when(whole).then(as_integer).otherwise(column.fill_nan(None).cast(pl.String))
+        elif stored == pl.List(pl.String):
+            text = pl.format("[{}]", column.list.join(", "))
+        elif stored == pl.Duration:
+            text = column.dt.to_string("polars")
         elif stored.is_nested() or stored == pl.Object:
             text = column.map_elements(str, return_dtype=pl.String)
         return text.fill_null("")

@@ -12,10 +12,13 @@ import numpy as np
 from narwhals import dependencies
 
 from bayesope.problems import InputError
-from bayesope.tables.duck import DuckTable, connect
-from bayesope.tables.files import Recogniser, open_file, open_folder, open_text
-from bayesope.tables.names import column_key, listing, quoted, tidy
-from bayesope.tables.table import SMALL, Field, Table
+from bayesope.tables.duck import DuckTable
+from bayesope.tables.files import is_text
+from bayesope.tables.folders import Paths
+from bayesope.tables.in_memory import as_pandas, open_arrow, open_pandas
+from bayesope.tables.names import Recogniser, column_key, quoted, tidy
+from bayesope.tables.table import Field, Table
+from bayesope.tables.text import open_text
 
 _MOST_ROWS = 100_000  # of a table that is read whole
 
@@ -29,24 +32,37 @@ def open_parts(source: Any, name: str, encoding: str, recognise: Recogniser) -> 
 
     `recognise` finds a file's header, and spares converting a frame's other columns.
     """
-    if isinstance(source, list | tuple) and source and isinstance(source[0], Mapping):
-        yield _open_frame(source, name, recognise)
-    elif isinstance(source, list | tuple):
-        if not source:
-            raise InputError(f"The list of parts of {name} is empty. Give at least one.")
-        paths = [Path(part).resolve() for part in source if is_path(part)]
-        if twice := sorted({path for path in paths if paths.count(path) > 1}):
-            raise InputError(f"{listing(twice)} is listed twice in {name}. List each part once.")
-        for number, part in enumerate(source, start=1):
-            yield from open_parts(part, f"part {number} of {name}", encoding, recognise)
-    elif not is_path(source):
-        yield _open_frame(source, name, recognise)
-    elif (path := Path(source).expanduser()).is_dir():
-        yield from open_folder(path, encoding, recognise)
-    elif path.exists() and not path.is_file():
-        raise InputError(f"{path} is a pipe or device, which cannot be read twice. Give a file.")
-    else:
-        yield open_file(path, encoding, recognise)
+    paths, listed = Paths(encoding, recognise), set()
+    for part, own_name in _flattened(source, name):
+        path = Path(part).expanduser() if is_path(part) else None
+        if (key := path.absolute() if path else id(part)) in listed:
+            raise InputError(f"{path or own_name} is listed twice in {name}. List each part once.")
+        listed.add(key)
+        yield from paths.open(path) if path else [_open_frame(part, own_name, recognise)]
+
+
+def _flattened(source: Any, name: str) -> Iterator[tuple[Any, str]]:
+    if not isinstance(source, list | tuple) or (source and _is_record(source[0])):
+        yield source, name
+        return
+    if not source:
+        raise InputError(f"The list of parts of {name} is empty. Give at least one.")
+    for number, part in enumerate(source, start=1):
+        yield from _flattened(part, f"part {number} of {name}")
+
+
+def _is_record(entry: Any) -> bool:
+    """One row, as against a dictionary of whole columns."""
+    values = entry.values() if isinstance(entry, Mapping) else ()
+    return any(isinstance(value, str) or not np.iterable(value) for value in values)
+
+
+def has_text(source: Any) -> bool:
+    """Whether an encoding could bear on it."""
+    parts = source if isinstance(source, list | tuple) else [source]
+    paths = [Path(part).expanduser() for part in parts if is_path(part)]
+    files = (file for path in paths for file in (path, *path.rglob("[!._]*")))
+    return any(file.is_file() and is_text(file) for file in files)
 
 
 def open_one(source: Any, name: str, encoding: str, recognise: Recogniser) -> Table:
@@ -70,59 +86,8 @@ def _open_frame(frame: Any, name: str, recognise: Recogniser) -> Table:
     if isinstance(frame, duckdb.DuckDBPyRelation):
         return DuckTable(name, frame)
     if type(frame).__module__.startswith("pyarrow") and hasattr(frame, "schema"):
-        if hasattr(frame, "read_next_batch"):
-            raise InputError(f"{name.capitalize()} can be read only once. Give a table or dataset.")
-        return DuckTable(name, connect().from_arrow(frame), list(frame.schema.names))
-    return _open_pandas(as_pandas(frame, name), name, recognise)
-
-
-def as_pandas(frame: Any, name: str) -> Any:
-    import pandas as pd
-
-    if isinstance(frame, pd.DataFrame):
-        return frame
-    if not isinstance(frame, Mapping | list | tuple):
-        raise InputError(
-            f"{name.capitalize()} is a {type(frame).__name__}. Give a path, or a data frame of "
-            "pandas, Polars, pyarrow, DuckDB or PySpark."
-        )
-    try:
-        return pd.DataFrame(frame)
-    except ValueError as error:
-        raise InputError(f"{name.capitalize()} is not a table: {error}.") from None
-
-
-def _open_pandas(frame: Any, name: str, recognise: Recogniser) -> Table:
-    import pandas as pd
-
-    columns = [tidy(column) for column in frame.columns]
-    if not columns:
-        raise InputError(f"{name.capitalize()} has no columns.")
-    unused = np.zeros(len(frame), dtype=np.int8)
-    plain = {
-        f"c{number}": _plain(frame.iloc[:, number]) if recognise(column) else unused
-        for number, column in enumerate(columns)
-    }
-    table = DuckTable(name, connect().from_df(pd.DataFrame(plain, copy=False)), columns)
-    table.is_small = len(frame) <= SMALL
-    return table
-
-
-def _plain(column: Any) -> Any:
-    """Numbers or text. DuckDB would guess the type of anything else from a sample."""
-    import pandas as pd
-
-    if isinstance(column.dtype, np.dtype) and column.dtype.char in "?bhilqBHILQfd":
-        return np.ascontiguousarray(column.to_numpy())
-    if column.dtype.kind == "f":
-        return column.to_numpy(dtype=float, na_value=np.nan)
-    try:
-        codes, values = pd.factorize(column)
-    except TypeError:  # lists or dictionaries
-        codes, values = pd.factorize(column.map(str))
-    texts = np.array([*map(str, np.asarray(values, dtype=object)), ""], dtype=object)
-    text_codes, texts = pd.factorize(texts)
-    return pd.Categorical.from_codes(text_codes[codes], pd.Index(texts, dtype=object))
+        return open_arrow(frame, name, recognise)
+    return open_pandas(as_pandas(frame, name), name, recognise)
 
 
 @dataclass

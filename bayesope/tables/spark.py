@@ -1,17 +1,30 @@
 """PySpark frames. Every step is a native Spark expression, so executors need no Python."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import narwhals as nw
 import numpy as np
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
 from pyspark.sql import Column, functions, types
 
+from bayesope.problems import InputError
 from bayesope.tables.names import HASH_DIGITS, LARGEST_WHOLE, SPACES, WHOLE_WITH_POINT
 from bayesope.tables.table import NO_INTEGER, ROW, Field, Frame, Table
 
 _SPARK_TYPES = {int: "bigint", float: "double", str: "string"}
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (PySparkException, Py4JJavaError) as error:
+        cause = " ".join(str(error).strip().splitlines()[:2])[:300]
+        raise InputError(f"Spark cannot read {name}: {cause} Correct the frame.") from error
 
 
 class SparkTable(Table):
@@ -24,7 +37,8 @@ class SparkTable(Table):
     def select(self, fields: Mapping[str, Field], *, numbered: bool = False) -> Frame:
         columns = [self._read(field).alias(alias) for alias, field in fields.items()]
         numbers = [functions.lit(0).alias(ROW)] if numbered else []
-        return nw.from_native(self._frame.select(*columns, *numbers))
+        with _reading(self.name):
+            return nw.from_native(self._frame.select(*columns, *numbers))
 
     def small(self, columns: Mapping[str, list[Any]]) -> Frame:
         kinds = ", ".join(
@@ -37,7 +51,8 @@ class SparkTable(Table):
 
     def fetch(self, frame: Frame) -> dict[str, np.ndarray]:
         native = frame.to_native()
-        rows = native.collect()
+        with _reading(self.name):
+            rows = native.collect()
         return {
             column.name: np.array([row[number] for row in rows], dtype=_dtype(column.dataType))
             for number, column in enumerate(native.schema.fields)

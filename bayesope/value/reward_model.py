@@ -98,7 +98,8 @@ def fit_reward_model(
     # Rows count in proportion to their weights, as self-normalising needs.
     unsure = _UNSURE * attribution.matrix(attribution.variance).T @ level**2
     missed = sums.rows * ((_ONE_CELL * (members.T @ level)) ** 2 + unsure)
-    trust = 1 / (noise + missed + 1e-12)
+    # One huge weight must not claim more precision than floating point can solve for.
+    trust = 1 / (noise + missed + 1e-12 * (1 + sums.weight**2 / (sums.rows + 1)))
 
     def gram(weight: np.ndarray) -> np.ndarray:
         return (design.T @ (sparse.diags_array(weight * sums.weight) @ design)).toarray()

@@ -49,7 +49,8 @@ def test_any_labels(intents, tmp_path):
     assert_same(found.cells.outputs, plain.outputs)
     assert_same(found.cells.source_count, plain.source_count)
     assert_same(found.cells.target_count, plain.source_count)
-    assert found.findings == ()
+    assert codes(found) == ["label_like_gap"] * bool({-1, "NA"} & set(intents))
+    assert shift(table, intents=intents).findings == ()
 
 
 def test_a_column_with_gaps_keeps_its_intents(tmp_path):
@@ -92,7 +93,7 @@ def test_coarse_labels_are_outputs_but_not_intents(coarse):
     "strings",
     [
         lambda row: f"junk {row}",
-        lambda row: ["??", "error", "n/a"][row % 3],
+        lambda row: ["??", "oops", "x/y"][row % 3],
         lambda row: f"junk {row % 400}",
         lambda row: "Other",
     ],

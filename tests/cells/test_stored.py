@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from bayesope.cells.reduction import save_cell_statistics
+from bayesope.cells.stored import VERSION
 from bayesope.problems import InputError
 from tests.cells.tables import RICH, ReadOptions, assert_same, log_table, reduce, rich_log, traffic
 
@@ -55,17 +56,74 @@ def test_awkward_names_are_kept(tmp_path):
         assert_same(reduce(save(log, tmp_path / name), by_intent=True), reduce(log, by_intent=True))
 
 
-def test_a_version_1_file_still_opens():
-    found = reduce(HERE / "version_1" / "cells.csv", by_intent=True)
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+def test_a_file_of_any_version_still_opens(version):
+    found = reduce(HERE / f"version_{version}" / "cells.csv", by_intent=True)
     assert_same(found, reduce(HERE / "version_1" / "log.csv", by_intent=True, **RICH))
-    assert_same(reduce(HERE / "version_1" / "cells.parquet", by_intent=True), found)
+    assert_same(reduce(HERE / f"version_{version}" / "cells.parquet", by_intent=True), found)
 
 
-def test_a_version_1_file_is_still_written(tmp_path):
-    expected = (HERE / "version_1" / "cells.csv").read_text(encoding="utf-8")
-    for source in ("log.csv", "cells.parquet"):
-        written = save(HERE / "version_1" / source, tmp_path / "cells.csv", **RICH)
+def test_the_newest_version_is_written_as_it_was(tmp_path):
+    expected = (HERE / f"version_{VERSION}" / "cells.csv").read_text(encoding="utf-8")
+    for source in ("version_1/log.csv", f"version_{VERSION}/cells.parquet"):
+        written = save(HERE / source, tmp_path / "cells.csv", **RICH)
         assert written.read_text(encoding="utf-8") == expected
+
+
+def test_versions_merge_and_the_first_says_that_it_cannot_check_an_option(tmp_path):
+    old, rows = HERE / "version_1" / "cells.parquet", pd.read_csv(HERE / "version_1" / "log.csv")
+    new = save(rows[:20], tmp_path / "new.parquet", **RICH)
+    expected = reduce(pd.concat([rows, rows[:20]]), **RICH)
+    assert_same(reduce(save([old, new], tmp_path / "both.csv")), expected)
+    warning = reduce(old, reward="revenue").findings[0]
+    assert warning.code == "option_ignored"
+    assert "--reward had no effect: the statistics are of version 1" in warning.message
+
+
+WIDE = log_table().assign(revenue=2.0, n=2, chance=0.5, action=0, policy_other=0.5)
+FLAT, STEEP = (pd.DataFrame({"action": [0, 1], "policy_x": [p, 1 - p]}) for p in (0.5, 0.9))
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ({}, {"reward": "revenue"}),
+        ({}, {"propensity": "chance"}),
+        ({}, {"count": "n"}),
+        ({}, {"intent": "truth"}),
+        ({"sample_weight": "n"}, {"sample_weight": "chance"}),
+        ({"unit": "n"}, {"unit": "truth"}),
+        ({"policies": "new"}, {"policies": {"new": "policy_other"}}),
+        ({"mappers": "a,b"}, {"mappers": {"a": "mapper_c", "b": "mapper_b"}}),
+        ({"policy_table": FLAT}, {"policy_table": STEEP}),
+    ],
+)
+def test_statistics_are_neither_merged_nor_reviewed_under_other_options(first, second, tmp_path):
+    one = save(WIDE[:150], tmp_path / "1.parquet", **first)
+    save(WIDE[150:], tmp_path / "2.parquet", **first)
+    expected = reduce(WIDE, by_intent=True, **first)
+    for options in (first, {}):
+        assert_same(reduce(tmp_path, by_intent=True, **options), expected)
+    with pytest.raises(InputError, match="was reduced with"):
+        reduce(one, by_intent=True, **second)
+    save(WIDE[150:], tmp_path / "2.parquet", **second)
+    with pytest.raises(InputError, match="do not merge: they differ in"):
+        reduce(tmp_path, by_intent=True)
+
+
+def test_statistics_remember_a_stated_range(tmp_path):
+    one = save(WIDE[:150], tmp_path / "1.csv", reward_range=(0, 5))
+    assert_same(reduce(one), reduce(WIDE[:150], reward_range=(0, 5)))
+    save(WIDE[150:], tmp_path / "2.csv", reward_range=(0, 9))
+    with pytest.raises(InputError, match="differ in --reward-range"):
+        reduce(tmp_path)
+    assert reduce(tmp_path, reward_range=(0, 2)).rewards.reward_range == (0, 2)
+
+
+def test_options_for_the_log_suit_a_target_that_lacked_those_columns(tmp_path):
+    options = {"count": "n", "reward": "revenue", "sample_weight": "chance"}
+    target = save(traffic(), tmp_path / "target.parquet")
+    assert_same(reduce(WIDE, target, **options), reduce(WIDE, traffic(), **options))
 
 
 def test_the_sql_in_the_docs_makes_the_same_table():
@@ -87,7 +145,8 @@ def test_policies_may_be_numbered_in_any_order(saved):
 @pytest.mark.parametrize(
     ("damage", "options", "message"),
     [
-        (lambda table: table.assign(bayesope_cells=2), {}, "version '2'.*Upgrade"),
+        (lambda table: table.assign(bayesope_cells=3), {}, "version '3'.*Upgrade"),
+        (lambda table: table.assign(made_with="[1]"), {}, "bad `made_with`"),
         (lambda table: table.drop(columns="sum_w1_r"), {}, "lacks the columns 'sum_w1_r'"),
         (lambda table: table.drop(columns="sum_w1_w2"), {}, "lacks the columns 'sum_w1_w2'"),
         (lambda table: table.assign(row_count=-1), {}, "'row_count'.*'-1'"),

@@ -1,12 +1,13 @@
 """A table's context columns, and how a learned policy turns them into numbers."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from bayesope.columns.header import Header
 from bayesope.columns.plan import LARGEST, Plan, check_values
+from bayesope.columns.survey import Survey
 from bayesope.problems import InputError
 from bayesope.tables.names import column_key, label_key, quoted
 
@@ -66,19 +67,9 @@ def find_feature(header: Header, name: str) -> int:
     return column
 
 
-def are_numbers(header: Header, names: Sequence[str], categorical: Collection[str]) -> list[bool]:
-    """A column is numeric if most of its filled values are. Mappers' labels never are."""
-    probe, labelled = Plan(header.table), set(map(column_key, categorical))
-    for number, name in enumerate(names):
-        probe.read(f"x{number}", find_feature(header, name), "number")
-        probe.read(f"t{number}", find_feature(header, name), "key")
-    seen = header.table.fetch(probe.rows().head(100_000))
-    return [
-        column_key(name) not in labelled
-        and not column_key(name).startswith("mapper_")
-        and 2 * np.isfinite(seen[f"x{number}"]).sum() > (seen[f"t{number}"] != "").sum()
-        for number, name in enumerate(names)
-    ]
+def is_numeric(survey: Survey, column: str) -> bool:
+    """Whether most of its filled values are numbers. A mapper's labels never count as such."""
+    return not column_key(column).startswith("mapper_") and survey.mostly_numbers(column)
 
 
 def plan_features(plan: Plan, header: Header, numeric: Mapping[str, bool]) -> None:

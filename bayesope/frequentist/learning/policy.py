@@ -1,7 +1,7 @@
 """A learned policy with the names of its features and actions: apply it, save it, load it."""
 
 import json
-import tempfile
+import uuid
 from dataclasses import asdict, dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -83,10 +83,12 @@ class LearnedPolicy:
             "coefficients": self.boltzmann.coefficients.tolist(),
         }
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".bayesope-", dir=path.parent) as staging:
-            staged = Path(staging, FILE_NAME)
-            staged.write_text(json.dumps(stored, indent=1, allow_nan=False) + "\n", "utf-8")
-            staged.replace(path)
+        draft = path.with_name(f".bayesope-{uuid.uuid4().hex}")
+        try:
+            draft.write_text(json.dumps(stored, indent=1, allow_nan=False) + "\n", "utf-8")
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 def check_replaceable(path: Path) -> None:

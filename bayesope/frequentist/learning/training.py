@@ -11,9 +11,10 @@ from bayesope.cells.reduction import Reduction, reduce_tables
 from bayesope.cells.scan import EngineRows
 from bayesope.columns.header import Header
 from bayesope.columns.mixes import read_target_shares
-from bayesope.columns.plan import ALMOST_ONE, SMALLEST_PROPENSITY, Plan, Rule
+from bayesope.columns.plan import ALMOST_ONE, SMALLEST_PROPENSITY, Plan, Request, Rule
 from bayesope.columns.read_options import ReadOptions
 from bayesope.columns.roles import make_plan, recogniser
+from bayesope.columns.survey import Survey
 from bayesope.frequentist.learning import ascent, features
 from bayesope.frequentist.learning.ascent import PENALTIES, Feedback, Recipe, fit_policy
 from bayesope.frequentist.learning.features import MOST_LEVELS, MOST_ROWS, Feature, encode
@@ -104,9 +105,10 @@ def read_training_log(
 
     numeric: dict[str, bool] = {}
     parts: list[pd.DataFrame] = []
-    for table in open_parts(log, "the log", options.encoding, recognise):
+    survey = Survey(list(open_parts(log, "the log", options.encoding, recognise)))
+    for table in survey.tables:
         header = Header(table)
-        plan = _plan(header, options, with_labels)
+        plan = _plan(header, Request("target", options, with_labels=with_labels), survey)
         columns = {alias: table.columns[field.column] for alias, field in plan.fields.items()}
         numeric = numeric or _choose_features(header, plan, wanted, categorical)
         features.plan_features(plan, header, numeric)
@@ -123,9 +125,9 @@ def read_training_log(
     )
 
 
-def _plan(header: Header, options: ReadOptions, with_labels: bool) -> Plan:
+def _plan(header: Header, request: Request, survey: Survey) -> Plan:
     # Planned as a target, since a log for learning needs no candidate.
-    plan = make_plan(header, "target", options, with_rewards=True, with_labels=with_labels)
+    plan, options = make_plan(header, "target", request, survey), request.options
     if "reward" not in plan.fields:
         raise header.lacks("reward column with rewards in it", "reward")
     wanted = "a probability above 0 and at most 1 (not a percentage)"
@@ -151,12 +153,13 @@ def _choose_features(
         raise InputError(f"--categorical names {listing(stray)}, which --features does not list.")
     outcomes = {plan.fields[role].column: role for role in ("reward", "propensity", "action")}
     for name in names:
-        if (column := header.find(name)) in outcomes:
+        if (column := features.find_feature(header, name)) in outcomes:
             raise InputError(
                 f"--features names {quoted(name)}, which is the {outcomes[column]}. "
                 "A feature must be known before the action; leave it out."
             )
-    return dict(zip(names, features.are_numbers(header, names, categorical), strict=True))
+    labels = set(map(column_key, categorical))
+    return {n: column_key(n) not in labels and features.is_numeric(plan.survey, n) for n in names}
 
 
 def _cell_of_rows(reduction: Reduction) -> np.ndarray:

@@ -28,7 +28,7 @@
     const sorted = draws.slice().sort(), tail = (1 - data.level) / 2;
     const ends = [0.5, tail, 1 - tail].map((probability) => quantile(sorted, probability));
     const width = ends[2] - ends[1];
-    const decimals = width > 1e-9 ? Math.max(0, 1 - Math.floor(Math.log10(width))) : 2;
+    const decimals = width > 1e-100 ? Math.max(0, 1 - Math.floor(Math.log10(width))) : 2;
     const [estimate, lower, upper] = ends.map(
       (end) => (signed && end > 0 ? "+" : "") + end.toFixed(decimals),
     );

@@ -1,0 +1,114 @@
+"""The options that made a table's sums. Parts must agree on them, and so must a later review."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from bayesope.columns.header import named_sources
+from bayesope.columns.plan import Plan, Request
+from bayesope.columns.policies import POLICY_KEYS, policy_sources
+from bayesope.columns.roles import ROLES, Role
+from bayesope.options import flag_of
+from bayesope.problems import InputError
+from bayesope.tables.names import column_key, quoted
+
+OF_CANDIDATES = (*POLICY_KEYS, "predicted_reward")
+
+
+@dataclass(frozen=True)
+class Making:
+    sources: dict[str, str]  # from a role, `mapper_<name>` or `policy_<name>`, to what gave it
+    ignored: list[str]  # the table's other columns
+    reward_range: tuple[float, float] | None = None  # if it was given
+
+    def passed_over(self, column: str) -> bool:
+        return column_key(column) in map(column_key, self.ignored)
+
+
+def asked_sources(request: Request) -> dict[str, str]:
+    """Those that the options name, among the roles that the request reads."""
+    options, roles = request.options, [role.name for role in _single_roles(request)]
+    asked: dict[str, str] = {}
+    if request.with_labels:
+        asked |= {f"mapper_{n}": c for n, c in named_sources(options.mappers, "mapper").items()}
+    if request.with_rewards and request.part in ("log", None):
+        asked |= {f"policy_{name}": source for name, source in policy_sources(options).items()}
+        roles += OF_CANDIDATES
+    return asked | {role: column for role in roles if (column := getattr(options, role, None))}
+
+
+def making_of(plan: Plan, roles: Mapping[str, str], asked: Mapping[str, str]) -> Making:
+    """`roles` gives each column's."""
+    single = {*OF_CANDIDATES, *(role.name for role in ROLES if isinstance(role, Role))}
+    sources = {role: column for column, role in roles.items() if role in single}
+    for name in (*(f"mapper_{n}" for n in plan.mappers), *(f"policy_{n}" for n in plan.policies)):
+        sources[name] = asked.get(name, name)
+    ignored = sorted(column for column, role in roles.items() if role == "ignored")
+    return Making(dict(sorted(sources.items())), ignored)
+
+
+def joined(
+    first: Making | None, second: Making | None, request: Request, where: str
+) -> Making | None:
+    """None is a part that does not say how it was made."""
+    if first is None or second is None:
+        return first or second
+    for option, one, other in _differences(first, second, request):
+        raise InputError(
+            f"{where} do not merge: they differ in {option} ({one} against {other}). Reduce every "
+            "part with the same columns and options."
+        )
+    return Making(
+        second.sources | first.sources,
+        sorted({*first.ignored, *second.ignored}),
+        request.options.reward_range or first.reward_range or second.reward_range,
+    )
+
+
+def _differences(first: Making, second: Making, request: Request) -> Iterator[tuple[str, str, str]]:
+    for role in first.sources.keys() & second.sources.keys():
+        if not _same(role, first.sources[role], second.sources[role]):
+            yield _option(role), quoted(first.sources[role]), quoted(second.sources[role])
+    for role in (role.name for role in _single_roles(request)):
+        for one, other in ((first, second), (second, first)):
+            column = one.sources.get(role)
+            if column and role not in other.sources and other.passed_over(column):
+                yield _option(role), quoted(column), "none"
+    ranges = {first.reward_range, second.reward_range} - {None}
+    if len(ranges) > 1 and not request.options.reward_range:
+        yield "--reward-range", str(first.reward_range), str(second.reward_range)
+
+
+def check_asked(making: Making, asked: Mapping[str, str], request: Request, name: str) -> None:
+    """Refuse options under which the rows would have given other sums."""
+    required = {role.name for role in _single_roles(request) if request.part in role.required}
+    for role, wanted in asked.items():
+        if (used := making.sources.get(role)) is not None:
+            differs = not _same(role, used, wanted)
+        else:
+            differs = role in (*required, *OF_CANDIDATES) or making.passed_over(wanted)
+        if differs:
+            made = f"with {quoted(used)} as" if used else "without"
+            raise InputError(
+                f"{name} was reduced {made} {_option(role)}, not with {quoted(wanted)}. Reduce the "
+                "rows again with that option, or leave it out."
+            )
+
+
+def _single_roles(request: Request) -> list[Role]:
+    read = (role for role in ROLES if isinstance(role, Role) and role.purpose in request.purposes)
+    return [role for role in read if request.part in (None, *role.parts)]
+
+
+def _same(role: str, first: str, second: str) -> bool:
+    """`--policies new` and `--policies policy_new` name one column."""
+    prefix = role.partition("_")[0] + "_"
+    keys = (column_key(each).removeprefix("choice_") for each in (first, second))
+    return len({key.removeprefix(prefix) if _is_member(role) else key for key in keys}) == 1
+
+
+def _is_member(role: str) -> bool:
+    return role.startswith(("mapper_", "policy_"))
+
+
+def _option(role: str) -> str:
+    return f"the source of {role}" if _is_member(role) else flag_of(role)

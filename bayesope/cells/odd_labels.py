@@ -1,0 +1,108 @@
+"""Labels that may be no label at all: spellings of a gap, and several tags in one field."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+
+from bayesope.cells.statistics import ABSTAINED, NOT_RUN
+from bayesope.cells.vocabulary import Vocabulary
+from bayesope.problems import Finding
+from bayesope.tables.names import NULL_SPELLINGS, label_key, listing
+
+_NO_ANSWER = """-1 - -- . ? #value! #ref! error err failed timeout unknown undefined missing blank
+(blank) empty abstain abstained unlabeled unlabelled no_label skip skipped [] {} '' \"\""""
+_GAP_KEYS = {*NULL_SPELLINGS, *_NO_ANSWER.split()}
+# Agreement beyond chance on a label, as a share of that on the others.
+_LIKE_AN_INTENT, _LIKE_CHANCE = 0.5, 0.15
+_BETWEEN_TAGS = re.compile(r"[|;,+&/]|['\"] ['\"]")
+_AROUND_TAGS = "[](){}'\" "
+
+
+def without_gaps(vocabulary: Vocabulary, stated: Sequence[str]) -> tuple[Vocabulary, list[Finding]]:
+    """Words such as NULL become empty fields, unless the columns agree on them as on an intent."""
+    words, uses = np.array(vocabulary.words, dtype=object), vocabulary.uses
+    suspect = np.array([_is_gap_like(word) and word not in stated for word in words])
+    if not suspect.any():
+        return vocabulary, []
+    likeness = np.zeros(len(words)) if stated else _likeness(vocabulary, suspect)
+    is_gap = suspect & (likeness < _LIKE_AN_INTENT)
+    codes = np.where(np.append(is_gap, False)[vocabulary.codes], 0, vocabulary.codes)
+    codes[codes[:, -1] == 0, -1] = NOT_RUN
+    merged = vocabulary.merged | ({ABSTAINED: words[is_gap].tolist()} if is_gap.any() else {})
+    cleaned = replace(vocabulary, codes=codes, uses=uses * ~is_gap, merged=merged)
+    if not (doubtful := words[is_gap & (likeness >= _LIKE_CHANCE)].tolist()):
+        return cleaned, []
+    message = (
+        f"The labels {listing(doubtful)} were read as empty fields, though the mappers often give "
+        "them together. If one is a real intent, list all intents in --intents."
+    )
+    return cleaned, [Finding("label_like_gap", message, details={"labels": doubtful})]
+
+
+def gap_like_intents(intents: Sequence[str], stated: Sequence[str]) -> list[Finding]:
+    if stated or not (found := list(filter(_is_gap_like, intents))):
+        return []
+    message = (
+        f"The labels {listing(found)} count as intents, but may stand for no label. Say which by "
+        "listing the real intents in --intents."
+    )
+    return [Finding("label_like_gap", message, details={"labels": found})]
+
+
+def _is_gap_like(word: str) -> bool:
+    return label_key(word).replace(" ", "_") in _GAP_KEYS
+
+
+def _likeness(vocabulary: Vocabulary, suspect: np.ndarray) -> np.ndarray:
+    """(word,) the less of the mappers' agreement with each other and with the audits.
+
+    It is infinite where no second column could have agreed.
+    """
+    audit, likeness = len(vocabulary.mappers), np.full(len(suspect), np.inf)
+    for pairs, users in (
+        (list(combinations(range(audit), 2)), vocabulary.uses[:audit]),
+        ([(mapper, audit) for mapper in range(audit)], vocabulary.uses[audit:]),
+    ):
+        if pairs:
+            beyond, room = np.sum([_beyond_chance(vocabulary, *pair) for pair in pairs], axis=0)
+            typical = max(beyond[~suspect].sum() / (room[~suspect].sum() + 1e-9), 0.1)
+            share = np.where(users.any(axis=0), beyond / (room + 1e-9) / typical, np.inf)
+            likeness = np.minimum(likeness, share)
+    return likeness
+
+
+def _beyond_chance(vocabulary: Vocabulary, first: int, second: int) -> np.ndarray:
+    """(2, word): the two parts of Cohen's kappa for two columns, on the rows that both saw."""
+    one, other = vocabulary.codes[:, [first, second]].T
+    both = (one != NOT_RUN) & (other != NOT_RUN)
+    one, other, rows, size = one[both], other[both], vocabulary.rows[both], len(vocabulary.words)
+    uses = np.array([np.bincount(codes, rows, size) for codes in (one, other)])
+    chance = uses.prod(axis=0) / max(rows.sum(), 1)
+    parts = np.array([np.bincount(one, rows * (one == other), size), uses.mean(axis=0)]) - chance
+    return parts * (np.arange(size) > 0)  # abstaining together is no agreement
+
+
+def multiple_tags(
+    vocabulary: Vocabulary, stated: Sequence[str]
+) -> tuple[np.ndarray, list[Finding]]:
+    """(word,) those that join two or more of the other labels, such as `billing|returns`."""
+    tags = [
+        {label_key(tag.strip(_AROUND_TAGS)) for tag in _BETWEEN_TAGS.split(word)}
+        for word in vocabulary.words
+    ]
+    single = {tag for each in tags if len(each) == 1 for tag in each} - {""}
+    is_multiple = np.array([len(each) > 1 and each <= single for each in tags])
+    is_multiple &= ~np.isin(vocabulary.words, stated) & (vocabulary.uses[-1] == 0)
+    if not is_multiple.any():
+        return is_multiple, []
+    found = [vocabulary.words[word] for word in np.flatnonzero(is_multiple)]
+    share = vocabulary.uses[:, is_multiple].sum() / vocabulary.uses.sum()
+    message = (
+        f"{share:.1%} of the mappers' fields hold more than one tag, such as {listing(found, 4)}. "
+        "A mapper should give one label, so these are not taken as intents. Keep each field's "
+        "first tag or, if they are intents of their own, list all in --intents."
+    )
+    return is_multiple, [Finding("labels_multiple", message, details={"labels": found[:50]})]

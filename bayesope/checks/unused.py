@@ -1,0 +1,34 @@
+"""Options of the model and its sampler that this fit had no use for."""
+
+from collections.abc import Iterator
+
+from bayesope.checks.evidence import Evidence
+from bayesope.options import changed, no_effect
+from bayesope.problems import Finding
+from bayesope.shift.priors import Priors
+
+_OF_INDEPENDENT = {"source_share", "target_share", "right_label", "wrong_labels", "other_labels"}
+_OF_REWARD_DRIFT = {"reward_drift", "drift_spread", "context_spread"}
+_DEFAULT_APPLIES = (
+    "under --model auto, when intents rest on the mappers and one of those ran on every row"
+)
+
+
+def model_options(evidence: Evidence) -> Iterator[Finding]:
+    posterior = evidence.posterior
+    options, is_default = posterior.options, posterior.shifts.shared_odds is not None
+    if options.shared_error and not is_default:
+        yield Finding(
+            "option_ignored",
+            "--shared-error had no effect, so the intervals do not allow for it. It applies "
+            f"{_DEFAULT_APPLIES}.",
+        )
+    used = _OF_INDEPENDENT if len(evidence.cells.intents) > 1 else set()
+    used = used | (_OF_REWARD_DRIFT if posterior.draws.reward_scale is not None else set())
+    idle = [name for name in changed(options.priors or Priors()) if name not in used]
+    if idle and not is_default:
+        yield no_effect(["prior"], f"this fit has no use for {', '.join(idle)}")
+    tuning = changed(options.settings) if options.settings else []
+    is_exact = "n_steps" not in evidence.shift.sample_stats
+    if tuning and is_exact and not {"num_chains", "num_samples"} & set(tuning):
+        yield no_effect(tuning, "no intent is in doubt, so the draws are exact and need no NUTS")

@@ -1,0 +1,147 @@
+"""CSV and its kin. DuckDB may not guess their shape or types from a sample: it would lose data."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from bayesope.problems import InputError
+from bayesope.tables.duck import DuckTable, connect, literal, path_literal, reading
+from bayesope.tables.names import Recogniser, tidy
+from bayesope.tables.text import COMPRESSIONS, Scratch, is_utf8, open_text, plain_copy
+
+HEADER_WITHIN = 50  # rows
+_DELIMITERS = ",;\t|"
+_BLOCK = 500_000  # characters
+_LINES_WITHIN = 1_000_000  # rows: past it, finding a row's line would hold up the message
+_BLANK_ROW = re.compile(rf'\n["{_DELIMITERS}]+\n')
+_SPACES_ALONE = re.compile(r"\n +\n")
+_COMMA_NUMBER = r"\s*-?\d*,\d+([eE][-+]?\d+)?\s*"
+_COMMA_THOUSANDS = r"\s*-?[1-9]\d{0,2},\d{3}\s*"
+# A quote and its escape: the standard's, those of Spark and R, and none, as in TSV.
+_DOUBLED, _BACKSLASH, _UNQUOTED = ('"', '"'), ('"', "\\"), ("", "")
+
+
+@dataclass
+class _Text:
+    """What a file holds anywhere in it."""
+
+    head: str
+    is_plain: bool = True  # DuckDB can read it where it lies
+    quotes: bool = False
+    backslashes: bool = False
+    commas: bool = False
+    blank_rows: bool = False
+
+
+def _look_through(path: Path, encoding: str) -> _Text:
+    with open_text(path, encoding) as stream:
+        text = _Text(stream.read(_BLOCK))
+        if "\0" in text.head:
+            raise InputError(
+                f"Cannot read {path}: it is not {encoding} text. Give CSV, Parquet, JSON Lines or "
+                "xlsx, or name the encoding with --encoding, such as utf-16-le."
+            )
+        block = text.head
+        while block:
+            block = f"\n{block}{stream.readline()}\n"
+            text.quotes |= '"' in block
+            text.backslashes |= "\\" in block
+            text.commas |= "," in block
+            text.blank_rows = text.blank_rows or bool(_BLANK_ROW.search(block))
+            text.is_plain &= not (" " in block and _SPACES_ALONE.search(block))
+            block = stream.read(_BLOCK)
+        mixed_ends = isinstance(getattr(stream, "newlines", None), tuple)
+    packed = path.suffix.lower() in COMPRESSIONS.keys() - {".gz"}
+    text.is_plain &= is_utf8(encoding) and not (mixed_ends or packed)
+    return text
+
+
+class DelimitedTable(DuckTable):
+    def __init__(self, name: str, path: Path, encoding: str, recognise: Recogniser) -> None:
+        text = _look_through(path, encoding)
+        self._copy: Scratch | None = None if text.is_plain else plain_copy(path, encoding)
+        self._path = self._copy.path if self._copy else path
+        self._delimiter, self._skipped, self.columns = _find_header(text.head, recognise)
+        if not any(self.columns):
+            raise InputError(f"{name} is empty. Give a table with a header and rows.")
+        self.is_small, self.may_have_blank_rows = len(text.head) < _BLOCK, text.blank_rows
+        with reading(name):
+            self._quoting = self._best_quoting(text) if text.quotes else _DOUBLED
+            super().__init__(name, self._rows(self._quoting), self.columns)
+            if text.commas and (self._delimiter != "," or text.quotes):
+                self.decimal_comma = self._has_decimal_comma(recognise)
+
+    def _rows(self, quoting: tuple[str, str]) -> Any:
+        columns = ", ".join(f"c{number}: 'VARCHAR'" for number in range(len(self.columns)))
+        quote, escape = map(literal, quoting)
+        return connect().sql(
+            f"FROM read_csv({path_literal(self._path)}, auto_detect = false, header = true, "
+            f"skip = {self._skipped}, delim = {literal(self._delimiter)}, quote = {quote}, "
+            f"escape = {escape}, columns = {{{columns}}}, hive_partitioning = false, "
+            f"compression = '{'gzip' if self._path.suffix.lower() == '.gz' else 'none'}')"
+        )
+
+    def _best_quoting(self, text: _Text) -> tuple[str, str]:
+        """Of those under which every row has the header's fields, the first with the most rows.
+
+        A stray quote swallows the lines up to the next one, so the wrong quoting finds fewer.
+        """
+        rows = {_DOUBLED: -1}
+        for quoting in (_DOUBLED, *[_BACKSLASH] * text.backslashes, _UNQUOTED):
+            with suppress(duckdb.InvalidInputException):
+                rows[quoting] = self._rows(quoting).aggregate("count(*)").fetchall()[0][0]
+        return max(rows, key=rows.__getitem__)
+
+    def _has_decimal_comma(self, recognise: Recogniser) -> bool:
+        ours = [number for number, column in enumerate(self.columns) if recognise(column)]
+        shows = " OR ".join(
+            f"(contains(c{n}, ',') AND regexp_full_match(c{n}, '{_COMMA_NUMBER}') "
+            f"AND NOT regexp_full_match(c{n}, '{_COMMA_THOUSANDS}'))"
+            for n in ours or range(len(self.columns))
+        )
+        return bool(self.relation.filter(shows).project("1").limit(1).fetchall())
+
+    def place(self, row: int) -> str:
+        if row > _LINES_WITHIN:
+            return super().place(row)
+        quote, escape = self._quoting
+        with open_text(self._path, "utf-8") as stream:
+            reader = csv.reader(
+                stream,
+                delimiter=self._delimiter,
+                quotechar=quote or None,
+                quoting=csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE,
+                escapechar=None if escape == quote else escape,
+            )
+            lines = (reader.line_num for fields in islice(reader, self._skipped, None) if fields)
+            line = next(islice(lines, row, None), None)
+        return super().place(row) + (f" (line {line:,})" if line else "")
+
+
+def _first_rows(head: str, delimiter: str) -> Iterator[list[str]]:
+    try:
+        yield from islice(csv.reader(io.StringIO(head), delimiter=delimiter), HEADER_WITHIN)
+    except csv.Error:  # an open quote under the wrong delimiter, or at the end of the sample
+        return
+
+
+def _find_header(head: str, recognise: Recogniser) -> tuple[str, int, list[str]]:
+    """The delimiter, rows to skip and names of the first row with the most of our columns."""
+    choices = [
+        (delimiter, number, [tidy(name) for name in row])
+        for delimiter in _DELIMITERS
+        for number, row in enumerate(_first_rows(head, delimiter))
+    ]
+    return max(
+        choices,
+        key=lambda choice: (sum(map(recognise, choice[2])), sum(map(bool, choice[2])), -choice[1]),
+        default=(",", 0, []),
+    )
