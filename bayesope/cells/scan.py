@@ -258,6 +258,8 @@ def largest_weighted_rewards(parts: Sequence[LogPart], policy: int, most: int) -
         factors = plan.factors()
         size = factors["size"] * factors.get("s", 1.0) * factors.get(f"w{policy}", 1.0)
         frame = plan.rows().with_columns(size=size, copies=factors.get("n", nw.lit(1.0)))
-        top = plan.table.fetch(frame.select("size", "copies").top_k(most, by="size"))
+        top = plan.table.fetch(
+            frame.select("size", "copies").sort("size", descending=True).head(most)
+        )
         found.append(np.repeat(top["size"], np.minimum(top["copies"], most).astype(int)))
     return np.sort(np.concatenate(found))[::-1][:most]

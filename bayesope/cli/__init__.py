@@ -1,13 +1,11 @@
 """The `bayesope` command."""
 
 import argparse
-import contextlib
 import io
 import os
 import re
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NoReturn
 
 import bayesope

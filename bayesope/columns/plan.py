@@ -149,7 +149,7 @@ def _message(plan: Plan, rule: Rule, count: float) -> str:
     table = plan.table
     shown = {f"shown{n}": Field(column, "text") for n, column in enumerate(rule.columns)}
     bad = plan.rows(shown, numbered=True).filter(rule.broken).select(ROW, *shown)
-    first = table.fetch(bad.top_k(1, by=ROW, reverse=True))
+    first = table.fetch(bad.sort(ROW).head(1))
     row = int(first.pop(ROW)[0])
     values = [str(column[0]) for column in first.values()]
     names = [table.columns[column] for column in rule.columns]

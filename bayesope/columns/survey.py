@@ -40,7 +40,7 @@ class Survey:
         found: Counter[str] = Counter()
         for table, rows in self._rows([column]):
             uses = rows.filter(nw.col("k0") != "").group_by("k0").agg(uses=nw.len())
-            top = table.fetch(uses.top_k(_MOST_KEYS, by=["uses", "k0"]))
+            top = table.fetch(uses.sort("uses", "k0", descending=True).head(_MOST_KEYS))
             found.update(dict(zip(top["k0"].tolist(), top["uses"].tolist(), strict=True)))
         return found
 

@@ -196,3 +196,39 @@ def test_a_warehouse_export_with_forecasts(command, tmp_path, monkeypatch):
     summary = bayesope.load("review").to_dict()
     assert summary["shift"]["travel"]["target_share"]["upper"] == pytest.approx(0.8)
     assert summary["reward_range"] == {"low": 0, "high": 40, "source": "observed"}
+
+
+def test_a_damaged_entry_in_the_cache_is_replaced_in_silence(tmp_path):
+    code = """
+import os, sys
+os.environ.pop("JAX_COMPILATION_CACHE_DIR")
+from bayesope.cli.compiled import keep_compiled_code
+keep_compiled_code()
+import jax
+from pathlib import Path
+sys.stderr, double = sys.stdout, jax.jit(lambda x: 2 * x)
+double(1.0)
+(entry,) = Path(os.environ["JAX_COMPILATION_CACHE_DIR"]).glob("*lambda*-cache")
+entry.write_bytes(entry.read_bytes()[:99])
+jax.clear_caches()
+print(double(2.0), entry.stat().st_size > 99)
+"""
+    assert python(code, XDG_CACHE_HOME=str(tmp_path)) == "4.0 True"
+
+
+def test_ctrl_c_during_a_scan_stops_quietly():
+    code = """
+import signal, sys, threading
+import duckdb, bayesope
+from bayesope.cells import reduction
+from bayesope.cli import main
+columns = "range % 2 AS reward, 1 AS propensity, 1 AS policy_a"
+rows = duckdb.sql(f"SELECT {columns} FROM range({10**11})")
+def evaluate(**options):
+    threading.Timer(1, signal.raise_signal, [signal.SIGINT]).start()
+    reduction.reduce_tables(rows)
+bayesope.evaluate, sys.stderr = evaluate, sys.stdout
+signal.signal(signal.SIGINT, signal.default_int_handler)
+print(main(["evaluate", "log.csv"]))
+"""
+    assert python(code).splitlines() == ["bayesope: interrupted", "130"]
