@@ -18,7 +18,8 @@ def text_of(page):
     return page.read_text("utf-8")
 
 
-# ArviZ 0.23 draws with calls that newer matplotlib deprecates.
+# ArviZ draws with calls that newer matplotlib and xarray deprecate.
+@pytest.mark.filterwarnings("ignore:Dataset.to_array is deprecated")
 @pytest.mark.filterwarnings("ignore::matplotlib.MatplotlibDeprecationWarning")
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if EXAMPLE.search(text_of(page))], ids=lambda page: page.name

@@ -3,8 +3,10 @@
 import json
 import os
 import shlex
+import signal
 import subprocess
 import sys
+import time
 from dataclasses import fields
 
 import pytest
@@ -201,7 +203,6 @@ def test_a_warehouse_export_with_forecasts(command, tmp_path, monkeypatch):
 def test_a_damaged_entry_in_the_cache_is_replaced_in_silence(tmp_path):
     code = """
 import os, sys
-os.environ.pop("JAX_COMPILATION_CACHE_DIR")
 from bayesope.cli.compiled import keep_compiled_code
 keep_compiled_code()
 import jax
@@ -216,19 +217,32 @@ print(double(2.0), entry.stat().st_size > 99)
     assert python(code, XDG_CACHE_HOME=str(tmp_path)) == "4.0 True"
 
 
+@pytest.mark.skipif(os.name == "nt", reason="sends a POSIX signal")
 def test_ctrl_c_during_a_scan_stops_quietly():
     code = """
-import signal, sys, threading
+import signal, sys
 import duckdb, bayesope
-from bayesope.cells import reduction
+from bayesope.cells.reduction import reduce_tables
 from bayesope.cli import main
-columns = "range % 2 AS reward, 1 AS propensity, 1 AS policy_a"
-rows = duckdb.sql(f"SELECT {columns} FROM range({10**11})")
+
 def evaluate(**options):
-    threading.Timer(1, signal.raise_signal, [signal.SIGINT]).start()
-    reduction.reduce_tables(rows)
-bayesope.evaluate, sys.stderr = evaluate, sys.stdout
+    columns = "range % 2 AS reward, 1 AS propensity, 1 AS policy_a"
+    endless = duckdb.sql(f"SELECT {columns} FROM range({10**12})")
+    reduce_tables(endless.limit(9))
+    print("scanning", file=sys.__stdout__, flush=True)
+    reduce_tables(endless)
+
+bayesope.evaluate = evaluate
 signal.signal(signal.SIGINT, signal.default_int_handler)
-print(main(["evaluate", "log.csv"]))
+sys.exit(main(["evaluate", "log.csv"]))
 """
-    assert python(code).splitlines() == ["bayesope: interrupted", "130"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", code], **pipes) as process:
+        try:
+            assert process.stdout.readline() == "scanning\n"
+            time.sleep(1)
+            process.send_signal(signal.SIGINT)
+            assert process.communicate(timeout=30) == ("", "bayesope: interrupted\n")
+        finally:
+            process.kill()
+    assert process.returncode == 130
