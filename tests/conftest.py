@@ -19,6 +19,8 @@ def shared_data():
 def pytest_configure(config):
     """Keep compiled samplers between test processes and runs, which saves minutes."""
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(CACHE / "compiled"))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # in each worker, where idle threads would spin
 
 
 def pytest_addoption(parser):

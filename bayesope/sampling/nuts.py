@@ -41,6 +41,10 @@ _FIELDS = {  # NumPyro's names of the statistics, and ArviZ's
     "adapt_state.step_size": "step_size",
 }
 
+# XLA's older emitters compile these models in half the time. Later versions have dropped them.
+_QUICKLY = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ <= (0, 10, 2) else {}
+jit = partial(jax.jit, compiler_options=_QUICKLY)
+
 
 class Density(Protocol):
     """A posterior in coordinates where it is near a standard normal. It must be a JAX pytree."""
@@ -153,7 +157,7 @@ class Chains:
         return drawn, rows
 
 
-@jax.jit
+@jit
 def advance(
     density: Density, chain: Chain, plan: Plan, seed: Array, noise: Array
 ) -> tuple[Chain, Array, Array]:
@@ -233,7 +237,7 @@ class OrdinaryChains:
 
         firsts = [self._first() for _ in range(self.settings.num_chains)]
         with jax.enable_x64(True):
-            compiled = jax.jit(chain).lower(*firsts[0]).compile()
+            compiled = jit(chain).lower(*firsts[0]).compile()
         with _threads(len(firsts)) as pool:
             return jax.tree.map(lambda *chains: np.stack(chains), *pool.map(sampled, firsts))
 

@@ -20,7 +20,7 @@ from bayesope.cells.statistics import NOT_AUDITED, NOT_RUN, CellStatistics
 from bayesope.problems import InputError
 from bayesope.sampling.arrays import Array, summing
 from bayesope.sampling.convergence import sample_until_converged
-from bayesope.sampling.nuts import OrdinaryChains
+from bayesope.sampling.nuts import OrdinaryChains, jit
 from bayesope.sampling.settings import SamplerSettings
 from bayesope.shift.draws import CONFUSION_DRAWS_UP_TO, ShiftDraws
 from bayesope.shift.start import Estimate
@@ -48,7 +48,7 @@ def sample_custom(
             start, optional = _first_position(bound, cells, mode, name)
         progress("Compiling and sampling your model")
         chains = OrdinaryChains(bound, start, settings, np.random.default_rng(seed))
-        sites = jax.jit(jax.vmap(partial(constrain_fn, bound, (), {}, return_deterministic=True)))
+        sites = jit(jax.vmap(partial(constrain_fn, bound, (), {}, return_deterministic=True)))
         replay = partial(_Replay, sites, cells)
         settings = replace(settings, retries=min(settings.retries, _MOST_RETRIES))
         run = sample_until_converged(chains, settings, lambda at: replay(at).shares(), progress)
@@ -115,7 +115,7 @@ def _first_position(
         return position, values, potential_energy(model, (), {}, position)
 
     # One compilation is several times quicker than running the model operation by operation.
-    position, values, energy = jax.device_get(jax.jit(probe)())
+    position, values, energy = jax.device_get(jit(probe)())
     if not np.isfinite(energy):
         raise InputError(
             f"{name} has no finite density at its starting point. Look for a log of zero, or a "

@@ -17,7 +17,7 @@ from scipy import optimize, special
 from bayesope.cells.statistics import CellStatistics
 from bayesope.sampling.arrays import TINY, Array
 from bayesope.sampling.convergence import Run, sample_until_converged
-from bayesope.sampling.nuts import Chains
+from bayesope.sampling.nuts import Chains, jit
 from bayesope.sampling.settings import SamplerSettings
 from bayesope.shift.agreement import Reading, silent_cells
 from bayesope.shift.allocation import CellSplit, draw_shares, draw_splits
@@ -339,7 +339,7 @@ class _Posterior(NamedTuple):
         return _Posterior(self.problem, flat.mean(0), np.linalg.cholesky(covariance))
 
 
-_gradient = jax.jit(jax.value_and_grad(Problem.potential, argnums=1))
+_gradient = jit(jax.value_and_grad(Problem.potential, argnums=1))
 
 
 def _evaluate(position: np.ndarray, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
@@ -347,7 +347,7 @@ def _evaluate(position: np.ndarray, problem: Problem) -> tuple[np.ndarray, np.nd
     return (value, slope) if np.isfinite(slope).all() else (np.array(np.inf), 0 * position)
 
 
-@jax.jit
+@jit
 def _traced(problem: Problem, positions: Array) -> Sites:
     def one(position: Array) -> Sites:
         trace = problem.run(problem.sites(position))[1]

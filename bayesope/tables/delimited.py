@@ -73,16 +73,17 @@ class DelimitedTable(DuckTable):
         if not any(self.columns):
             raise InputError(f"{name} is empty. Give a table with a header and rows.")
         self.is_small, self.may_have_blank_rows = len(text.head) < _BLOCK, text.blank_rows
+        self._connection = connect()
         with reading(name):
             self._quoting = self._best_quoting(text) if text.quotes else _DOUBLED
-            super().__init__(name, self._rows(self._quoting), self.columns)
+            super().__init__(name, self._rows(self._quoting), self.columns, self._connection)
             if text.commas and (self._delimiter != "," or text.quotes):
                 self.decimal_comma = self._has_decimal_comma(recognise)
 
     def _rows(self, quoting: tuple[str, str]) -> Any:
         columns = ", ".join(f"c{number}: 'VARCHAR'" for number in range(len(self.columns)))
         quote, escape = map(literal, quoting)
-        return connect().sql(
+        return self._connection.sql(
             f"FROM read_csv({path_literal(self._path)}, auto_detect = false, header = true, "
             f"skip = {self._skipped}, delim = {literal(self._delimiter)}, quote = {quote}, "
             f"escape = {escape}, columns = {{{columns}}}, hive_partitioning = false, "
@@ -97,7 +98,9 @@ class DelimitedTable(DuckTable):
         rows = {_DOUBLED: -1}
         for quoting in (_DOUBLED, *[_BACKSLASH] * text.backslashes, _UNQUOTED):
             with suppress(duckdb.InvalidInputException):
-                rows[quoting] = self._rows(quoting).aggregate("count(*)").fetchall()[0][0]
+                rows[quoting] = self._scanned(self._rows(quoting).aggregate("count(*)").fetchall)[
+                    0
+                ][0]
         return max(rows, key=rows.__getitem__)
 
     def _has_decimal_comma(self, recognise: Recogniser) -> bool:
@@ -107,7 +110,7 @@ class DelimitedTable(DuckTable):
             f"AND NOT regexp_full_match(c{n}, '{_COMMA_THOUSANDS}'))"
             for n in ours or range(len(self.columns))
         )
-        return bool(self.relation.filter(shows).project("1").limit(1).fetchall())
+        return bool(self._scanned(self.relation.filter(shows).project("1").limit(1).fetchall))
 
     def place(self, row: int) -> str:
         if row > _LINES_WITHIN:

@@ -6,7 +6,8 @@ import os
 import re
 import tempfile
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -105,9 +106,11 @@ class DuckTable(Table):
     may_have_blank_rows = False
     holds: object = None  # what must last as long as the table, such as a temporary copy
 
-    def __init__(self, name: str, relation: Any, columns: list[str] | None = None) -> None:
-        self.name = name
-        self.relation = relation
+    def __init__(
+        self, name: str, relation: Any, columns: list[str] | None = None, connection: Any = None
+    ) -> None:
+        """`connection` is the relation's. A user's own relation does not give it up."""
+        self.name, self.relation, self._connection = name, relation, connection
         self.columns = list(relation.columns) if columns is None else columns
         self._types = [kind.id for kind in relation.types]
         self._width = len(self.columns)  # without those added
@@ -141,11 +144,24 @@ class DuckTable(Table):
 
     def fetch(self, frame: Frame) -> dict[str, np.ndarray]:
         with reading(self.name):
-            found = frame.to_native().fetchnumpy()
+            found = self._scanned(frame.to_native().fetchnumpy)
         return {
             alias: np.ma.filled(values.astype(float), np.nan) if np.ma.isMA(values) else values
             for alias, values in found.items()
         }
+
+    def _scanned(self, fetch: Callable[[], Any]) -> Any:
+        """DuckDB hears Ctrl-C only between tasks, and one task may be the whole scan."""
+        if self._connection is None:
+            return fetch()
+        with ThreadPoolExecutor(1) as pool:
+            scan = pool.submit(fetch)
+            try:
+                return scan.result()
+            finally:
+                while not scan.done():
+                    self._connection.interrupt()
+                    wait([scan], 0.1)
 
     def _not_blank(self, fields: Mapping[str, Field]) -> str:
         """Spreadsheets save blank rows as `,,`. With labels alone, that is all abstaining."""

@@ -94,8 +94,9 @@ def _open_parquet(files: Sequence[File], columns: list[str], name: str) -> DuckT
     chosen = ", ".join(["*", *(f"{each}[file_index::BIGINT + 1]" for each in values)])
     paths = ", ".join(path_literal(file.path) for file in files)
     query = f"SELECT {chosen} FROM read_parquet([{paths}], hive_partitioning = false)"
+    connection = connect()
     with reading(name):
-        return DuckTable(name, connect().sql(query), [*columns, *keys])
+        return DuckTable(name, connection.sql(query), [*columns, *keys], connection)
 
 
 def _group_parquet(files: Mapping[Path, File], name: str) -> list[tuple[list[str], list[File]]]:
@@ -180,6 +181,6 @@ def _open_json(path: Path, encoding: str) -> DuckTable:
             f"SELECT {values} FROM (SELECT json_extract_string(json, "
             f"[{', '.join(map(literal, pointers))}]) AS fields FROM read_json_objects({source}))"
         )
-        table = DuckTable(str(path), relation, [tidy(key) for key in keys])
+        table = DuckTable(str(path), relation, [tidy(key) for key in keys], connection)
     table.holds = scratch
     return table

@@ -50,8 +50,10 @@ def open_pandas(frame: Any, name: str, recognise: Recogniser) -> DuckTable:
         f"c{number}": _plain(frame.iloc[:, number]) if recognise(column) else unused
         for number, column in enumerate(columns)
     }
+    connection = connect()
     with reading(name):
-        table = DuckTable(name, connect().from_df(pd.DataFrame(plain, copy=False)), columns)
+        relation = connection.from_df(pd.DataFrame(plain, copy=False))
+        table = DuckTable(name, relation, columns, connection)
     table.is_small = len(frame) <= SMALL
     return table
 
@@ -91,4 +93,5 @@ def open_arrow(source: Any, name: str, recognise: Recogniser) -> DuckTable:
             source = source.rename_columns([f"c{at}" for at in used])
         places = (f"#{used.index(at) + 1}" if at in used else "0" for at in range(len(columns)))
         chosen = ", ".join(f"{place} AS c{at}" for at, place in enumerate(places))
-        return DuckTable(name, connect().from_arrow(source).project(chosen), columns)
+        connection = connect()
+        return DuckTable(name, connection.from_arrow(source).project(chosen), columns, connection)

@@ -221,16 +221,17 @@ print(double(2.0), entry.stat().st_size > 99)
 def test_ctrl_c_during_a_scan_stops_quietly():
     code = """
 import signal, sys
-import duckdb, bayesope
-from bayesope.cells.reduction import reduce_tables
+import bayesope, pandas
 from bayesope.cli import main
+from bayesope.tables.duck import DuckTable, connect
+from bayesope.tables.table import Field
 
 def evaluate(**options):
-    columns = "range % 2 AS reward, 1 AS propensity, 1 AS policy_a"
-    endless = duckdb.sql(f"SELECT {columns} FROM range({10**12})")
-    reduce_tables(endless.limit(9))
+    connection = connect()
+    endless = connection.sql(f"SELECT sum(hash(range)) AS total FROM range({10**12})")
+    table = DuckTable("log", endless, connection=connection)
     print("scanning", file=sys.__stdout__, flush=True)
-    reduce_tables(endless)
+    table.fetch(table.select({"total": Field(0, "number")}))
 
 bayesope.evaluate = evaluate
 signal.signal(signal.SIGINT, signal.default_int_handler)

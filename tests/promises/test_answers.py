@@ -53,6 +53,9 @@ def differences_beyond_sampling(stored, found, path=""):
 def test_a_stored_input_gives_its_stored_answer(name, request):
     stored = json.loads((ANSWERS / f"{name}.json").read_bytes())
     found = reviews.answer(reviews.run(name)) | {"format_version": stored["format_version"]}
+    if name == "stored_statistics":  # the files' bytes depend on the version that wrote them
+        for table in stored["inputs"].values():
+            del table["fingerprint"]
     assert list(differences_beyond_sampling(stored, found)) == []
     if request.config.getoption("--exact"):
         assert list(differences(stored, found, 1e-7)) == []
