@@ -33,7 +33,7 @@ _CHECKS = {
 }
 _RANGE_SOURCES = {
     "given": "as given",
-    "unit": "as clicks do",
+    "unit": "since every reward fits it",
     "observed": "as observed, so bounds are approximate (set --reward-range)",
 }
 

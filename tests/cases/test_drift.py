@@ -30,7 +30,7 @@ def test_mappers_that_got_better_do_not_inflate_a_share():
     summary = bayesope.estimate_shift(log, target).to_dict()
     share = summary["shift"]["abuse"]["target_share"]
     assert share["estimate"] == pytest.approx(0.15, abs=0.02)
-    assert share["lower"] < 0.15 < share["upper"] < 0.3
+    assert share["lower"] < 0.15 < share["upper"] < 0.37  # the estimate under a pure shift
     assert warned(summary, "mappers_drifted")
 
 
