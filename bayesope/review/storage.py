@@ -166,7 +166,7 @@ def _read(path: Path, reader: Callable[[Path], Any]) -> Any:
         raise InputError(f"{path} is missing. Give the folder that --out or `save` wrote.")
     try:
         return reader(path)
-    except (OSError, ValueError, KeyError, RuntimeError) as error:
+    except Exception as error:  # the HDF5 readers fail in many ways on damaged bytes
         raise InputError(
             f"{path} is damaged and cannot be read ({error}). "
             "Restore it from a copy, or run the review again."
