@@ -15,6 +15,11 @@ from experiments.datasets import CACHE, DEFAULT_DATA, add_data_option, read_uci
 from experiments.markdown import markdown
 
 
+def spread(cells: pd.Series) -> pd.DataFrame:
+    """`unstack` in order of appearance. Its own `sort=False` mislabels cells in pandas 2.2."""
+    return cells.unstack().loc[cells.index.unique(0), cells.index.unique(1)]
+
+
 @dataclass(frozen=True)
 class Setting:
     quick: bool = False

@@ -13,7 +13,7 @@ from bayesope import frequentist as fq
 from bayesope.frequentist.kernel_matching import principal_axes
 from bayesope.frequentist.learning.ascent import PENALTIES, Feedback, Recipe, ascend
 from experiments.papers import digits
-from experiments.papers.common import Setting, Tables, command, panels
+from experiments.papers.common import Setting, Tables, command, panels, spread
 from experiments.papers.digits import DIGITS, PAYOFF
 
 SETS = ("glass", "vehicle", "optdigits", "letter")
@@ -57,7 +57,7 @@ def curves(setting: Setting) -> Tables:
     means = records.groupby(["set", "step", "learner"], sort=False).mean()
     figure, row = panels(len(sets), 3.2)
     for axes, name in zip(row, sets, strict=True):
-        curve = means["value"].xs(name, level="set").unstack(sort=False)
+        curve = spread(means["value"].xs(name, level="set"))
         axes.plot(curve.index, curve, label=list(curve))
         axes.set(title=name, xlabel="step")
     row[0].set_ylabel("value on held-out rows")
@@ -65,7 +65,7 @@ def curves(setting: Setting) -> Tables:
     setting.save(figure, "learning-curves")
     last = means.xs(records["step"].max(), level="step")
     cells = last["value"].map("{:.2f}".format) + last["greedy"].map(" ({:.2f})".format)
-    return {"Final value (of the likeliest action)": cells.unstack(sort=False).rename_axis("Set")}
+    return {"Final value (of the likeliest action)": spread(cells).rename_axis("Set")}
 
 
 def _gains(

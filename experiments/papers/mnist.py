@@ -22,7 +22,7 @@ from bayesope.shift.independent import sample_shift
 from bayesope.value.valuation import policy_values
 from experiments.datasets import CACHE
 from experiments.papers import digits, matching
-from experiments.papers.common import Setting, Tables, command, panels
+from experiments.papers.common import Setting, Tables, command, panels, spread
 from experiments.papers.digits import DIGITS, Bandit, Log
 
 ALPHAS = (0.01, 0.1, 1.0, 10.0)
@@ -169,7 +169,7 @@ def _plot(dirichlet: pd.DataFrame, single: pd.DataFrame, setting: Setting) -> No
 def _table(records: pd.DataFrame, column: str, name: str) -> pd.DataFrame:
     own = records.dropna(subset=column).groupby(["at", "method"], sort=False)[column]
     cells = own.mean().map("{:.3f}".format) + own.sem().map(" ({:.3f})".format)
-    return cells.unstack(sort=False).rename_axis(name)
+    return spread(cells).rename_axis(name)
 
 
 def run(setting: Setting) -> Tables:
