@@ -37,7 +37,7 @@ def draw_splits(
         anything = _shares(sites["target_mass"][:, patterns.intent[fallback]])
         surplus = strangers * anything + (1 - strangers) * (np.arange(pure.shape[-1]) == 0)
         pure[:, fallback] += fallen_back[:, None] / seen * (surplus - pure[:, fallback])
-    firm = steadiness(patterns, sites["hidden_scale"][:, None])[..., None]
+    firm = steadiness(patterns, sites["split_scale"][:, None])[..., None]
     concentration = firm * pure
     if labels := patterns.labels.get("target"):
         audits = labels.rows.sum(1, keepdims=True)

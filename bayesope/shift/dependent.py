@@ -14,7 +14,7 @@ import numpy as np
 from numpyro.infer.util import log_density
 from scipy import optimize, special
 
-from bayesope.cells.statistics import CellStatistics
+from bayesope.cells.statistics import NOT_AUDITED, CellStatistics
 from bayesope.sampling.arrays import TINY, Array
 from bayesope.sampling.convergence import Run, sample_until_converged
 from bayesope.sampling.nuts import Chains, jit
@@ -32,7 +32,7 @@ _NEGLIGIBLE = 0.05  # posterior probability of an account of the target that is 
 _SUSPECT_PSI, _LEAST_MISPLACED, _AUDITS_THAT_SHOW_AN_INTENT = 8.0, 0.03, 5
 _PARAMETERS = (
     *("dependence", "shared_error", "leak", "firmness", "evenness"),
-    *("drift", "hardness", "hidden_drift", "drift_scale", "hidden_scale", "purity"),
+    *("drift", "hardness", "hidden_drift", "drift_scale", "hidden_scale", "split_scale", "purity"),
 )
 _LEAST_CURVATURE = 0.5  # the priors' is about 1
 _SQUEEZE = 0.5  # of the tail towards a target share of 0
@@ -102,6 +102,8 @@ def sample_dependent(
 ) -> ShiftDraws:
     """`shared_error` is the user's own prior median, if any."""
     prior = prior_for(reading, priors, shared_error)
+    if cells.target_count @ (cells.audited != NOT_AUDITED):
+        prior.log_normal["split_drift"] = prior.log_normal["hidden_drift"]
     prior_shared = reading.shared_odds(priors, shared_error)
 
     def typical(dependence: float, shared: float) -> np.ndarray:

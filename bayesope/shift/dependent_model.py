@@ -92,22 +92,26 @@ def default_model(patterns: Patterns, prior: Prior, intents: int) -> None:
     scale = jnp.sqrt(drawn["drift"] ** 2 + weight @ harder**2)
     # Misfit that is put down to hidden error may be drift as well, until labels confirm the error.
     unconfirmed = doubt * conjectured / split.shape.sum(1)
-    hidden_scale = drawn["hidden_drift"] * jnp.sqrt(scale**2 + weight @ unconfirmed)
+    misfit = jnp.sqrt(scale**2 + weight @ unconfirmed)
+    hidden_scale = drawn["hidden_drift"] * misfit
+    # Labels in the target measure how the splits drifted, but say nothing of the rewards.
+    split_scale = drawn.get("split_drift", drawn["hidden_drift"]) * misfit
     # An intent that grew takes rows from a pattern's leader only as far as a pure shift fits.
     purity = numpyro.deterministic("purity", 1 / (1 + (hidden_scale / prior.impure_drift) ** 4))
     tilt = psi * jnp.maximum(psi / psi[:, :1], 1) ** (purity - 1)
     if labels := patterns.labels.get("target"):
-        looseness = 1 / steadiness(patterns, hidden_scale)
+        looseness = 1 / steadiness(patterns, split_scale)
         split = _observe("target_labels", labels, split, tilt, looseness[:, None])
     numpyro.deterministic("drift_scale", scale)
     numpyro.deterministic("hidden_scale", hidden_scale)
+    numpyro.deterministic("split_scale", split_scale)
     numpyro.deterministic("shifted", Shifted(split, psi, tilt, ratio, doubt, expected, noise))
 
 
-def steadiness(patterns: Patterns, hidden_scale: Array) -> Array:
+def steadiness(patterns: Patterns, scale: Array) -> Array:
     """(..., pattern) the Dirichlet concentration of a target's split, around a pure shift's."""
     share = (patterns.target_rows + PRIOR_ROWS) / (patterns.target_rows.sum() + 1)
-    return 1 + share / hidden_scale**2
+    return 1 + share / scale**2
 
 
 def _split(patterns: Patterns, prior: Prior, drawn: Sites, leak: Array) -> Split:

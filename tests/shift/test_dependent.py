@@ -88,6 +88,18 @@ def test_labels_narrow_the_posterior_and_override_a_wrong_prior(unlabelled):
     assert errors(fit.draws.shift.target_share[..., 2], TARGET[2]) < 3.5
 
 
+def test_labels_in_the_target_measure_the_drift_of_shares_and_not_that_of_rewards():
+    rng = np.random.default_rng(1)
+    world = simulate(ambiguous_pool(), rng, 100_000, TARGET, audited=10_000)
+    truth = world.target["truth"].where(rng.random(100_000) > 0.1, "0")  # unseen by the mappers
+    world.target["intent"] = truth.head(3_000)
+    fit = fit_posterior(reduce_tables(world.log, world.target, options=ReadOptions()), None)
+    assert errors(fit.draws.shift.target_share[..., 0], (truth == "0").mean()) < 3.5
+    drawn = {name: np.median(x) for name, x in fit.draws.shift.parameters.items()}
+    assert drawn["split_scale"] > 2 * drawn["hidden_scale"]
+    assert drawn["hidden_drift"] == pytest.approx(Priors().hidden_drift, rel=0.25)
+
+
 def test_the_prior_keeps_its_floor_and_can_be_set():
     fits = [
         fitted(synthetic_pool(), shared_error=rate, settings=BRIEF)[1] for rate in (0, None, 0.05)
