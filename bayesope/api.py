@@ -102,7 +102,7 @@ def question(verb: str, options: ModelOptions, reduction: "Reduction") -> "Quest
     from bayesope.review.provenance import describe_run
     from bayesope.review.summary import Criteria
 
-    criteria = Criteria(baseline, float(asked.min_lift), bool(asked.lower_is_better))
+    criteria = Criteria(baseline, float(asked.min_lift), asked.lower_is_better)
     model = joined(ModelOptions, options, model=options.loaded_model)
     return Question(model, criteria, mixes, asked.lambda_, describe_run(verb, options))
 

@@ -58,7 +58,7 @@ def learn(options: verbs.Learn) -> Learned:
     from bayesope.tables.sources import has_text
 
     reading, recipe = joined(ReadOptions, options), joined(Recipe, options)
-    target, shares, lower = options.target, options.target_shares, bool(options.lower_is_better)
+    target, shares, lower = options.target, options.target_shares, options.lower_is_better
     shifted = target is not None or shares is not None
     features = None if options.features is None else list(options.features)
     categorical = list(options.categorical or ())

@@ -81,6 +81,12 @@ def number(wanted: str, allowed: Callable[[Any], bool] = math.isfinite) -> Check
     return check
 
 
+def switch(given: Any, flag: str) -> bool:
+    if isinstance(given, str) and given.lower() not in ("", "true", "yes", "1"):
+        raise InputError(f"{flag} is the text {given!r}. Give True or False.")
+    return bool(given)
+
+
 def names(given: Any, flag: str) -> tuple[Any, ...]:
     """From a list, or from "a,b"."""
     if isinstance(given, str):

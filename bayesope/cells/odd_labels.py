@@ -12,9 +12,13 @@ from bayesope.cells.vocabulary import Vocabulary
 from bayesope.problems import Finding
 from bayesope.tables.names import NULL_SPELLINGS, label_key, listing
 
-_NO_ANSWER = """-1 - -- . ? #value! #ref! error err failed timeout unknown undefined missing blank
-(blank) empty abstain abstained unlabeled unlabelled no_label skip skipped [] {} '' \"\""""
+_NO_ANSWER = """error err failed timeout unknown unk undefined missing blank empty abstain abstained
+unlabeled unlabelled nolabel noanswer notset notavailable notapplicable skip skipped nacharacter"""
 _GAP_KEYS = {*NULL_SPELLINGS, *_NO_ANSWER.split()}
+# Bare punctuation, codes such as -1 and -999, spreadsheets' errors and programs' error messages.
+_GAP_FORMS = re.compile(r"""-+|[.?]|[\[\]{}'"]{2}|-(1|9+)|#[a-z/0]+[!?]|\w*(error|exception): .*""")
+_PUNCTUATION = re.compile(r"[\W_]+")
+_ENOUGH_USES = 50
 # Agreement beyond chance on a label, as a share of that on the others.
 _LIKE_AN_INTENT, _LIKE_CHANCE = 0.5, 0.15
 _BETWEEN_TAGS = re.compile(r"[|;,+&/]|['\"] ['\"]")
@@ -42,8 +46,17 @@ def without_gaps(vocabulary: Vocabulary, stated: Sequence[str]) -> tuple[Vocabul
     return cleaned, [Finding("label_like_gap", message, details={"labels": doubtful})]
 
 
-def gap_like_intents(intents: Sequence[str], stated: Sequence[str]) -> list[Finding]:
-    if stated or not (found := list(filter(_is_gap_like, intents))):
+def gap_like_intents(
+    vocabulary: Vocabulary, is_intent: np.ndarray, stated: Sequence[str]
+) -> list[Finding]:
+    """Those spelt like a gap and, however spelt, those on which mappers agree only by chance."""
+    if stated:
+        return []
+    words, uses = np.array(vocabulary.words, dtype=object), vocabulary.uses
+    likeness = _likeness(vocabulary, ~is_intent)
+    by_chance = (likeness < _LIKE_CHANCE) & ((uses >= _ENOUGH_USES).sum(axis=0) >= 2)
+    by_chance &= (likeness[is_intent] >= _LIKE_AN_INTENT).any()
+    if not (found := words[is_intent & (by_chance | list(map(_is_gap_like, words)))].tolist()):
         return []
     message = (
         f"The labels {listing(found)} count as intents, but may stand for no label. Say which by "
@@ -53,7 +66,8 @@ def gap_like_intents(intents: Sequence[str], stated: Sequence[str]) -> list[Find
 
 
 def _is_gap_like(word: str) -> bool:
-    return label_key(word).replace(" ", "_") in _GAP_KEYS
+    key = label_key(word)
+    return bool({key, _PUNCTUATION.sub("", key)} & _GAP_KEYS or _GAP_FORMS.fullmatch(key))
 
 
 def _likeness(vocabulary: Vocabulary, suspect: np.ndarray) -> np.ndarray:

@@ -7,22 +7,21 @@ from typing import Any, NamedTuple
 
 from bayesope.cells import stored
 from bayesope.cells.making import Making, asked_sources, check_asked, joined, making_of
+from bayesope.cells.repeats import Repeats
 from bayesope.cells.scan import Columns, scan
-from bayesope.cells.sums import ROWS, Contents, TableSums, merge, policy_pairs, rounded
+from bayesope.cells.sums import ROWS, Contents, TableSums, digest, merge, policy_pairs
 from bayesope.columns.contexts import apply_models
 from bayesope.columns.header import Header
 from bayesope.columns.plan import Plan, Request
 from bayesope.columns.roles import make_plan, recogniser
 from bayesope.columns.survey import Survey
 from bayesope.limits import MAX_CELLS, check_levels, too_many_cells
-from bayesope.problems import InputError
-from bayesope.tables.folders import copies
+from bayesope.problems import Finding, InputError
 from bayesope.tables.sources import is_path, open_parts
 from bayesope.tables.table import Table
 
 _NAMES = {"log": "the log", "target": "the target", "labelled": "the labelled table"}
 _LARGEST_HASHED = 200_000_000  # bytes
-_TELLING_ENTRIES = 30  # two parts with fewer may have the same sums by chance
 
 
 class Scanned(NamedTuple):
@@ -38,6 +37,7 @@ class Reading(NamedTuple):
     roles: dict[str, str]
     scanned: list[Scanned] | None  # None if any part is saved statistics
     making: Making | None  # None for statistics of version 1
+    findings: tuple[Finding, ...] = ()
 
 
 def read_table(source: Any, request: Request) -> Reading:
@@ -48,8 +48,7 @@ def read_table(source: Any, request: Request) -> Reading:
     parts = list(open_parts(source, name, options.encoding, lambda c: ours(c) or stored.claims(c)))
     survey = Survey([part for part in parts if not stored.is_stored(part)])
     _check_counted(survey, options.count)
-    asked, total = asked_sources(request), None
-    earlier: dict[str, tuple[str, bool]] = {}
+    asked, repeats, total = asked_sources(request), Repeats(), None
     for part in parts:
         if stored.is_stored(part):
             reading = _read_stored(part, request, asked)
@@ -59,14 +58,14 @@ def read_table(source: Any, request: Request) -> Reading:
             total = reading if total is None else _merged(total, reading, request, name)
             _check_levels(total, name)
             if len(parts) > 1:
-                _refuse_copy(reading, earlier)
+                repeats.add(reading.table, is_raw=bool(reading.scanned))
     if total is None:
         raise InputError(f"There are no rows in {name}. Give a table with at least one.")
     table = replace(total.table, name=name, fingerprint=_fingerprint(source, total.table))
     if request.part and table.contents.policies and total.scanned is None:
         pairs = policy_pairs(table.contents.policies, options.baseline)  # a file may hold more
         table = table.narrowed(replace(table.contents, pairs=pairs))
-    return total._replace(table=table)
+    return total._replace(table=table, findings=(*total.findings, *repeats.findings()))
 
 
 def _read_rows(source: Table, request: Request, asked: dict[str, str], survey: Survey) -> Reading:
@@ -80,7 +79,8 @@ def _read_rows(source: Table, request: Request, asked: dict[str, str], survey: S
     plan = make_plan(header, part, request, survey)
     table, keys = scan(plan, options)
     scanned = Scanned(plan, keys, table.narrowed(Contents()))
-    return Reading(table.compact(), header.roles, [scanned], making_of(plan, header.roles, asked))
+    making = making_of(plan, header.roles, asked)
+    return Reading(table.compact(), header.roles, [scanned], making, tuple(plan.findings))
 
 
 def _read_stored(source: Table, request: Request, asked: dict[str, str]) -> Reading:
@@ -100,7 +100,8 @@ def _merged(first: Reading, second: Reading, request: Request, name: str) -> Rea
     scanned = first.scanned + second.scanned if first.scanned and second.scanned else None
     where = f"{first.table.name} and {second.table.name}"
     making = joined(first.making, second.making, request, where)
-    return Reading(table, second.roles | first.roles, scanned, making)
+    findings = (*first.findings, *(each for each in second.findings if each not in first.findings))
+    return Reading(table, second.roles | first.roles, scanned, making, findings)
 
 
 def _check_counted(survey: Survey, column: str | None) -> None:
@@ -118,29 +119,10 @@ def _check_levels(reading: Reading, name: str) -> None:
         check_levels(levels, columns.get(role, role), name)
 
 
-def _refuse_copy(reading: Reading, earlier: dict[str, tuple[str, bool]]) -> None:
-    """The same rows in another format or order, or rows beside their own statistics."""
-    table, is_raw = reading.table, bool(reading.scanned)
-    if (digest := _digest(table)) in earlier:
-        name, was_raw = earlier[digest]
-        if len(table) >= _TELLING_ENTRIES or is_raw != was_raw:
-            raise copies(name, table.name)
-    earlier[digest] = table.name, is_raw
-
-
 def _fingerprint(source: Any, table: TableSums) -> str:
     """A file's SHA-256. For frames, folders and large files, a digest of their sums."""
     path = Path(source).expanduser() if is_path(source) else None
     if path and path.is_file() and path.stat().st_size <= _LARGEST_HASHED:
         with path.open("rb") as stream:
             return "sha256:" + hashlib.file_digest(stream, "sha256").hexdigest()
-    return "sums:" + _digest(replace(table, levels={}).compact() if table.levels else table)
-
-
-def _digest(table: TableSums) -> str:
-    digest = hashlib.sha256(repr([table.contents.policies, *table.labels]).encode())
-    for labels in (*table.texts, *table.levels.values()):
-        digest.update("\0".join(labels).encode(errors="replace"))
-    for _, column in sorted(table.columns().items()):
-        digest.update((rounded(column, 20) + 0.0).tobytes())
-    return digest.hexdigest()
+    return "sums:" + digest(replace(table, levels={}).compact() if table.levels else table)

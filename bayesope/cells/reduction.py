@@ -14,6 +14,7 @@ from bayesope.cells.label_map import read_label_map
 from bayesope.cells.making import Making
 from bayesope.cells.reading import Reading, read_table
 from bayesope.cells.reconciling import reconcile
+from bayesope.cells.repeats import saved_among_parts
 from bayesope.cells.scan import EngineRows, LogPart
 from bayesope.cells.statistics import CellStatistics, LoggedRows, RewardSums
 from bayesope.cells.taxonomy import label_entries
@@ -120,7 +121,8 @@ def reduce_tables(
     roles = {part: reading.roles for part, reading in readings.items()}
     remembered = making.reward_range if (making := readings["log"].making) else None
     found = _reduction(assembly, roles, options.reward_range or remembered, parts)
-    return replace(found, findings=(*unused, *found.findings))
+    doubts = (finding for reading in readings.values() for finding in reading.findings)
+    return replace(found, findings=(*unused, *doubts, *found.findings))
 
 
 def _reduction(
@@ -170,5 +172,5 @@ def save_cell_statistics(
         "mappers": list(read.labels),
         "policies": list(policies),
         "roles": reading.roles,
-        "warnings": encode(unused),
+        "warnings": encode([*unused, *reading.findings, *saved_among_parts(path, table)]),
     }

@@ -3,6 +3,7 @@
 An entry is the rows that share their labels, their bucket of units and their level in each group.
 """
 
+import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -289,3 +290,12 @@ def combine(merge: Merge, values: np.ndarray, group: np.ndarray, size: int) -> n
     merged = np.full(size, np.nan)
     (np.fmin if merge == "min" else np.fmax).at(merged, group, values)
     return merged
+
+
+def digest(table: TableSums) -> str:
+    hashed = hashlib.sha256(repr([table.contents.policies, *table.labels]).encode())
+    for labels in (*table.texts, *table.levels.values()):
+        hashed.update("\0".join(labels).encode(errors="replace"))
+    for _, column in sorted(table.columns().items()):
+        hashed.update((rounded(column, 20) + 0.0).tobytes())
+    return hashed.hexdigest()

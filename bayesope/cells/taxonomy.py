@@ -51,7 +51,7 @@ def label_entries(tables: list[TableSums], options: ReadOptions, label_map: Labe
     vocabulary, of_gaps = without_gaps(vocabulary, stated)
     is_multiple, of_tags = multiple_tags(vocabulary, stated)
     taxonomy = _choose_taxonomy(vocabulary, stated, is_multiple)
-    of_gaps += gap_like_intents(_words(vocabulary, taxonomy.is_intent), stated)
+    of_gaps += gap_like_intents(vocabulary, taxonomy.is_intent, stated)
     extra = {
         mapper: words
         for mapper, uses in zip(vocabulary.mappers, vocabulary.uses, strict=False)

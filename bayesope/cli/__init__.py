@@ -12,6 +12,7 @@ import bayesope
 from bayesope.cli import commands
 from bayesope.cli.compiled import keep_compiled_code
 from bayesope.cli.demo import demo
+from bayesope.cli.output import remark
 from bayesope.problems import InputError
 from bayesope.wording import printable
 
@@ -19,11 +20,21 @@ COMMANDS = demo, commands.evaluate, commands.shift, commands.report, commands.re
 BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
 
 
+class _Store(argparse.Action):
+    """The last value of a repeated flag wins, as usual, but not in silence."""
+
+    def __call__(self, parser: Any, given: Any, value: Any, flag: str | None = None) -> None:
+        if flag and getattr(given, self.dest, self.default) not in (self.default, value):
+            remark(f"{flag} is given more than once, and only the last counts.")
+        setattr(given, self.dest, value)
+
+
 class _Parser(argparse.ArgumentParser):
     def __init__(self, **settings: Any) -> None:
         super().__init__(allow_abbrev=False, **settings)
         # Values such as -1e-3 and -2,-1,0 are not flags, as argparse agrees from Python 3.14.
         self._negative_number_matcher = re.compile(r"-\.?\d")
+        self.register("action", None, _Store)
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `{self.prog} --help`.")

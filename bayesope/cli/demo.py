@@ -38,6 +38,8 @@ def demo(parser: argparse.ArgumentParser) -> Run:
 
     def run(options: argparse.Namespace) -> None:
         if options.tables:
+            if options.out or options.json:
+                output.remark("--out and --json have no effect, since --tables reviews nothing.")
             return print(*write_tables(options.tables), sep="\n")
         verb = partial(bayesope.evaluate, *(DATA / f"{name}.gz" for name in TABLES))
         review = output.compute(verb, options).record

@@ -50,6 +50,10 @@ def show(
         print(printable(f"Report: {options.out / REPORT}"), file=sys.stderr)
 
 
+def remark(message: str) -> None:
+    print("bayesope: warning:", message, file=sys.stderr)
+
+
 @contextmanager
 def show_progress(quiet: bool = False) -> Iterator[Callable[[str], None]]:
     """A spinner that leaves no trace on a terminal; elsewhere, a timed line for each stage."""

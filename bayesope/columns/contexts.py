@@ -35,7 +35,8 @@ def apply_models(source: Any, request: Request) -> tuple[Any, ReadOptions]:
     elif mappers and isinstance(source, np.ndarray):
         source, contexts = {"row": np.arange(len(source))}, source
     if mappers or policies:
-        indexed, source = dependencies.is_pandas_dataframe(source), _in_memory(source, part)
+        indexed = any(map(_has_index, source.values() if isinstance(source, Mapping) else [source]))
+        source = _in_memory(source, part)
         applied = _Applied(source, part, contexts, indexed)
         added = {f"mapper_{name}": applied.labels(name, model) for name, model in mappers.items()}
         added |= {f"policy_{n}": applied.probability(n, m, options) for n, m in policies.items()}
@@ -129,6 +130,10 @@ class _Applied:
         found, owner = _table_of_records(found), getattr(method, "__self__", policy)
         try:
             values = np.asarray(found)
+            if values.dtype == object and any(
+                isinstance(v, list | np.ndarray) for v in values.flat
+            ):
+                values = np.array(values.tolist())
         except ValueError:
             raise InputError(f"{what} gave rows of unequal length. Give every action.") from None
         if not 1 <= values.ndim <= 3 or len(values) != len(self._frame):
@@ -182,10 +187,8 @@ class _Applied:
 
     def _aligned(self, values: Any, what: str) -> Any:
         """A pandas object in the order of the table's index."""
-        in_pandas = dependencies.is_pandas_series(values) or dependencies.is_pandas_dataframe(
-            values
-        )
-        if not (self._indexed and in_pandas) or values.index.equals(index := self._frame.index):
+        index = self._frame.index
+        if not (self._indexed and _has_index(values)) or values.index.equals(index):
             return values
         if values.index.is_unique and index.isin(values.index).all():
             if index.is_unique or len(values) != len(index):
@@ -220,6 +223,10 @@ class _Applied:
             f"{what} gave shape {values.shape}, but the {self._part} table has "
             f"{rows_phrase(len(self._frame))}. It should give {wanted}; check `contexts`."
         )
+
+
+def _has_index(values: Any) -> bool:
+    return dependencies.is_pandas_series(values) or dependencies.is_pandas_dataframe(values)
 
 
 def _is_numbered(values: Any) -> bool:

@@ -9,7 +9,7 @@ import narwhals as nw
 
 from bayesope.columns.read_options import ReadOptions
 from bayesope.columns.survey import Survey
-from bayesope.problems import InputError
+from bayesope.problems import Finding, InputError
 from bayesope.tables.names import HASH_DIGITS, listing, quoted, rows_phrase
 from bayesope.tables.table import ROW, Field, Frame, Kind, Table
 
@@ -71,6 +71,7 @@ class Plan:
     policies: tuple[str, ...] = ()
     reward_cap: float | None = None
     survey: Survey = field(default_factory=lambda: Survey(()))  # of all the table's partitions
+    findings: list[Finding] = field(default_factory=list)
     is_whole: bool = True  # false while reducing, when more of the log may lie elsewhere
 
     @property

@@ -69,6 +69,10 @@ def plan_policies(plan: Plan, header: Header, options: ReadOptions) -> None:
     aliases = {name: f"p{number}" for number, name in enumerate(plan.policies, start=1)}
     for name, planner in planners.items():
         planner(aliases[name])
+    choices = [field for alias, field in plan.fields.items() if alias.endswith("_choice")]
+    if choices:
+        columns = (plan.table.columns[field.column] for field in (plan.fields["action"], *choices))
+        plan.findings += plan.survey.once(policy_forms.gap_like_actions, *columns)
     if table is not None and in_table:
         log.logged_action()
         join_policy_table(plan, header, options, table, {aliases[n]: in_table[n] for n in in_table})

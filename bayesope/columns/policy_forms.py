@@ -8,12 +8,13 @@ import numpy as np
 
 from bayesope.columns.plan import ALMOST_ONE, SUM_TOLERANCE
 from bayesope.columns.survey import Survey
-from bayesope.problems import InputError
-from bayesope.tables.names import listing, quoted
+from bayesope.problems import Finding, InputError
+from bayesope.tables.names import NULL_SPELLINGS, listing, quoted
 
 GAPS = r"[ _-]+"
 _ENOUGH_ROWS = 100  # with fewer, a policy may never match the log by chance
 _CLEAR = 3.0  # standard errors
+_NO_ACTION = sorted({*NULL_SPELLINGS} - {"none", "nil"})  # those two often name doing nothing
 
 
 def gapless(action: str) -> str:
@@ -49,6 +50,19 @@ def check_choices(survey: Survey, column: str, action: str, place: str) -> None:
             f"In {place}, column {quoted(column)} chooses {listing(sorted(keys))}, but the logged "
             f"actions are {listing(sorted(actions))}. Write the actions alike."
         )
+
+
+def gap_like_actions(survey: Survey, *columns: str) -> list[Finding]:
+    gaps = (nw.col(f"k{n}").is_in(_NO_ACTION) for n in range(len(columns)))
+    if not survey.any(columns, nw.any_horizontal(gaps, ignore_nulls=True)):
+        return []
+    found = {name: survey.once(Survey.keys, name).keys() & _NO_ACTION for name in columns}
+    labels = sorted(set().union(*found.values()))
+    message = (
+        f"The actions {listing(labels)} in {listing(filter(found.get, found))} count as actions, "
+        "but may stand for an empty field. Fill in or remove those rows, or rename a real action."
+    )
+    return [Finding("label_like_gap", message, details={"labels": labels})]
 
 
 def one_policy(

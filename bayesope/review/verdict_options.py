@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from bayesope.options import Options, number, option
+from bayesope.options import Options, number, option, switch
 
 check_min_lift = number("a number in the reward's units")
 
@@ -22,6 +22,7 @@ class VerdictOptions(Options):
     lower_is_better: bool = option(
         False,
         "The reward is a cost. Lifts keep their sign; verdicts and probabilities turn round.",
+        switch,
         action="store_true",
     )
     target_shares: Any = option(

@@ -73,12 +73,13 @@ class DelimitedTable(DuckTable):
         if not any(self.columns):
             raise InputError(f"{name} is empty. Give a table with a header and rows.")
         self.is_small, self.may_have_blank_rows = len(text.head) < _BLOCK, text.blank_rows
-        self._connection = connect()
+        self._connection, numbers = connect(), list(range(len(self.columns)))
+        ours = [number for number in numbers if recognise(self.columns[number])] or numbers
         with reading(name):
-            self._quoting = self._best_quoting(text) if text.quotes else _DOUBLED
+            self._quoting = self._best_quoting(name, text, ours) if text.quotes else _DOUBLED
             super().__init__(name, self._rows(self._quoting), self.columns, self._connection)
             if text.commas and (self._delimiter != "," or text.quotes):
-                self.decimal_comma = self._has_decimal_comma(recognise)
+                self.decimal_comma = self._has_decimal_comma(ours)
 
     def _rows(self, quoting: tuple[str, str]) -> Any:
         columns = ", ".join(f"c{number}: 'VARCHAR'" for number in range(len(self.columns)))
@@ -90,33 +91,52 @@ class DelimitedTable(DuckTable):
             f"compression = '{'gzip' if self._path.suffix.lower() == '.gz' else 'none'}')"
         )
 
-    def _best_quoting(self, text: _Text) -> tuple[str, str]:
-        """Of those under which every row has the header's fields, the first with the most rows.
+    def _best_quoting(self, name: str, text: _Text, ours: list[int]) -> tuple[str, str]:
+        """Among those under which every row has the header's fields.
 
-        A stray quote swallows the lines up to the next one, so the wrong quoting finds fewer.
+        Where a later one finds more rows, a pair of quotes holds lines that could be rows. They
+        are rows if their fields are like those of the others, and text if none is.
         """
-        rows = {_DOUBLED: -1}
+        rows = {}
         for quoting in (_DOUBLED, *[_BACKSLASH] * text.backslashes, _UNQUOTED):
             with suppress(duckdb.InvalidInputException):
-                rows[quoting] = self._scanned(self._rows(quoting).aggregate("count(*)").fetchall)[
-                    0
-                ][0]
-        return max(rows, key=rows.__getitem__)
+                rows[quoting] = self._count(self._rows(quoting))
+        first = next(iter(rows), _DOUBLED)
+        most = max(rows, key=rows.__getitem__, default=first)
+        if most == first:
+            return first
+        usual = [self._count(self._usual(most, first, column)) for column in ours]
+        if max(usual) <= rows[first]:
+            return first
+        if min(usual) > (rows[first] + rows[most]) / 2:
+            return most
+        raise InputError(
+            f"{name} has {rows[first]:,} rows if its quotes enclose lines of text, and "
+            f"{rows[most]:,} if they are stray. Export it without the text columns, or as Parquet."
+        )
 
-    def _has_decimal_comma(self, recognise: Recogniser) -> bool:
-        ours = [number for number, column in enumerate(self.columns) if recognise(column)]
+    def _usual(self, quoting: tuple[str, str], other: tuple[str, str], column: int) -> Any:
+        """The rows whose field, with its digits left aside, occurs under the other quoting too."""
+        shape = f"regexp_replace(coalesce(c{column}, ''), '[0-9]+', '0', 'g') AS shape"
+        seen = self._rows(other).project(shape).set_alias("seen")
+        return self._rows(quoting).project(shape).join(seen, "shape", how="semi")
+
+    def _count(self, rows: Any) -> int:
+        return self._scanned(rows.aggregate("count(*)").fetchall)[0][0]
+
+    def _has_decimal_comma(self, ours: list[int]) -> bool:
         shows = " OR ".join(
             f"(contains(c{n}, ',') AND regexp_full_match(c{n}, '{_COMMA_NUMBER}') "
             f"AND NOT regexp_full_match(c{n}, '{_COMMA_THOUSANDS}'))"
-            for n in ours or range(len(self.columns))
+            for n in ours
         )
         return bool(self._scanned(self.relation.filter(shows).project("1").limit(1).fetchall))
 
     def place(self, row: int) -> str:
         if row > _LINES_WITHIN:
             return super().place(row)
-        quote, escape = self._quoting
-        with open_text(self._path, "utf-8") as stream:
+        (quote, escape), line = self._quoting, None
+        with open_text(self._path, "utf-8") as stream, suppress(csv.Error):  # a very long field
             reader = csv.reader(
                 stream,
                 delimiter=self._delimiter,

@@ -181,6 +181,12 @@ def _open_json(path: Path, encoding: str) -> DuckTable:
             f"SELECT {values} FROM (SELECT json_extract_string(json, "
             f"[{', '.join(map(literal, pointers))}]) AS fields FROM read_json_objects({source}))"
         )
+        first, *others = relation.limit(2).fetchall()
+        if not others and all(str(value).startswith(("{", "[")) for value in first):
+            raise InputError(
+                f"{path} is one JSON object of whole columns or rows. Give one object on each "
+                'line, as pandas writes with to_json(orient="records", lines=True).'
+            )
         table = DuckTable(str(path), relation, [tidy(key) for key in keys], connection)
     table.holds = scratch
     return table

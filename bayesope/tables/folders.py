@@ -45,6 +45,7 @@ class Paths:
         self._by_stem: dict[Path, Path] = {}
 
     def open(self, path: Path) -> Iterator[Table]:
+        _refuse_logged_partition(path)
         found = list(self._walk(path, {}))
         if not found and path.is_dir() and len(self._seen) == 1:
             raise InputError(f"The folder {path} holds no files. Give a file or a folder of them.")
@@ -132,6 +133,17 @@ def _refuse_logged_format(folder: Path) -> None:
                 f"{folder} is {kind}, so its files are not simply its rows. Read it with Spark or "
                 "the format's own library, and pass the frame or export it as plain Parquet."
             )
+
+
+def _refuse_logged_partition(path: Path) -> None:
+    root = path = path.absolute()
+    while _keys(root):
+        root = root.parent
+    if root != path and any(any(root.glob(mark)) for mark in (_DELTA_LOG, *_LOGGED_FORMATS)):
+        raise InputError(
+            f"{path} is a partition of {root}, a table whose log says which files still count, as "
+            "in Delta Lake. Give the whole table, or read the partition and pass the frame."
+        )
 
 
 def _open_delta(folder: Path, recognise: Recogniser) -> Table:

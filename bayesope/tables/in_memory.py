@@ -70,9 +70,13 @@ def _plain(column: Any) -> Any:
         codes, values = pd.factorize(column)
     except (TypeError, NotImplementedError):  # lists or dictionaries
         codes, values = pd.factorize(column.astype(object).map(str, na_action="ignore"))
-    texts = np.array([*map(str, np.asarray(values, dtype=object)), ""], dtype=object)
+    texts = np.array([*map(_text, np.asarray(values, dtype=object)), ""], dtype=object)
     text_codes, texts = pd.factorize(texts)
     return pd.Categorical.from_codes(text_codes[codes], pd.Index(texts, dtype=object))
+
+
+def _text(value: Any) -> str:
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 
 def open_arrow(source: Any, name: str, recognise: Recogniser) -> DuckTable:

@@ -12,7 +12,7 @@ import numpy as np
 from narwhals import dependencies
 
 from bayesope.problems import InputError
-from bayesope.tables.duck import DuckTable
+from bayesope.tables.duck import DuckTable, reading
 from bayesope.tables.files import is_text
 from bayesope.tables.folders import Paths
 from bayesope.tables.in_memory import as_pandas, open_arrow, open_pandas
@@ -57,11 +57,14 @@ def _is_record(entry: Any) -> bool:
     return any(isinstance(value, str) or not np.iterable(value) for value in values)
 
 
+def paths_in(source: Any) -> list[Path]:
+    parts = source if isinstance(source, list | tuple) else [source]
+    return [Path(part).expanduser() for part in parts if is_path(part)]
+
+
 def has_text(source: Any) -> bool:
     """Whether an encoding could bear on it."""
-    parts = source if isinstance(source, list | tuple) else [source]
-    paths = [Path(part).expanduser() for part in parts if is_path(part)]
-    files = (file for path in paths for file in (path, *path.rglob("[!._]*")))
+    files = (file for path in paths_in(source) for file in (path, *path.rglob("[!._]*")))
     return any(file.is_file() and is_text(file) for file in files)
 
 
@@ -84,7 +87,8 @@ def _open_frame(frame: Any, name: str, recognise: Recogniser) -> Table:
 
         return SparkTable(name, frame)
     if isinstance(frame, duckdb.DuckDBPyRelation):
-        return DuckTable(name, frame)
+        with reading(name):
+            return DuckTable(name, frame)
     if type(frame).__module__.startswith("pyarrow") and hasattr(frame, "schema"):
         return open_arrow(frame, name, recognise)
     return open_pandas(as_pandas(frame, name), name, recognise)

@@ -68,8 +68,11 @@ def test_rows_on_which_every_mapper_abstains_are_traffic_of_their_own(audited):
 
 def test_abstentions_that_the_log_never_saw_may_earn_anything():
     log, target, _ = outage(None)
-    found = bayesope.evaluate(log[40:], target, settings=BRIEF).to_dict()["policies"]["new"]
-    assert found["lift"]["lower"] < 0.55 * 0.24 - 0.45 * 0.2
+    summary = bayesope.evaluate(log[40:], target, settings=BRIEF).to_dict()
+    found = summary["policies"]["new"]
+    assert found["lift"]["lower"] < 0.55 * 0.24 - 0.45 * 0.1  # they may lose; 4 sampling errors
+    assert found["verdict"] == "cannot_tell"
+    assert warned(summary, "traffic_unsupported")
     assert width(found["value"]) > 0.45 * 0.6
 
 

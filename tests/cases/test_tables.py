@@ -8,6 +8,7 @@ import shutil
 import sys
 import zipfile
 
+import duckdb
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -98,7 +99,23 @@ def with_gaps(spelling, together=False):
     return log.assign(intent=log.truth.where(rng.random(1_000) < 0.1, spelling)), target
 
 
-@pytest.mark.parametrize("spelling", ["NULL", r"\N", "NA", "ERROR", "-1", "#N/A", "No label"])
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "NULL",
+        r"\N",
+        "NA",
+        "ERROR",
+        "-1",
+        "#N/A",
+        "No label",
+        "[NULL]",
+        "(not set)",
+        "-999",
+        "#DIV/0!",
+        "Error: timeout",
+    ],
+)
 @pytest.mark.parametrize("together", [False, True])
 def test_a_spelling_of_no_label_is_a_gap(spelling, together):
     found = reduce(*with_gaps(spelling, together))
@@ -115,6 +132,27 @@ def test_a_gap_that_could_be_an_intent_is_named_until_the_intents_are_listed():
     assert (listed.cells.labels[-1], codes(listed)) == ("", [])
     labels_only = reduce(with_gaps("NA")[0].drop(columns=MAPPERS), by_intent=True)
     assert codes(labels_only) == ["label_like_gap"]
+
+
+def test_a_gap_in_any_spelling_is_named_where_mappers_share_it_by_chance():
+    log, target = with_gaps("keine Angabe")
+    (warning,) = reduce(log.drop(columns="intent"), target).findings
+    assert (warning.code, warning.details) == ("label_like_gap", {"labels": ["keine Angabe"]})
+
+
+@pytest.mark.parametrize("column", ["action", "choice_new"])
+def test_a_gap_among_actions_is_named(column):
+    log = BARE.assign(action=np.where(ACTION, "send", "none"), choice_new="send")
+    assert codes(reduce(log)) == []
+    log.loc[::7, column] = "NULL"
+    (warning,) = reduce([log[:50], log[50:]]).findings
+    assert (warning.code, repr(column) in warning.message) == ("label_like_gap", True)
+
+
+def test_labels_in_bytes_are_text():
+    log = log_table()
+    encoded = log.assign(**{mapper: log[mapper].str.encode("utf-8") for mapper in MAPPERS})
+    assert_same(reduce(encoded, traffic()), reduce(log, traffic()))
 
 
 def test_a_real_intent_called_na_still_works():
@@ -186,6 +224,9 @@ QUOTED = {
     "backslashes": noted({11: r'"say \"hi\", then go"', 111: r'"a \" b"'}, ","),
     "a backslash before a closing quote": noted({11: r'"C:\"', 111: r'"a, b\"'}, ","),
     "lines inside quotes": noted({11: '"one\ntwo, ""three"""'}, ","),
+    "a line with as many fields as a row": noted(
+        {11: '"Hello\nbest,wishes,from,all,at,Acme"'}, ","
+    ),
 }
 
 
@@ -193,6 +234,28 @@ QUOTED = {
 def test_quotes_lose_no_rows(form, tmp_path):
     (tmp_path / "log.txt").write_text(QUOTED[form])
     assert_same(reduce(tmp_path / "log.txt"), CLEAN)
+
+
+def test_lines_in_quotes_are_rows_only_if_they_look_like_rows(tmp_path):
+    target, path = traffic()[MAPPERS].assign(text="hello"), tmp_path / "target.csv"
+    expected = reduce(log_table(), target)
+    target.loc[5, "text"] = "Hello\nThanks, John, Support, Acme"
+    assert_same(reduce(log_table(), write(path, target)), expected)
+    target.loc[5, "text"] = "Hello\nbilling, John, Support, Acme"
+    with pytest.raises(InputError, match="if its quotes enclose lines"):
+        reduce(log_table(), write(path, target))
+
+
+def test_a_very_long_field_hides_no_bad_value(tmp_path):
+    log = LOG.assign(text=["x" * 200_000, *"y" * 199], propensity=np.where(ROW == 9, 50, 0.5))
+    with pytest.raises(InputError, match=r"'propensity'.* row 10"):
+        reduce(write(tmp_path / "log.csv", log))
+
+
+def test_json_by_columns_is_not_one_row(tmp_path):
+    traffic().to_json(tmp_path / "target.json")
+    with pytest.raises(InputError, match="whole columns"):
+        reduce(log_table(), tmp_path / "target.json")
 
 
 def test_a_delta_table_is_its_latest_version(tmp_path, monkeypatch):
@@ -221,6 +284,8 @@ def test_a_folder_with_a_log_is_not_read_as_its_files(mark, name, tmp_path):
     (tmp_path / mark).write_text("{}")
     with pytest.raises(InputError, match=name):
         reduce(tmp_path)
+    with pytest.raises(InputError, match="is a partition of"):
+        reduce(write(tmp_path / "day=1" / "hour=2" / "part.parquet").parent)
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "csv"])
@@ -270,6 +335,20 @@ def test_the_same_rows_in_another_order_are_a_copy():
         reduce([log, log[::-1]], by_intent=True)
 
 
+def test_parts_with_few_sums_that_are_all_the_same_are_named(tmp_path):
+    log = LOG.assign(reward=np.random.default_rng(0).random(200))
+    copies = [write(tmp_path / "csv" / "log.csv", log), write(tmp_path / "log.parquet", log)]
+    assert codes(reduce(copies)) == codes(reduce([log, log.copy()])) == ["parts_alike"]
+    assert codes(reduce([log[:100], log[100:]])) == []
+
+
+def test_merged_statistics_beside_their_parts_are_named(tmp_path):
+    for number, part in enumerate((LOG[:70], LOG[70:])):
+        assert bayesope.reduce(part, tmp_path / f"{number}.parquet")["warnings"] == []
+    (warning,) = bayesope.reduce(tmp_path, tmp_path / "all.parquet")["warnings"]
+    assert warning["code"] == "parts_alike"
+
+
 def test_parts_keep_their_own_types_and_must_all_be_counted(tmp_path):
     write(tmp_path / "1.parquet", LOG[:100].assign(n=1).astype({"reward": bool}))
     write(tmp_path / "2.parquet", LOG[100:].astype({"reward": str}).iloc[:, ::-1])
@@ -307,6 +386,7 @@ def test_an_index_aligns():
     chances = pd.DataFrame({0: 1 - LOG.row / 200, 1: LOG.row / 200})
     log = BARE.sort_values("reward")
     assert_same(reduce(log, policies={"new": LOG.policy_new}), CLEAN)
+    assert_same(reduce(log.to_dict("series"), policies={"new": LOG.policy_new}), CLEAN)
     assert_same(reduce(log, policies={"new": lambda rows: LOG.policy_new[::-1]}), CLEAN)
     assert_same(
         reduce(log, policies={"new": lambda x: x.to_numpy()}, contexts=LOG.policy_new), CLEAN
@@ -332,7 +412,8 @@ def test_a_classifiers_methods_mean_what_they_do_in_scikit_learn():
 
 def test_a_dictionary_of_probabilities_for_each_row():
     records = [{1: 0.9, 0: 0.1}] * 200
-    for policy in (records, pd.Series(records), lambda rows: records):
+    arrays = pd.Series([np.array([0.1, 0.9])] * 200)
+    for policy in (records, pd.Series(records), lambda rows: records, arrays):
         assert_same(reduce(BARE, policies={"new": policy}), CLEAN)
     assert snips(reduce(BARE, policies=records)) == pytest.approx(VALUE)
     assert snips(reduce(BARE, policies=[{1: 1.0}] * 200)) == pytest.approx(0.8)
@@ -427,3 +508,12 @@ def test_an_engines_types_are_read_or_refused(tmp_path):
                 reduce(source)
     with pytest.raises(InputError, match="Polars cannot read"):
         reduce(pl.scan_parquet(tmp_path / "missing.parquet"))
+    with duckdb.connect() as connection:
+        closed = connection.from_df(LOG)
+    with pytest.raises(InputError, match="closed"):
+        reduce(closed)
+
+
+def test_a_switch_in_words_is_not_taken_for_its_opposite():
+    with pytest.raises(InputError, match="True or False"):
+        bayesope.evaluate(LOG, lower_is_better="false")
