@@ -9,14 +9,20 @@ import argparse
 from dataclasses import replace
 from functools import partial
 from itertools import product
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro
+import numpyro.distributions as dist
 import pandas as pd
+from jax.scipy import special
+from numpyro.diagnostics import effective_sample_size
 from numpyro.infer import MCMC, NUTS, init_to_value
+from numpyro.infer.reparam import Reparam
 
 from bayesope import Priors, SamplerSettings
 from bayesope.cells.statistics import NOT_AUDITED, CellStatistics
@@ -64,12 +70,30 @@ def shipped_draws(sites: dict[str, np.ndarray], settings: SamplerSettings) -> di
     return {name: _first(np.concatenate(drawn[name])) for name in QUANTITIES}
 
 
+class _Standardised(Reparam):
+    """A Dirichlet or gamma site from standardised logs of gamma variables, with the same density.
+
+    On the sites as written NUTS hardly moves, since their spread depends on the other sites.
+    """
+
+    def __call__(self, name: str, fn: Any, obs: Any) -> tuple[None, jax.Array]:
+        shape = fn.concentration
+        spread = jnp.sqrt(special.polygamma(1, shape))
+        flat = dist.Normal().expand(shape.shape).mask(False)
+        log = special.digamma(shape) + spread * numpyro.sample(f"{name}_standard", flat)
+        density = shape * log - jnp.exp(log) - special.gammaln(shape) + jnp.log(spread)
+        numpyro.factor(f"{name}_density", density.sum())
+        return None, jnp.exp(log) / fn.rate if isinstance(fn, dist.Gamma) else jax.nn.softmax(log)
+
+
 def twin_draws(sites: dict[str, np.ndarray], draws: int) -> dict[str, np.ndarray]:
     """The splits in the target follow from the rest, so they are drawn afterwards."""
     counts = sites["source_rows"], sites["target_rows"]
     fitted = numpyro.handlers.block(partial(TWIN, counts), hide=["split_today", "target_share"])
-    start = init_to_value(values={name: sites[name] for name in ("apparent", "confusion")})
-    kernel = NUTS(numpyro.handlers.seed(fitted, 0), init_strategy=start, max_tree_depth=8)
+    fitted = numpyro.handlers.seed(fitted, 0)
+    fitted = numpyro.handlers.reparam(fitted, dict.fromkeys(["split", "mass"], _Standardised()))
+    centred = {f"{name}_standard": 0 * sites[name] for name in ("split", "mass")}
+    kernel = NUTS(fitted, init_strategy=init_to_value(values=sites | centred), max_tree_depth=8)
     with jax.enable_x64(True):
         run = MCMC(kernel, num_warmup=draws // 2, num_samples=draws, progress_bar=False)
         run.run(jax.random.key(0))
@@ -90,12 +114,14 @@ def ranks(seed: int) -> dict[str, Any]:
 
 
 def match(seed: int) -> dict[str, Any]:
-    """Gaps between the medians as shares of the twin's 90% width, and ratios of the widths."""
+    """Gaps between the medians as shares of the twin's 90% width, ratios of the widths, and the
+    twin's effective draws."""
     sites, found = simulate(seed), {}
-    both = shipped_draws(sites, SamplerSettings()), twin_draws(sites, 1_000)
+    both = shipped_draws(sites, SamplerSettings()), twin_draws(sites, 2_000)
     for name in QUANTITIES:
         ours, twins = (np.quantile(drawn[name], [0.05, 0.5, 0.95]) for drawn in both)
-        found[name] = [abs(ours - twins)[1] / np.ptp(twins), np.ptp(ours) / np.ptp(twins)]
+        gap, width = abs(ours - twins)[1] / np.ptp(twins), np.ptp(ours) / np.ptp(twins)
+        found[name] = [gap, width, effective_sample_size(both[1][name][None])]
     return found
 
 
@@ -111,8 +137,9 @@ def main() -> None:
     if step is ranks:
         table = {"p-value": found.agg(uniformity), "90% covers": found.isin(range(5, 95)).mean()}
     else:
-        gap, width = (found.map(lambda pair, at=at: pair[at]) for at in (0, 1))
+        gap, width, draws = (found.map(itemgetter(at)) for at in range(3))
         table = {"median gap": gap.median(), "largest gap": gap.max(), "width": width.median()}
+        table["twin's least ESS"] = draws.min()
     print(markdown(pd.DataFrame(table).rename_axis("quantity")))
 
 
