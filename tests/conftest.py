@@ -1,3 +1,4 @@
+import gc
 import os
 
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 
 import bayesope
 from bayesope.cli import main
+from bayesope.tables.duck import connect
 from experiments.datasets import CACHE, DEFAULT_DATA
 from tests import worlds
 
@@ -21,6 +23,14 @@ def pytest_configure(config):
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(CACHE / "compiled"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # in each worker, where idle threads would spin
+    gc.set_threshold(100_000)  # each full collection walks all of JAX
+
+
+@pytest.fixture(scope="session", autouse=True)
+def database():
+    """Connections share a database while one is open, which spares starting it for each table."""
+    with connect():
+        yield
 
 
 def pytest_addoption(parser):

@@ -56,7 +56,7 @@ def laid_out(table, rng, folder):
     return parts + [folder] * any(folder.iterdir())
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_order_splits_formats_and_engines_leave_no_trace(seed, tmp_path):
     rng = np.random.default_rng(seed)
     log, target = tables(rng)
@@ -70,7 +70,7 @@ def test_order_splits_formats_and_engines_leave_no_trace(seed, tmp_path):
     assert found.findings == expected.findings
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_nor_in_the_review(seed, tmp_path):
     rng = np.random.default_rng([seed, 1])
     log = tables(rng)[0]

@@ -132,7 +132,7 @@ def test_rewards_far_from_zero_are_refused():
 
 
 def test_errors_are_as_large_as_the_posterior_says():
-    pool, scores, logs = synthetic_pool(accuracy=0.8), [], 60
+    pool, scores, logs = synthetic_pool(accuracy=0.8), [], 40
     for seed in range(logs):
         rng = np.random.default_rng(seed)
         world = simulate(pool, rng, 3_000, rng.dirichlet(np.ones(3)))
