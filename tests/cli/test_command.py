@@ -93,14 +93,17 @@ def test_bad_input_gets_one_message_and_no_output(files, command, monkeypatch, a
     assert sorted(files[0].parent.iterdir()) == before
 
 
-def test_flags_that_do_nothing_are_named(tmp_path, capsys):
-    assert cli.main(["demo", "--tables", str(tmp_path), "--json"]) == 0
-    assert "--json have no effect" in capsys.readouterr().err
-    reducing = ["reduce", str(tmp_path / "target.csv"), "--out", str(tmp_path / "cells.csv")]
-    assert cli.main([*reducing, "--encoding", "utf-8"]) == 0
-    assert "more than once" not in capsys.readouterr().err
-    assert cli.main([*reducing, "--encoding", "ascii", "--encoding", "utf-8"]) == 0
-    assert "--encoding is given more than once" in capsys.readouterr().err
+def test_flags_that_do_nothing_are_named(command, tmp_path):
+    status, _, error = command("demo", "--tables", tmp_path, "--json")
+    assert status == 0
+    assert "--json have no effect" in error
+    reducing = "reduce", tmp_path / "target.csv", "--out", tmp_path / "cells.csv"
+    status, _, error = command(*reducing, "--encoding", "utf-8")
+    assert status == 0
+    assert "more than once" not in error
+    status, _, error = command(*reducing, "--encoding", "ascii", "--encoding", "utf-8")
+    assert status == 0
+    assert "--encoding is given more than once" in error
 
 
 def test_every_option_for_reading_has_a_flag(capsys):
