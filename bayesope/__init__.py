@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from bayesope.api import estimate_shift, evaluate, reduce
+    from bayesope.api import backtest, estimate_shift, evaluate, reduce
     from bayesope.frequentist.learning.policy import load_policy
     from bayesope.learning import learn
     from bayesope.problems import InputError
@@ -22,6 +22,7 @@ __all__ = [
     "Priors",
     "Result",
     "SamplerSettings",
+    "backtest",
     "estimate_shift",
     "evaluate",
     "learn",
@@ -35,6 +36,7 @@ _HOMES = {
     "Priors": "shift.priors",
     "Result": "review.result",
     "SamplerSettings": "sampling.settings",
+    "backtest": "api",
     "estimate_shift": "api",
     "evaluate": "api",
     "learn": "learning",

@@ -1,17 +1,20 @@
 """The verbs. Each checks its options, reads the tables, and only then loads the heavy layers."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from bayesope import verbs
+from bayesope.columns.guardrails import parse_guardrail
 from bayesope.columns.read_options import LabelOptions, ReadOptions
 from bayesope.limits import check_valuation_size
 from bayesope.options import takes
 from bayesope.problems import InputError
-from bayesope.records import joined
+from bayesope.records import encode, joined
 from bayesope.review.result import Result
+from bayesope.review.verdict_options import margin_of
 from bayesope.shift.model_options import ModelOptions
 from bayesope.shift.priors import Priors  # noqa: F401 (for the verbs' annotations)
-from bayesope.tables.names import listing
+from bayesope.tables.names import column_key, label_key, listing
 
 if TYPE_CHECKING:
     from bayesope.cells.reduction import Reduction
@@ -38,6 +41,27 @@ def evaluate(options: verbs.Evaluate) -> Result:
     return _review("evaluate", options, reduce_tables(options.log, options.target, options=reading))
 
 
+@takes(verbs.Backtest)
+def backtest(options: verbs.Backtest) -> Result:
+    """Predict each period of the log from the earlier ones, and compare with what happened.
+
+    Returns
+    -------
+    Result
+        The whole log's review for the coming period, with the trials in `backtest`.
+    """
+    from bayesope.cells.reduction import reduce_tables
+
+    if options.time is None:
+        raise InputError("A backtest needs the rows' times. Name their column with --time.")
+    reduction = reduce_tables(options.log, options=joined(ReadOptions, options, by_intent=True))
+    asked = question("backtest", options, reduction)
+
+    from bayesope.backtesting import backtested
+
+    return backtested(reduction, asked)
+
+
 @takes(verbs.EstimateShift)
 def estimate_shift(options: verbs.EstimateShift) -> Result:
     """Estimate psi = target share / source share for each intent.
@@ -62,7 +86,7 @@ def reduce(options: verbs.Reduce) -> dict[str, Any]:
     """Write a log's or a target's cell statistics, merged if the table has partitions.
 
     The file stands in for the table in `evaluate`, where estimates that need rows are then None.
-    `labelled`, `intents`, `label_map` and `not_run` are refused here: give them to `evaluate`.
+    Give `labelled`, `intents`, `label_map`, `not_run` and `matures` to `evaluate`, not here.
 
     Returns
     -------
@@ -72,10 +96,17 @@ def reduce(options: verbs.Reduce) -> dict[str, Any]:
     """
     from bayesope.cells.reduction import save_cell_statistics
 
-    for name, default in vars(LabelOptions()).items():
+    for name, default in (vars(LabelOptions()) | {"matures": None}).items():
         if not (isinstance(given := getattr(options, name), type(default)) and given == default):
             raise InputError(f"{name} applies when statistics are reviewed. Give it to evaluate.")
-    return save_cell_statistics(options.table, options.out, options=joined(ReadOptions, options))
+    written, actions = save_cell_statistics(
+        options.table, options.out, options=joined(ReadOptions, options)
+    )
+    if not isinstance(actions, str):
+        from bayesope.checks.propensities import check_propensities, wrong_propensities
+
+        written["warnings"] += encode([*wrong_propensities(check_propensities(actions))])
+    return written
 
 
 def _review(verb: str, options: ModelOptions, reduction: "Reduction") -> Result:
@@ -83,16 +114,21 @@ def _review(verb: str, options: ModelOptions, reduction: "Reduction") -> Result:
 
     from bayesope.review.analysis import analyse
 
-    return analyse(reduction, asked)[0]
+    return analyse(reduction, asked)
 
 
 def question(verb: str, options: ModelOptions, reduction: "Reduction") -> "Question":
     """The options, checked against what the tables hold."""
     from bayesope.columns.mixes import read_target_shares
+    from bayesope.columns.roles import LOGGER
 
     asked = joined(verbs.Evaluate, options, log=None, target=None)  # a shift takes the defaults
     intents, rewards = reduction.cells.intents, reduction.rewards
-    baseline = _baseline(asked.baseline, rewards.policies) if rewards else None
+    loggers = reduction.breakdown.levels.get(LOGGER) if reduction.breakdown else None
+    baseline = logger = None
+    if rewards and asked.baseline is not None:
+        names = loggers.names if loggers else ()
+        baseline, logger = _baseline(str(asked.baseline), rewards.policies, names)
     check_valuation_size(len(intents), len(rewards.policies) if rewards else 0)
     mixes = {}
     if asked.target_shares is not None:
@@ -102,18 +138,29 @@ def question(verb: str, options: ModelOptions, reduction: "Reduction") -> "Quest
     from bayesope.review.provenance import describe_run
     from bayesope.review.summary import Criteria
 
-    criteria = Criteria(baseline, float(asked.min_lift), asked.lower_is_better)
+    limits = map(parse_guardrail, asked.guardrail or ())
+    spelt: dict[str, str] = {}
+    guardrails = [
+        replace(each, column=spelt.setdefault(column_key(each.column), each.column))
+        for each in limits
+    ]
+    margin = margin_of(asked.min_lift)
+    criteria = joined(Criteria, asked, baseline=baseline, guardrails=guardrails, **margin)
     model = joined(ModelOptions, options, model=options.loaded_model)
-    return Question(model, criteria, mixes, asked.lambda_, describe_run(verb, options))
+    return Question(model, criteria, mixes, asked.lambda_, describe_run(verb, options), logger)
 
 
-def _baseline(given: str | None, candidates: tuple[str, ...]) -> str | None:
-    if given is None:
-        return None
-    for name in (str(given), str(given).removeprefix("policy_")):
-        if name in candidates:
-            return name
-    raise InputError(
-        f"--baseline is {given!r}, which is not a candidate. Choose from {listing(candidates)}, "
-        "or leave it out to compare with the logging policy."
-    )
+def _baseline(
+    given: str, candidates: tuple[str, ...], loggers: tuple[str, ...]
+) -> tuple[str | None, str | None]:
+    """The candidate and the logger of that name. A candidate serves better: all rows bear on it."""
+    names = given, given.removeprefix("policy_")
+    candidate = next((name for name in names if name in candidates), None)
+    logger = next((name for name in loggers if label_key(name) in map(label_key, names)), None)
+    if candidate is None and logger is None:
+        raise InputError(
+            f"--baseline is {given!r}, which is not a candidate{' or a logger' * bool(loggers)}. "
+            f"Choose from {listing(candidates + loggers)}, or leave it out to compare with the "
+            "logging policy."
+        )
+    return candidate, logger

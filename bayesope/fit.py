@@ -1,14 +1,14 @@
 """From cell statistics to the posterior: first of the shares, then of the policies' values."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
 from bayesope.cells.reduction import Reduction
-from bayesope.cells.statistics import NOT_AUDITED, CellStatistics, RewardSums
+from bayesope.cells.statistics import NOT_AUDITED, CellStatistics
 from bayesope.sampling.convergence import Convergence, diagnose
 from bayesope.sampling.settings import SamplerSettings
 from bayesope.shift.agreement import Agreement, always_run, read_cells
@@ -16,6 +16,9 @@ from bayesope.shift.draws import ShiftDraws
 from bayesope.shift.model_options import ModelOptions
 from bayesope.shift.priors import Priors
 from bayesope.shift.start import Start, refine
+from bayesope.value.covariates import regress
+from bayesope.value.metric import Aim, Valuer
+from bayesope.value.resampling import normals
 from bayesope.value.target_rewards import TargetRewards, corrected_by, value_target_rewards
 from bayesope.value.valuation import Valuation, ValueDraws, policy_values
 
@@ -42,6 +45,13 @@ class Posterior:
     # Of the model shown and then, if it is another, the independent one. Empty without rewards.
     valuations: Sequence[Valuation] = ()
     target_rewards: TargetRewards | None = None
+    aim: Aim = field(default_factory=Aim)
+    guardrails: Mapping[str, Valuation] = field(default_factory=dict)  # by column
+
+    @cached_property
+    def valuer(self) -> Valuer | None:
+        """Of the model shown, if the log has groups or further metrics."""
+        return _valuer(self.reduction, self.shifts.shown, self.options, self.aim)
 
     @cached_property
     def draws(self) -> ValueDraws:
@@ -74,8 +84,12 @@ def sample_shifts(
     spectral: Start | None,
     options: ModelOptions,
     comparison: SamplerSettings | None = None,
+    alone: bool = False,
 ) -> Shifts:
-    """Beside the default, the independent model gets the `comparison` settings, or no retries."""
+    """Beside the default, the independent model gets the `comparison` settings, or no retries.
+
+    `alone` samples only the model that is shown.
+    """
     from bayesope.shift.independent import sample_shift
 
     settings, priors = options.settings or SamplerSettings(), options.priors or Priors()
@@ -83,21 +97,23 @@ def sample_shifts(
     rng = np.random.default_rng([seed, 1])
     reading = read_cells(cells, spectral, priors, rng) if _in_doubt(cells) else None
     default = reading if model == "auto" and len(always_run(cells)) else None
-    once = (comparison or replace(settings, retries=0)) if default else settings
-    paper = sample_shift(cells, spectral, priors=priors, settings=once, seed=seed, progress=report)
-    shifts = Shifts(paper, paper, paper, reading.agreement if reading else None)
+    own, shared_odds = None, None
     if callable(model):
         from bayesope.shift.custom import sample_custom
 
         own = sample_custom(model, cells, refine(cells, spectral, priors), settings, seed, report)
-        return replace(shifts, shown=own, sampled=own)
-    if default:
+    elif default:
         from bayesope.shift.dependent import sample_dependent
 
-        rate = options.shared_error
-        shown = sample_dependent(cells, default, priors, rate, settings, rng, report)
-        return replace(shifts, shown=shown, shared_odds=default.shared_odds(priors, rate))
-    return shifts
+        own = sample_dependent(cells, default, priors, options.shared_error, settings, rng, report)
+        shared_odds = default.shared_odds(priors, options.shared_error)
+    once = (comparison or replace(settings, retries=0)) if default else settings
+    paper = own if alone else None
+    paper = paper or sample_shift(
+        cells, spectral, priors=priors, settings=once, seed=seed, progress=report
+    )
+    sampled = own if own and callable(model) else paper
+    return Shifts(own or paper, paper, sampled, reading.agreement if reading else None, shared_odds)
 
 
 def _in_doubt(cells: CellStatistics) -> bool:
@@ -106,28 +122,66 @@ def _in_doubt(cells: CellStatistics) -> bool:
     return bool(unaudited > 0 and len(cells.mappers) and len(cells.intents) > 1)
 
 
-def value_policies(reduction: Reduction, shifts: Shifts, options: ModelOptions) -> Posterior:
+def value_policies(
+    reduction: Reduction,
+    shifts: Shifts,
+    options: ModelOptions,
+    aim: Aim = Aim(),  # noqa: B008
+    guarded: Sequence[str] = (),
+) -> Posterior:
+    """The reward under both models, and the `guarded` columns on the same draws of the shift."""
     cells, sums, priors = reduction.cells, reduction.rewards, options.priors or Priors()
     options.report("Valuing the policies")
     if sums is None:
         return Posterior(reduction, options, shifts)
-    valuations, earned = _valuations(cells, sums, shifts, priors, options.seed), None
+    models = [shifts.shown, *([shifts.independent] * (shifts.independent is not shifts.shown))]
+    valuer, earned = _valuer(reduction, shifts.shown, options, aim), None
+
+    def guardrail(column: str) -> Valuation:
+        assert valuer is not None
+        return valuer.value(
+            valuer.breakdown.metric(column), np.random.default_rng([options.seed, 4])
+        )
+
+    large = len(cells.intents) * len(sums.policies) > _MOST_VALUED_AT_ONCE
+    with ThreadPoolExecutor(1 if large else 2) as pool:
+        rewards = pool.map(lambda shift: value_reward(reduction, shift, options, aim), models)
+        guardrails = dict(zip(guarded, pool.map(guardrail, guarded), strict=True))
+        valuations = list(rewards)
     if reduction.target_rewards is not None:
         rng = np.random.default_rng([options.seed, 3])
         earned = value_target_rewards(
-            cells, reduction.target_rewards, valuations[0].draws, sums.reward_range, rng
+            cells, reduction.target_rewards, valuations[0].draws, sums, rng
         )
         if options.model == "auto":
             valuations[0] = corrected_by(earned, valuations[0], priors, rng)
-    return Posterior(reduction, options, shifts, valuations, earned)
+    return Posterior(reduction, options, shifts, valuations, earned, aim, guardrails)
 
 
-def _valuations(
-    cells: CellStatistics, sums: RewardSums, shifts: Shifts, priors: Priors, seed: int
-) -> list[Valuation]:
-    models = [shifts.shown, *([shifts.independent] * (shifts.independent is not shifts.shown))]
-    # One stream for each, so that the independent model's answer is the same whichever is shown.
-    streams = [np.random.default_rng([seed, 2]) for _ in models]
-    large = len(cells.intents) * len(sums.policies) > _MOST_VALUED_AT_ONCE
-    with ThreadPoolExecutor(1 if large else len(models)) as pool:
-        return list(pool.map(partial(policy_values, cells, sums, priors=priors), models, streams))
+def value_reward(
+    reduction: Reduction, shift: ShiftDraws, options: ModelOptions, aim: Aim
+) -> Valuation:
+    """Each model gets the same stream, so that its answer is the same whichever is shown."""
+    sums, rng = reduction.rewards, np.random.default_rng([options.seed, 2])
+    assert sums is not None
+    valuer = _valuer(reduction, shift, options, aim)
+    if valuer and valuer.breakdown.per:
+        return valuer.ratio(rng)
+    seen = regress(reduction.covariates, sums) if reduction.covariates else None
+    explained = seen.explained if seen else None
+    if valuer:
+        valuation = valuer.value(valuer.breakdown.rewards, rng, explained)
+    else:
+        priors = options.priors or Priors()
+        valuation = policy_values(reduction.cells, sums, shift, rng, priors, explained)
+    if seen is None:
+        return valuation
+    noise = normals(seen.covariance, (shift.target_share[..., 0].size,), rng).T
+    return valuation.moved(seen.change + noise, "noise")
+
+
+def _valuer(
+    reduction: Reduction, shift: ShiftDraws, options: ModelOptions, aim: Aim
+) -> Valuer | None:
+    groups, priors = reduction.breakdown, options.priors or Priors()
+    return Valuer(reduction.cells, shift, groups, aim, priors) if groups else None

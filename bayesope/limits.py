@@ -1,13 +1,16 @@
 """The largest inputs that bayesope takes."""
 
-from collections.abc import Iterable
-
 from bayesope.problems import InputError
 
 MAX_INTENTS = 500  # also the most labels that one mapper may have in regular use
 MAX_MAPPERS = 32
 MAX_POLICIES = 128
-MAX_LEVELS = 500  # of one grouping column
+MAX_PERIODS = 500
+MAX_DAYS = 4_000  # of a log whose period is left to be chosen
+MAX_SEGMENT_COLUMNS = 4
+MAX_LEVELS = 200  # of one column of segments or of loggers
+MAX_METRICS = 16  # columns of guardrails, and of --per
+MAX_COVARIATES = 32  # scores, and predicted values in the target
 MAX_CELLS = 200_000
 MAX_SUMS = 25_000_000  # numbers that one table is reduced to: 200 MB
 MAX_VALUATION = 8_000_000  # policies times intents squared, which a review's memory follows
@@ -22,14 +25,6 @@ def check_valuation_size(intents: int, policies: int) -> None:
     most = MAX_VALUATION // max(intents, 1) ** 2
     remedy = "Review fewer at a time with --policies."
     check_limit(policies, most, f"policies with {intents} intents", remedy)
-
-
-def check_levels(values: Iterable[str], column: str, place: str) -> None:
-    if len(set(values)) > MAX_LEVELS:
-        raise InputError(
-            f"Column {column!r} in {place} has over {MAX_LEVELS} distinct values, which is the "
-            "limit for a column to group by. Merge the rare values, or choose a coarser column."
-        )
 
 
 def too_many_labels(column: str, place: str) -> InputError:

@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import MISSING, Field, dataclass, field, fields, is_dataclass
 from functools import cache
+from statistics import NormalDist
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
@@ -31,6 +32,11 @@ def interval(draws: "np.ndarray", level: float) -> Interval:
     import numpy as np  # late, so that the command's help is quick
 
     return Interval(*np.quantile(draws, [0.5, (1 - level) / 2, (1 + level) / 2]).tolist())
+
+
+def normal_interval(mean: float, variance: float, level: float) -> Interval:
+    reach = NormalDist().inv_cdf((1 + level) / 2) * math.sqrt(variance)
+    return Interval(float(mean), float(mean - reach), float(mean + reach))
 
 
 def always(default: Callable[[], Any] = lambda: None) -> Any:

@@ -8,12 +8,16 @@ from os import PathLike
 from typing import Any
 
 from bayesope.columns.read_options import (
+    HistoryOptions,
     LabelOptions,
+    LaunchOptions,
     MapperOptions,
     Names,
     PolicyOptions,
+    RatioOptions,
     RewardOptions,
     RowOptions,
+    ScoreOptions,
     TableLike,
 )
 from bayesope.options import names, number, option
@@ -49,7 +53,15 @@ class _Reading(RowOptions, LabelOptions, MapperOptions, PolicyOptions, RewardOpt
 
 
 @dataclass(frozen=True, eq=False)
-class Evaluate(ModelOptions, _Reading, VerdictOptions):
+class Evaluate(
+    ModelOptions,
+    _Reading,
+    ScoreOptions,
+    HistoryOptions,
+    RatioOptions,
+    LaunchOptions,
+    VerdictOptions,
+):
     """Review"""
 
     log: TableLike = option(
@@ -76,6 +88,13 @@ class Evaluate(ModelOptions, _Reading, VerdictOptions):
 
 
 @dataclass(frozen=True, eq=False)
+class Backtest(ModelOptions, _Reading, RatioOptions, HistoryOptions):
+    log: TableLike = option(
+        MISSING, "Logged decisions with their times, and any mappers.", python=_KINDS, metavar="LOG"
+    )
+
+
+@dataclass(frozen=True, eq=False)
 class EstimateShift(ModelOptions, _Reading):
     source: TableLike = option(
         MISSING, "Earlier traffic: mapper_<name>.", python=_KINDS, metavar="SOURCE"
@@ -84,7 +103,7 @@ class EstimateShift(ModelOptions, _Reading):
 
 
 @dataclass(frozen=True, eq=False)
-class Reduce(_Reading):
+class Reduce(_Reading, HistoryOptions, RatioOptions, LaunchOptions):
     table: TableLike = option(
         MISSING,
         "Partitions of one table, raw or already reduced.",

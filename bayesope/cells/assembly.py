@@ -6,13 +6,21 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 
 from bayesope.cells.facts import Carried, Facts, Input, LargestRows, RewardCap
-from bayesope.cells.scan import LogPart, largest_weighted_rewards
-from bayesope.cells.statistics import NOT_RUN, WEIGHTED_REWARD, CellStatistics, RewardSums, UnitSums
-from bayesope.cells.sums import NEVER_RUN, TableSums, by_level, combine, group_codes, rounded
+from bayesope.cells.passes import LogPart, largest_weighted_rewards
+from bayesope.cells.statistics import (
+    NOT_AUDITED,
+    NOT_RUN,
+    WEIGHTED_REWARD,
+    CellStatistics,
+    RewardSums,
+    UnitSums,
+)
+from bayesope.cells.sums import NEVER_RUN, Contents, TableSums, combine, group_codes, rounded
 from bayesope.cells.taxonomy import Labelling
+from bayesope.columns.times import PERIOD
 from bayesope.limits import MAX_CELLS, too_many_cells
 from bayesope.problems import Finding, InputError
-from bayesope.tables.names import column_key, listing, quoted
+from bayesope.tables.names import column_key, listing
 
 Tables = dict[str, TableSums]  # keyed "log", "target" and "labelled"
 Range = tuple[float, float]
@@ -32,25 +40,20 @@ class Assembly:
     inputs: dict[str, Input]
     findings: tuple[Finding, ...]
 
-    def split(self, role: str) -> Iterator[tuple[str, "Assembly", np.ndarray]]:
-        """Each level of the log, its assembly, and where each of that one's cells is among ours."""
-        tables = self.tables
-        entries = {p: by_level(tables[p].levels[role]) for p in tables if role in tables[p].levels}
-        shared = {part: self.inputs[part] for part in tables if part not in entries}
-        codes = np.column_stack([self.cells.outputs, self.cells.audited])
-        for level in entries["log"]:
-            kept, cell = {}, []
-            for part, table in tables.items():
-                if part in shared:
-                    kept[part] = table
-                    cell.append(self.cell[part])
-                elif (chosen := entries[part].get(level)) is not None:
-                    name = f"{table.name} ({role} {quoted(level)})"
-                    kept[part] = replace(table.take(chosen), name=name)
-                    cell.append(self.cell[part][chosen])
-            ours = np.concatenate(cell)
-            own = assemble(kept, self.labelling._replace(codes=codes[ours]))
-            yield level, replace(own, inputs=own.inputs | shared), np.unique(ours)
+    def period_as_target(self, period: str) -> "Assembly":
+        """The log before that period, and a target that is the period's labels alone."""
+        log, codes = self.tables["log"], np.column_stack([self.cells.outputs, self.cells.audited])
+        earlier, within = log.levels[PERIOD] < period, log.levels[PERIOD] == period
+        bare = Contents(log.contents.weighted, log.contents.has_units, period=log.contents.period)
+        target = replace(
+            log.take(within).narrowed(bare), levels={PERIOD: log.levels[PERIOD][within]}
+        )
+        tables = self.tables | {"log": log.take(earlier), "target": target}
+        cell = self.cell | {"log": self.cell["log"][earlier], "target": self.cell["log"][within]}
+        found = {part: codes[cell[part]] for part in tables}
+        if self.cells.mappers:
+            found["target"][:, -1] = NOT_AUDITED
+        return assemble(tables, self.labelling._replace(codes=np.concatenate([*found.values()])))
 
 
 def assemble(tables: Tables, labelling: Labelling) -> Assembly:
@@ -159,7 +162,7 @@ def _absent_mappers(tables: Tables) -> Iterator[Finding]:
             )
 
 
-def _reward_range(tables: Sequence[TableSums], given: Range | None) -> tuple[Range, str]:
+def range_of(tables: Sequence[TableSums], given: Range | None) -> tuple[Range, str]:
     low = min(float(table.sums.least_reward.min()) for table in tables)
     high = max(float(table.sums.greatest_reward.max()) for table in tables)
     if given is not None:
@@ -180,12 +183,19 @@ def reward_sums(assembly: Assembly, part: str, given: Range | None) -> RewardSum
     if table is None or not table.contents.pairs:
         return None
     covered = [table] if part == "log" else [assembly.tables["log"], table]
-    reward_range, range_source = _reward_range(covered, given)
-    cell, contents = assembly.cell[part], table.contents
-    sums = table.combined(cell, len(assembly.cells.audited))
+    cells = len(assembly.cells.audited)
+    return summed_rewards(table, assembly.cell[part], cells, range_of(covered, given))
+
+
+def summed_rewards(
+    table: TableSums, cell: np.ndarray, size: int, limits: tuple[Range, str]
+) -> RewardSums:
+    """Entry i goes into place `cell[i]`, of `size`."""
+    (reward_range, range_source), contents = limits, table.contents
+    sums = table.combined(cell, size)
     if not contents.weighted:
-        size = np.maximum(-sums.least_reward, sums.greatest_reward)
-        sums.largest[:, 0] = np.column_stack([sums.rows > 0, size])
+        furthest = np.maximum(-sums.least_reward, sums.greatest_reward)
+        sums.largest[:, 0] = np.column_stack([sums.rows > 0, furthest])
     largest_weight, largest_weighted_reward = np.moveaxis(np.nan_to_num(sums.largest), 2, 0).copy()
     modelled = [policy in contents.modelled for policy in range(len(contents.policies) + 1)]
     predicted = np.where(modelled, sums.predicted_value, np.nan)
@@ -202,6 +212,7 @@ def reward_sums(assembly: Assembly, part: str, given: Range | None) -> RewardSum
         smallest_propensity=float(table.sums.least_propensity.min()) if contents.policies else 1.0,
         predicted_value=_rounded_rows(predicted) if contents.modelled else None,
         units=None if table.bucket is None else _unit_sums(table.sums.totals, table.bucket, cell),
+        departed=_rounded_rows(sums.departed) if sums.departed.any() else None,
     )
 
 

@@ -61,9 +61,17 @@ def _absent_columns(readings: Collection[Reading], request: Request) -> Iterator
 def _unread(readings: Collection[Reading], request: Request) -> Iterator[Reason]:
     """Whole groups of options whose columns this run has no use for."""
     contents = [reading.table.contents for reading in readings]
+    if request.part is None and not contents[0].policies:
+        yield {"logger", "guardrail", "per"}, "the table was taken for a target"
+    if request.part is None and not contents[0].period:
+        yield {"time", "period"}, "the table has no such column"
+    if request.options.per:
+        yield {"scores"}, "scores correct a mean reward, not a ratio"
+    if request.part and len(readings) < 2:
+        yield {"scores"}, "scores are compared with those of a target"
     of_rewards, of_policies = _names(RewardOptions), _names(PolicyOptions) - _CONTEXTS
     if not request.with_labels:
-        why = "labels are read only with a target or --target-shares"
+        why = "labels are read only with a target, --target-shares or --time"
         yield _names(MapperOptions) | _names(LabelOptions) | {"target_contexts"}, why
     elif not any(reading.table.texts for reading in readings):
         yield _names(MapperOptions), "the table has no such columns"

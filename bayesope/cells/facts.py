@@ -49,9 +49,18 @@ class PooledLabels:
 
 
 @dataclass(frozen=True)
+class Maturity:
+    """Under --matures, in ISO text and UTC."""
+
+    latest: str  # the log's last time
+    until: str  # later rows were left out
+
+
+@dataclass(frozen=True)
 class Facts:
     pooled_labels: PooledLabels | None = None
     extra_labels: dict[str, list[str]] = field(default_factory=dict)  # by mapper
     merged_spellings: dict[str, list[str]] = field(default_factory=dict)  # by the spelling kept
     largest_rows: LargestRows | None = None  # None without rewards
     reward_cap: RewardCap | None = None
+    maturity: Maturity | None = None

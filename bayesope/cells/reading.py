@@ -5,17 +5,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bayesope.cells import stored
+import numpy as np
+
+from bayesope.cells import periods, stored
+from bayesope.cells.facts import Maturity
 from bayesope.cells.making import Making, asked_sources, check_asked, joined, making_of
 from bayesope.cells.repeats import Repeats
-from bayesope.cells.scan import Columns, scan
+from bayesope.cells.scan import Columns, check_levels, scan
 from bayesope.cells.sums import ROWS, Contents, TableSums, digest, merge, policy_pairs
 from bayesope.columns.contexts import apply_models
 from bayesope.columns.header import Header
 from bayesope.columns.plan import Plan, Request
+from bayesope.columns.read_options import duration
 from bayesope.columns.roles import make_plan, recogniser
 from bayesope.columns.survey import Survey
-from bayesope.limits import MAX_CELLS, check_levels, too_many_cells
+from bayesope.limits import MAX_CELLS, too_many_cells
 from bayesope.problems import Finding, InputError
 from bayesope.tables.sources import is_path, open_parts
 from bayesope.tables.table import Table
@@ -28,7 +32,7 @@ class Scanned(NamedTuple):
     """A partition whose rows can be read again."""
 
     plan: Plan
-    keys: Columns  # each entry's labels and levels as the engine holds them
+    keys: Columns  # each entry's labels as the engine holds them
     entries: TableSums  # with counts alone
 
 
@@ -38,16 +42,34 @@ class Reading(NamedTuple):
     scanned: list[Scanned] | None  # None if any part is saved statistics
     making: Making | None  # None for statistics of version 1
     findings: tuple[Finding, ...] = ()
+    maturity: Maturity | None = None
+
+
+def read_target(source: Any, request: Request) -> Reading:
+    """With its own decisions, if they are sound. Rewards that may not have arrived stay unread."""
+    if request.options.matures or request.options.per or not request.with_rewards:
+        return read_table(source, replace(request, with_rewards=False))
+    try:
+        return read_table(source, replace(request, with_decisions=True))
+    except InputError as error:
+        reading = read_table(source, request)
+        message = f"The target's own propensities and policies were not used. {error}"
+        return reading._replace(findings=(*reading.findings, Finding("decisions_unused", message)))
 
 
 def read_table(source: Any, request: Request) -> Reading:
     name = str(source) if is_path(source) else _NAMES.get(request.part or "", "the table")
     source, options = apply_models(source, request)
     request = replace(request, options=options)
-    ours = recogniser(options, *request.groups.values())
+    ours = recogniser(options)
     parts = list(open_parts(source, name, options.encoding, lambda c: ours(c) or stored.claims(c)))
     survey = Survey([part for part in parts if not stored.is_stored(part)])
     _check_counted(survey, options.count)
+    maturity = None
+    if options.matures and request.part == "log":
+        latest = periods.latest_time(parts, options)
+        until = latest - duration(str(options.matures))
+        request, maturity = replace(request, until=until), Maturity(_iso(latest), _iso(until))
     asked, repeats, total = asked_sources(request), Repeats(), None
     for part in parts:
         if stored.is_stored(part):
@@ -56,16 +78,27 @@ def read_table(source: Any, request: Request) -> Reading:
             reading = _read_rows(part, request, asked, survey)
         if len(reading.table):
             total = reading if total is None else _merged(total, reading, request, name)
-            _check_levels(total, name)
+            for role, levels in total.table.levels.items():
+                check_levels(role, levels, options, name)
             if len(parts) > 1:
                 repeats.add(reading.table, is_raw=bool(reading.scanned))
+    if total is None and maturity and maturity.latest != "NaT":
+        raise InputError(
+            f"No {'rows' if survey.tables else 'whole periods'} of {name} are older than --matures "
+            f"{options.matures}, counted from {maturity.latest}. Give a longer log."
+        )
     if total is None:
         raise InputError(f"There are no rows in {name}. Give a table with at least one.")
     table = replace(total.table, name=name, fingerprint=_fingerprint(source, total.table))
     if request.part and table.contents.policies and total.scanned is None:
         pairs = policy_pairs(table.contents.policies, options.baseline)  # a file may hold more
         table = table.narrowed(replace(table.contents, pairs=pairs))
-    return total._replace(table=table, findings=(*total.findings, *repeats.findings()))
+    findings = (*total.findings, *repeats.findings())
+    return total._replace(table=table, findings=findings, maturity=maturity)
+
+
+def _iso(seconds: float) -> str:
+    return str(np.datetime64(int(seconds) if abs(seconds) < 1e15 else "NaT", "s"))
 
 
 def _read_rows(source: Table, request: Request, asked: dict[str, str], survey: Survey) -> Reading:
@@ -87,6 +120,10 @@ def _read_stored(source: Table, request: Request, asked: dict[str, str]) -> Read
     table, making = stored.read_stored(source, request)
     if making:
         check_asked(making, asked, request, source.name)
+    if request.until is not None:
+        table = periods.matured(table, request.until)
+    if request.options.period:
+        table = periods.in_periods(table, request.options.period)
     roles = {f"mapper_{name}": "mapper" for name in table.labels}
     roles |= {} if table.audited is None else {"intent": "intent"}
     roles |= {f"policy_{name}": "policy" for name in table.contents.policies}
@@ -111,12 +148,6 @@ def _check_counted(survey: Survey, column: str | None) -> None:
             f"{survey.tables[counted.index(False)].name} lacks the column {column!r}, which counts "
             "the rows of the other parts. Add it, with 1 where a row stands for itself."
         )
-
-
-def _check_levels(reading: Reading, name: str) -> None:
-    columns = {role: column for column, role in reading.roles.items()}
-    for role, levels in reading.table.levels.items():
-        check_levels(levels, columns.get(role, role), name)
 
 
 def _fingerprint(source: Any, table: TableSums) -> str:

@@ -70,7 +70,7 @@ def _check_identified(tables: Tables) -> None:
             f"There is only one mapper, {listing(every)}, and nothing to measure its errors by. "
             "Add a second mapper or audited rows; or, if it is always right, name it with --intent."
         )
-    if "target" not in tables:
+    if "target" not in tables or not any(table.texts for table in tables.values()):
         return
     sides = ("log", "target")
     known = all(side in audited or len(mappers[side]) >= 2 for side in sides)

@@ -1,29 +1,50 @@
 """From the user's tables to all that estimators need of them, in memory or in a file."""
 
+import contextlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from scipy import sparse
+
 from bayesope.cells import stored
-from bayesope.cells.assembly import Assembly, Range, assemble, describe, reward_sums
+from bayesope.cells.actions import ActionSums, action_sums
+from bayesope.cells.assembly import Assembly, Range, Tables, assemble, describe, reward_sums
+from bayesope.cells.breakdown import Breakdown, break_down
+from bayesope.cells.covariates import CovariateSums, covariate_sums
 from bayesope.cells.effects import unused_options
 from bayesope.cells.facts import Facts, Input
-from bayesope.cells.label_map import read_label_map
+from bayesope.cells.label_map import LabelMap, read_label_map
 from bayesope.cells.making import Making
-from bayesope.cells.reading import Reading, read_table
+from bayesope.cells.passes import EngineRows, LogPart
+from bayesope.cells.periods import in_log_periods
+from bayesope.cells.reading import read_table, read_target
 from bayesope.cells.reconciling import reconcile
 from bayesope.cells.repeats import saved_among_parts
-from bayesope.cells.scan import EngineRows, LogPart
 from bayesope.cells.statistics import CellStatistics, LoggedRows, RewardSums
+from bayesope.cells.sums import text_codes
 from bayesope.cells.taxonomy import label_entries
-from bayesope.columns.plan import Part, Request
+from bayesope.columns.plan import Request
 from bayesope.columns.read_options import ReadOptions
+from bayesope.columns.times import PERIOD
 from bayesope.problems import Finding, InputError
 from bayesope.records import encode
 
 Roles = dict[str, dict[str, str]]  # {table: {column: role}}
+_NO_LABELS = Finding(
+    "target_unlabelled",
+    "The target has none of the log's mapper columns, so the mix of intents is taken as unchanged. "
+    "Add them to allow for a shift.",
+)
+
+
+@dataclass(frozen=True)
+class PeriodLabels:
+    cells: CellStatistics  # which may be finer than the reduction's
+    rows: sparse.csr_array  # (period, cell)
 
 
 @dataclass(frozen=True)
@@ -32,97 +53,123 @@ class Reduction:
 
     cells: CellStatistics
     rewards: RewardSums | None
-    target_rewards: RewardSums | None = None  # the target's own rewards, with no candidates
+    target_rewards: RewardSums | None = None  # the target's own, with any candidates that it gives
     rows: LoggedRows | None = None  # None without rewards, or from saved statistics
-    has_target: bool = False
+    has_target: bool = False  # with labels, so that there is a shift
     roles: Roles = field(default_factory=dict)
     inputs: dict[str, Input] = field(default_factory=dict)
     facts: Facts = field(default_factory=Facts)
     findings: tuple[Finding, ...] = ()
-    grouped: Assembly | None = field(default=None, repr=False)  # for `split`; None without groups
+    breakdown: Breakdown | None = None  # None without groups or further metrics
+    period_labels: PeriodLabels | None = None  # None without times, or without labels
+    actions: ActionSums | str = "the log has no rewards"  # or why there are none
+    covariates: CovariateSums | None = None
+    assembly: Assembly | None = field(default=None, repr=False)  # with times, for `before`
 
-    def split(self, role: str) -> dict[str, "Reduction"]:
-        """The reduction of each level's rows, from the sums alone: no table is read.
+    def before(self, period: str) -> "Reduction":
+        """The earlier rows as the log, and that period's labels as the target. No table is read."""
+        assert self.assembly is not None
+        return _reduction(self.assembly.period_as_target(period), self.roles, self._given_range, ())
 
-        Parameters
-        ----------
-        role
-            A grouping role that the log was read with.
+    def without_labels(self) -> "Reduction":
+        """As if only the log had been given, whose labels then only describe its periods."""
+        assert self.assembly is not None
+        tables = {"log": replace(self.assembly.tables["log"], labels={}, audited=None).compact()}
+        bare = assemble(
+            tables, label_entries([tables["log"]], ReadOptions(), read_label_map(None, "utf-8"))
+        )
+        found = _reduction(bare, self.roles, self._given_range, ())
+        return replace(
+            self, cells=found.cells, rewards=found.rewards, breakdown=found.breakdown, rows=None
+        )
 
-        Returns
-        -------
-        dict
-            By the log's levels, sorted as text. A part has the whole's intents, labels, mappers
-            and policies, and only the cells that its tables fill. A target with the column is
-            split too, and a level that it lacks has no target. Other tables are shared: their
-            `inputs` are the whole's own objects. The ten largest rows, which take a pass, are None.
-        """
-        if self.grouped is None or role not in self.grouped.tables["log"].levels:
-            raise InputError(f"The log has no sums by {role}. Give its rows, with that column.")
-        rewards, found = self.rewards, {}
-        given = rewards.reward_range if rewards and rewards.range_source == "given" else None
-        scanned = self.rows.parts if isinstance(self.rows, EngineRows) else ()
-        levels = [part.split(role) for part in scanned]
-        for level, assembly, cells in self.grouped.split(role):
-            parts = [each[level] for each in levels if level in each]
-            parts = [replace(part, cell=cells.searchsorted(part.cell)) for part in parts]
-            reduction = _reduction(assembly, self.roles, given, ())
-            found[level] = replace(reduction, rows=EngineRows(parts) if parts else None)
-        return found
+    @property
+    def _given_range(self) -> Range | None:
+        given = self.rewards and self.rewards.range_source == "given"
+        return self.rewards.reward_range if self.rewards and given else None
 
 
 def reduce_tables(
-    log: Any,
-    target: Any = None,
-    *,
-    options: ReadOptions | None = None,
-    with_rewards: bool = True,
-    groups: Mapping[str, str] | None = None,
+    log: Any, target: Any = None, *, options: ReadOptions | None = None, with_rewards: bool = True
 ) -> Reduction:
     """Read, validate and reduce a log and, optionally, a target sample.
 
-    Parameters
-    ----------
-    log, target
-        Each a file, a data frame, saved cell statistics, or a list or folder of partitions.
-    options
-        How to read them.
-    with_rewards
-        False reads only what the shift needs.
-    groups
-        {role: column} to keep sums by, in the same scan. The log must have each column, with no
-        empty value and at most `limits.MAX_LEVELS` levels.
-
-    Returns
-    -------
-    Reduction
-        Of the whole tables. Its `split` gives the groups.
+    Each is a file, a data frame, saved cell statistics, or a list or folder of partitions. Without
+    rewards, only what the shift needs is read.
     """
     options = options or ReadOptions()
     label_map = read_label_map(options.label_map, options.encoding)
     if log is None:
         raise InputError("There is no log. Give a file or a data frame.")
-    with_labels = target is not None or options.by_intent
-    labelled = options.labelled if with_labels else None
-    sources: dict[Part, Any] = {"log": log, "target": target, "labelled": labelled}
-    request = Request(None, options, with_rewards, with_labels, groups or {})
-    readings: dict[str, Reading] = {
-        part: read_table(source, replace(request, part=part))
-        for part, source in sources.items()
-        if source is not None
-    }
-    unused = unused_options(readings.values(), replace(request, part="log"), sources.values())
-    tables = reconcile({part: reading.table for part, reading in readings.items()})
+    for_shift = target is not None or options.by_intent
+    request = Request("log", options, with_rewards, with_labels=for_shift or bool(options.time))
+    readings = {"log": read_table(log, request)}
+    if target is not None:
+        readings["target"] = read_target(target, replace(request, part="target"))
+    if options.labelled is not None and request.with_labels:
+        readings["labelled"] = read_table(options.labelled, replace(request, part="labelled"))
+    unused = unused_options(readings.values(), request, [log, target, options.labelled])
+    tables = {part: reading.table for part, reading in readings.items()}
+    tables = tables if options.period else in_log_periods(tables)
+    described = None
+    if not (options.by_intent or (target is not None and tables["target"].texts)):
+        unused += [_NO_LABELS] * bool(target is not None and tables["log"].texts)
+        described, tables = _set_labels_aside(tables, options, label_map)
+    tables = reconcile(tables)
     assembly = assemble(tables, label_entries(list(tables.values()), options, label_map))
-    parts = [
-        LogPart(plan, keys, assembly.cell["log"][tables["log"].places_of(entries)])
-        for plan, keys, entries in (readings["log"].scanned or () if with_rewards else ())
-    ]
+    parts = {
+        part: [
+            LogPart(plan, keys, assembly.cell[part][table.places_of(entries)])
+            for plan, keys, entries in readings[part].scanned or ()
+        ]
+        for part, table in tables.items()
+        if with_rewards and part != "labelled"
+    }
     roles = {part: reading.roles for part, reading in readings.items()}
     remembered = making.reward_range if (making := readings["log"].making) else None
-    found = _reduction(assembly, roles, options.reward_range or remembered, parts)
+    found = _reduction(assembly, roles, options.reward_range or remembered, parts.get("log", ()))
     doubts = (finding for reading in readings.values() for finding in reading.findings)
-    return replace(found, findings=(*unused, *doubts, *found.findings))
+    found = replace(
+        found,
+        findings=(*unused, *doubts, *found.findings),
+        facts=replace(found.facts, maturity=readings["log"].maturity),
+        period_labels=described or _period_labels(assembly),
+    )
+    if not with_rewards:
+        return found
+    scores = tuple(options.scores or ())
+    covariates = None if options.per else covariate_sums(parts, scores, found.cells.target_count)
+    return replace(
+        found,
+        actions=action_sums(parts["log"], found.cells, tables["log"].contents.period),
+        covariates=covariates,
+    )
+
+
+def _set_labels_aside(
+    tables: Tables, options: ReadOptions, label_map: LabelMap
+) -> tuple[PeriodLabels | None, Tables]:
+    """With no labels in a target there is no shift, and the log's only describe its periods."""
+    described, labelled = None, {part: each for part, each in tables.items() if part != "target"}
+    if tables["log"].texts and tables["log"].contents.period:
+        with contextlib.suppress(InputError):  # the answer does not rest on them
+            labelling = label_entries(list(labelled.values()), options, label_map)
+            described = _period_labels(assemble(labelled, labelling))
+    bare = {part: each for part, each in tables.items() if part != "labelled"}
+    return described, {
+        part: replace(each, labels={}, audited=None).compact() if each.texts else each
+        for part, each in bare.items()
+    }
+
+
+def _period_labels(assembly: Assembly) -> PeriodLabels | None:
+    log, cells = assembly.tables["log"], assembly.cells
+    if log.contents.period is None or len(cells.intents) < 2:
+        return None
+    periods, code = text_codes(log.levels[PERIOD])
+    shape = len(periods), len(cells.audited)
+    rows = sparse.csr_array((log.sums.weight, (code, assembly.cell["log"])), shape)
+    return PeriodLabels(cells, rows)
 
 
 def _reduction(
@@ -130,30 +177,33 @@ def _reduction(
 ) -> Reduction:
     rewards, target_rewards = (reward_sums(assembly, p, given_range) for p in ("log", "target"))
     facts, findings = describe(assembly, rewards, parts)
+    target = assembly.tables.get("target")
     return Reduction(
         cells=assembly.cells,
         rewards=rewards,
         target_rewards=target_rewards,
         rows=EngineRows(parts) if parts else None,
-        has_target="target" in assembly.tables,
-        roles={part: roles[part] for part in assembly.tables},
+        has_target=target is not None and bool(target.texts),
+        roles=roles,
         inputs=assembly.inputs,
         facts=facts,
         findings=findings,
-        grouped=assembly if assembly.tables["log"].levels else None,
+        breakdown=break_down(assembly, rewards),
+        assembly=assembly if assembly.tables["log"].contents.period else None,
     )
 
 
 def save_cell_statistics(
     table: Any, path: str | os.PathLike[str], *, options: ReadOptions | None = None
-) -> dict[str, Any]:
+) -> tuple[dict[str, Any], ActionSums | str]:
     """Reduce a log or a target to a Parquet file, or to CSV if `path` ends in `.csv`.
 
     `table` may be a list or folder of partitions, saved ones among them, which are merged. It is
     a log if it has a propensity or policy column. Labels are kept as written: `intents`,
     `label_map` and `not_run` apply when the file is reviewed.
 
-    Returns the path, kind ("log" or "target"), rows, groups, mappers, policies, roles and warnings.
+    Returns the path, kind ("log" or "target"), rows, groups, mappers, policies, roles and warnings;
+    and the sums of a log's actions, which the file does not keep.
     """
     options, path = options or ReadOptions(), Path(path).expanduser()
     stored.check_destination(path)
@@ -164,7 +214,11 @@ def save_cell_statistics(
     if options.reward_range and read.contents.pairs:
         making = replace(making or Making({}, []), reward_range=options.reward_range)
     stored.write_stored(read, making, path)
-    return {
+    parts = [
+        LogPart(plan, keys, np.zeros(len(each), int)) for plan, keys, each in reading.scanned or ()
+    ]
+    actions = action_sums(parts, None, read.contents.period) if policies else "it is no log"
+    written = {
         "path": str(path),
         "kind": "log" if policies else "target",
         "rows": int(read.sums.rows.sum()),
@@ -174,3 +228,4 @@ def save_cell_statistics(
         "roles": reading.roles,
         "warnings": encode([*unused, *reading.findings, *saved_among_parts(path, table)]),
     }
+    return written, actions

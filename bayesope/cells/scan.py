@@ -1,7 +1,6 @@
-"""Passes over a table in its engine: one to validate and sum it, further ones over a log."""
+"""The one pass, in a table's own engine, that validates and sums it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
 from functools import reduce
 from operator import mul
 
@@ -10,13 +9,14 @@ import numpy as np
 
 from bayesope import limits
 from bayesope.cells import sums
-from bayesope.cells.statistics import Row, Term
 from bayesope.cells.sums import BUCKETS, RARE, ROWS, Aggregate, Contents, Sums, TableSums
 from bayesope.columns.plan import Plan, check_values
 from bayesope.columns.read_options import ReadOptions
+from bayesope.columns.roles import LOGGER, SEGMENT
+from bayesope.columns.times import PERIOD, check_periods, first_days
 from bayesope.limits import MAX_CELLS, MAX_INTENTS, MAX_LEVELS, MAX_SUMS
 from bayesope.problems import InputError
-from bayesope.tables.names import tidy
+from bayesope.tables.names import quoted, tidy
 from bayesope.tables.table import NO_INTEGER, Field, Frame
 
 Columns = dict[str, np.ndarray]
@@ -31,7 +31,7 @@ _EXAMPLES = 20
 
 
 def scan(plan: Plan, options: ReadOptions) -> tuple[TableSums, Columns]:
-    """The sums, and each entry's labels and levels as the engine holds them."""
+    """The sums, and each entry's labels as the engine holds them."""
     has_rewards = "reward" in plan.fields
     contents = Contents(
         weighted="s" in plan.fields,
@@ -40,24 +40,33 @@ def scan(plan: Plan, options: ReadOptions) -> tuple[TableSums, Columns]:
         pairs=sums.policy_pairs(plan.policies, options.baseline) if has_rewards else (),
         modelled=plan.modelled,
         reward_cap=plan.reward_cap if has_rewards else None,
+        metrics=plan.metrics,
+        per=plan.per,
+        period=plan.period,
     )
     places = sums.layout(contents)
     wanted = sums.aggregates(places)
     most_entries = MAX_SUMS // len(wanted)
     most_cells = min(MAX_CELLS, most_entries)
     protected = [options.not_run, *map(tidy, options.intents or ())]
-    if not plan.table.is_small and not _fits(plan, most_cells, protected):
-        raise _too_large(plan, most_cells)
+    if not plan.table.is_small:
+        for role, alias in plan.groups.items():
+            first = plan.rows().select(alias).head(_FIRST_LOOK).unique()
+            check_levels(role, plan.table.fetch(first)[alias], options, plan.table.name)
+        if not _fits(plan, most_cells, protected):
+            raise _too_large(plan, most_cells)
     most = most_entries if contents.has_units or plan.groups else most_cells
     buckets = BUCKETS
     while len((found := summed(plan, _products(plan, wanted, buckets), wanted, most))[ROWS]) > most:
+        for role, alias in plan.groups.items():
+            check_levels(role, found[alias], options, plan.table.name)
         found.clear()
         if _pool_one_offs(plan, protected):
             continue
         if not contents.has_units or buckets == _FEWER_BUCKETS:
             raise _too_large(plan, most)
         buckets = _FEWER_BUCKETS
-    keys = {alias: found[alias] for alias in [*plan.label_keys, *plan.groups.values()]}
+    keys = {alias: found[alias] for alias in plan.label_keys}
     return table_sums(plan, found, contents, sums.gather(places, found), buckets), keys
 
 
@@ -93,12 +102,27 @@ def table_sums(plan: Plan, found: Columns, contents: Contents, of: Sums, buckets
         name=plan.table.name,
         labels={name: _texts(found[alias]) for name, alias in plan.mappers.items()},
         audited=_texts(found["audited"]) if "audited" in plan.fields else None,
-        levels={role: _texts(found[alias]) for role, alias in plan.groups.items()},
+        levels={role: levels(plan, role, found[alias]) for role, alias in plan.groups.items()},
         bucket=found["bucket"].astype(np.int64) if contents.has_units else None,
         buckets=buckets,
         contents=contents,
         sums=of,
     )
+
+
+def levels(plan: Plan, role: str, values: np.ndarray) -> np.ndarray:
+    """As text. A period's is the date on which it starts."""
+    return first_days(values, plan.period) if plan.period and role == PERIOD else _texts(values)
+
+
+def check_levels(role: str, values: np.ndarray, options: ReadOptions, place: str) -> None:
+    found = len(set(values.tolist()))
+    if role == PERIOD:
+        check_periods(found, options.period, place)
+    else:
+        column = options.logger if role == LOGGER else role.removeprefix(SEGMENT)
+        what = f"or more distinct values of {quoted(column)} in {place}"
+        limits.check_limit(found, MAX_LEVELS, what, "Merge the rare ones, or use a coarser column.")
 
 
 def _too_large(plan: Plan, most: int) -> InputError:
@@ -110,6 +134,8 @@ def _too_large(plan: Plan, most: int) -> InputError:
         f"There are over {most:,} distinct {cells} in {plan.table.name}, which with "
         f"{len(plan.policies)} policies passes the limit of {MAX_SUMS:,} sums. Review fewer "
         "policies at a time (--policies), or use fewer mappers (--mappers)."
+        + " Fewer segments or guardrails, or a longer --period, help too."
+        * bool(plan.groups)
     )
 
 
@@ -125,10 +151,6 @@ def _fits(plan: Plan, most_cells: int, protected: Iterable[str]) -> bool:
     On the way, a column of ids is refused, and the plan is made to pool one-off labels in the
     engine, all but those that are `protected`.
     """
-    for alias in plan.groups.values():
-        levels = plan.rows().select(alias).head(_FIRST_LOOK).unique().head(MAX_LEVELS + 1)
-        column = plan.table.columns[plan.fields[alias].column]
-        limits.check_levels(plan.table.fetch(levels)[alias], column, plan.table.name)
     if not plan.label_keys:
         return True
     size = _FIRST_LOOK
@@ -184,82 +206,3 @@ def _pool(plan: Plan, alias: str, protected: Iterable[str], rows: int | None) ->
     label = plan.read(alias, column, "text")
     plan.derived[alias] = nw.when(label.is_in(kept)).then(label).otherwise(nw.lit(RARE))
     return True
-
-
-@dataclass(frozen=True)
-class LogPart:
-    plan: Plan
-    keys: Columns  # each entry's labels and levels as the engine holds them
-    cell: np.ndarray  # (entry,)
-
-    def split(self, role: str) -> dict[str, "LogPart"]:
-        alias, parts = self.plan.groups[role], {}
-        for level, entries in sums.by_level(_texts(self.keys[alias])).items():
-            keys = {name: values[entries] for name, values in self.keys.items()}
-            at_level = nw.col(alias).is_in(sorted(set(keys[alias].tolist())))
-            plan = replace(self.plan, conditions=(*self.plan.conditions, at_level))
-            parts[level] = LogPart(plan, keys, self.cell[entries])
-        return parts
-
-
-@dataclass(frozen=True)
-class EngineRows:
-    """`LoggedRows` over the partitions of a log."""
-
-    parts: Sequence[LogPart]
-
-    def sums(self, terms: Sequence[tuple[str, Term]], cell_factor: np.ndarray) -> np.ndarray:
-        if not terms:
-            return np.zeros(0)
-        factor = np.asarray(cell_factor, dtype=float)
-        return sums.rounded(np.sum([_sums(part, terms, factor) for part in self.parts], axis=0), 42)
-
-
-def _sums(part: LogPart, terms: Sequence[tuple[str, Term]], factor: np.ndarray) -> np.ndarray:
-    plan = part.plan
-    frame = _with_cell_factor(part, factor[part.cell]).with_columns(**plan.factors())
-    values = {}
-    for number, (candidate, term) in enumerate(terms):
-        policy = plan.policies.index(candidate) + 1
-        row = Row(
-            weight=nw.col(f"w{policy}"),
-            reward=nw.col("r"),
-            cell_factor=nw.col("cell_factor"),
-            sample_weight=nw.col("s") if "s" in plan.fields else nw.lit(1.0),
-            predicted_reward=nw.col("predicted") if policy in plan.modelled else None,
-            predicted_value=nw.col(f"v{policy}") if policy in plan.modelled else None,
-            indicator=lambda comparison: comparison.cast(nw.Float64),
-        )
-        value = term(row)
-        value = value.cast(nw.Float64) if isinstance(value, nw.Expr) else nw.lit(float(value))
-        for alias in ("n", "s"):
-            value = value * nw.col(alias) if alias in plan.fields else value
-        values[f"term{number}"] = value
-    totals = frame.with_columns(**values).select(nw.col(*values).sum())
-    return np.array([column[0] for column in plan.table.fetch(totals).values()], dtype=float)
-
-
-def _with_cell_factor(part: LogPart, factor: np.ndarray) -> Frame:
-    rows = part.plan.rows()
-    if (factor == factor[0]).all():
-        return rows.with_columns(cell_factor=nw.lit(float(factor[0])))
-    # With units, a cell has an entry for each bucket.
-    codes = [sums.text_codes(keys)[1] for keys in part.keys.values()]
-    first, _ = sums.group_codes(codes, len(factor))
-    columns = {alias: keys[first].tolist() for alias, keys in part.keys.items()}
-    lookup = part.plan.table.small(columns | {"cell_factor": factor[first].tolist()})
-    return rows.join(lookup, on=list(part.keys), how="left")
-
-
-def largest_weighted_rewards(parts: Sequence[LogPart], policy: int, most: int) -> np.ndarray:
-    """The largest values of |s w r| over the rows, in falling order."""
-    found = []
-    for plan in (part.plan for part in parts):
-        factors = plan.factors()
-        size = factors["size"] * factors.get("s", 1.0) * factors.get(f"w{policy}", 1.0)
-        frame = plan.rows().with_columns(size=size, copies=factors.get("n", nw.lit(1.0)))
-        top = plan.table.fetch(
-            frame.select("size", "copies").sort("size", descending=True).head(most)
-        )
-        found.append(np.repeat(top["size"], np.minimum(top["copies"], most).astype(int)))
-    return np.sort(np.concatenate(found))[::-1][:most]

@@ -67,6 +67,9 @@ class RewardSums:
     smallest_propensity: float
     predicted_value: np.ndarray | None = None  # (cell, policy) total; NaN where there is no model
     units: UnitSums | None = None  # with a unit column: draw from these, not from `products`
+    departed: np.ndarray | None = (
+        None  # (cell, policy) rows that surely leave the log; None if none
+    )
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,9 @@ from bayesope.cells.scan import summed, table_sums
 from bayesope.cells.sums import BUCKETS, ROWS, Aggregate, Contents, Merge, Sums, TableSums
 from bayesope.columns.header import Header, named_sources
 from bayesope.columns.plan import Plan, Request, Rule
+from bayesope.columns.read_options import PERIODS
+from bayesope.columns.roles import LOGGER, SEGMENT
+from bayesope.columns.times import PERIOD
 from bayesope.limits import MAX_MAPPERS, MAX_POLICIES, MAX_SUMS, check_limit
 from bayesope.problems import InputError
 from bayesope.records import decode, encode
@@ -27,22 +30,25 @@ from bayesope.tables.sources import open_one
 from bayesope.tables.table import Table
 
 MARK = "bayesope_cells"  # the column that holds the version
-VERSION = 2  # version 1 lacks MADE_WITH, and is otherwise the same
+VERSION = 3  # version 2 lacks groups, metrics and departures; version 1 lacks MADE_WITH too
 MADE_WITH = "made_with"  # `Making` as JSON
 
 _NUMBER = re.compile(
-    r"row_count|sum(_(s|r|[wcv][1-9]\d*))+|m(in|ax)_r|max_w\d+|max_abs_w\d+_r"
-    r"|min_propensity|min_unit_hash|capped_(rows|amount)"
+    r"row_count|sum(_(s|r|[wcvdk][1-9]\d*))+|m(in|ax)_r|max_w\d+|max_abs_w\d+_r"
+    r"|min_propensity|min_unit_hash|capped_(rows|amount)|max_time|m(in|ax)_k[1-9]\d*"
 )
 _SETTING = re.compile(rf"{MARK}|{MADE_WITH}|policy_\d+|reward_cap|buckets")
+_LATER_SETTING = re.compile(r"metric_\d+|per_metric|period_length")  # since version 3
 _MERGES: dict[str, Merge] = {"min": "min", "max": "max"}  # by the start of a name; others add
+_DATE = r"^\d{4}-\d\d-\d\d$"
 _AGAIN = "Make it again with `bayesope reduce`, or correct the query that made it."
 
 
 def claims(name: str) -> bool:
     """Whether the format has a column of that name."""
     key = column_key(name)
-    return key == "bucket" or bool(_NUMBER.fullmatch(key) or _SETTING.fullmatch(key))
+    patterns = _NUMBER, _SETTING, _LATER_SETTING, re.compile("bucket|by_(period|logger|segment_.+)")
+    return any(pattern.fullmatch(key) for pattern in patterns)
 
 
 def is_stored(table: Table) -> bool:
@@ -70,7 +76,11 @@ def write_stored(table: TableSums, making: Making | None, path: Path) -> None:
     columns |= {f"mapper_{name}": labels for name, labels in table.labels.items()}
     columns |= {} if table.audited is None else {"intent": table.audited}
     columns |= {} if table.bucket is None else {"bucket": table.bucket, "buckets": table.buckets}
+    columns |= {f"by_{role.replace(' ', '_', 1)}": each for role, each in table.levels.items()}
     columns |= {f"policy_{n}": name for n, name in enumerate(policies, start=1)}
+    columns |= {f"metric_{n}": name for n, name in enumerate(table.contents.metrics, start=1)}
+    later = {"per_metric": table.contents.per, "period_length": table.contents.period}
+    columns |= {name: value for name, value in later.items() if value}
     columns |= ({} if cap is None else {"reward_cap": cap}) | table.columns()
     columns[MADE_WITH] = json.dumps(encode(making)) if making else ""
     frame = pd.DataFrame({f"c{number}": values for number, values in enumerate(columns.values())})
@@ -95,15 +105,23 @@ def read_stored(table: Table, request: Request) -> tuple[TableSums, Making | Non
     settings, making = _settings(header, request)
     buckets = int(settings.get("buckets", BUCKETS))
     plan, names = _plan(header, buckets)
+    _plan_groups(plan, header, request, settings)
     wanted = [Aggregate(name, merge=_MERGES.get(name[:3], "sum")) for name in names]
     found = summed(plan, plan.rows(), wanted, MAX_SUMS // len(names))
     check_limit(len(found[ROWS]) * len(names), MAX_SUMS, "or more sums", "Merge fewer parts.")
     held = _contents(table.name, settings, found)
+    # Earlier versions, and queries, do not count departures.
+    unknown = [
+        each.name for each in sums.layout(held).departed.flat if each and each.name not in names
+    ]
+    found, names = found | dict.fromkeys(unknown, np.zeros(len(found[ROWS]))), names + unknown
     _check_has(table.name, sums.layout(held), names, f". {_AGAIN}")
     if request.part is not None:
         _check_request(table.name, held, request)
     contents, numbers = _narrowed(table.name, held, names, request)
-    places = sums.layout(contents, numbers)
+    contents, metric_numbers = _with_metrics(table.name, held, contents, request)
+    contents = replace(contents, period=held.period if PERIOD in plan.groups else None)
+    places = sums.layout(contents, numbers, metric_numbers)
     remedy = "Reduce the rows again, with the same --baseline if there is one."
     _check_has(table.name, places, names, f", which compare its policies. {remedy}")
     read = table_sums(plan, found, contents, sums.gather(places, found), buckets)
@@ -113,8 +131,9 @@ def read_stored(table: Table, request: Request) -> tuple[TableSums, Making | Non
 def _settings(header: Header, request: Request) -> tuple[dict[str, str], Making | None]:
     """The columns that hold one value throughout, and what made the rows."""
     plan = Plan(header.table)
+    is_later = any(header.find(name) is not None for name in ("min_k1", "max_time"))
     for column, name in enumerate(map(column_key, plan.table.columns)):
-        if _SETTING.fullmatch(name):
+        if _SETTING.fullmatch(name) or (is_later and _LATER_SETTING.fullmatch(name)):
             plan.read(name, column, "text")
     found = plan.table.fetch(plan.rows().unique())
     values = {name: sorted(set(map(tidy, texts))) for name, texts in found.items()}
@@ -168,10 +187,50 @@ def _plan(header: Header, buckets: int) -> tuple[Plan, list[str]]:
     if ROWS not in numbers:
         raise InputError(f"{plan.table.name} lacks the column {ROWS!r}. {_AGAIN}")
     for name in numbers:
-        signed = bool(re.search(r"_(r|c\d+|v\d+)(_|$)", name))
+        signed = bool(re.search(r"_(r|[cvk]\d+|time)(_|$)", name))
         low, wanted = (-1e300, "a finite number") if signed else (0, "a finite number, 0 or more")
         plan.read_number(name, header.require(name, name), low, 1e300, wanted)
     return plan, numbers
+
+
+def _plan_groups(plan: Plan, header: Header, request: Request, settings: dict[str, str]) -> None:
+    """Those that the options name; for a merge, all."""
+    options = request.options
+    held = {SEGMENT + name: column for name, column in header.prefixed("by_segment").items()}
+    held |= {r: at for r in (PERIOD, LOGGER) if (at := header.find(f"by_{r}")) is not None}
+    wanted = {SEGMENT + name: f"--segment {name}" for name in options.segment or ()}
+    wanted |= {PERIOD: "--time"} if options.time else {}
+    wanted |= {LOGGER: "--logger"} if options.logger and request.part != "target" else {}
+    keyed = {column_key(role): column for role, column in held.items()}
+    for role in held if request.part is None else wanted if request.part != "labelled" else ():
+        if column_key(role) in keyed:
+            plan.group_by(role, keyed[column_key(role)])
+        elif request.part == "log":
+            raise _reduced_without(plan.table.name, wanted[role])
+    if PERIOD in plan.groups:
+        if settings.get("period_length") not in PERIODS:
+            raise InputError(f"{plan.table.name} has a bad `period_length`. {_AGAIN}")
+        is_date = ~plan.read("start", held[PERIOD], "time").is_null()
+        is_date &= plan.read(plan.groups[PERIOD], held[PERIOD], "key").str.contains(_DATE)
+        plan.rules.append(Rule(is_date, (held[PERIOD],), "a date, as in 2026-01-31"))
+
+
+def _with_metrics(
+    name: str, held: Contents, contents: Contents, request: Request
+) -> tuple[Contents, tuple[int, ...]]:
+    """With the metrics that the options name, and each one's number in the table."""
+    options, keys = request.options, list(map(column_key, held.metrics))
+    if request.part is None:
+        return contents, ()
+    wanted = options.metrics if request.part == "log" and request.with_rewards else {}
+    metrics = tuple(sorted(wanted, key=column_key))
+    per = next((each for each in metrics if column_key(each) == column_key(options.per)), None)
+    if per and column_key(per) != column_key(held.per):
+        raise _reduced_without(name, f"--per {per}")
+    for metric in (each for each in metrics if column_key(each) not in keys):
+        raise _reduced_without(name, f"a --guardrail on {metric}")
+    numbers = tuple(keys.index(column_key(metric)) + 1 for metric in metrics)
+    return replace(contents, metrics=metrics, per=per), numbers
 
 
 def _contents(name: str, settings: dict[str, str], columns: Collection[str]) -> Contents:
@@ -181,6 +240,7 @@ def _contents(name: str, settings: dict[str, str], columns: Collection[str]) -> 
     if not all(policies) or len(set(policies)) < len(policies):
         raise InputError(f"{name} should name each policy once, from policy_1 up. {_AGAIN}")
     check_limit(len(policies), MAX_POLICIES, "policies", "Reduce with fewer (--policies).")
+    metrics = sum(setting.startswith("metric_") for setting in settings)
     weighted, has_rewards = "sum_s" in columns, "min_r" in columns or bool(policies)
     return Contents(
         weighted=weighted,
@@ -189,6 +249,9 @@ def _contents(name: str, settings: dict[str, str], columns: Collection[str]) -> 
         pairs=tuple(sorted(_own_pairs(len(policies)))) if has_rewards else (),
         modelled=frozenset(n for n in numbers if f"sum{'_s' * weighted}_v{n}" in columns),
         reward_cap=float(settings["reward_cap"]) if "reward_cap" in settings else None,
+        metrics=tuple(settings.get(f"metric_{n}", "") for n in range(1, metrics + 1)),
+        per=settings.get("per_metric"),
+        period=settings.get("period_length"),
     )
 
 
@@ -208,7 +271,7 @@ def _narrowed(
     part, options = request.part, request.options
     if not request.with_rewards or part == "labelled" or not held.pairs:
         return Contents(held.weighted, held.has_units), ()
-    chosen = {} if part == "target" else {policy: policy for policy in held.policies}
+    chosen = {each: each for each in held.policies if part != "target" or request.with_decisions}
     if part == "log" and options.policies is not None:
         wanted = named_sources(options.policies or held.policies, "policy")
         chosen = _chosen(wanted, held.policies, "policy")
@@ -236,7 +299,7 @@ def _with_labels(table: TableSums, request: Request) -> TableSums:
     if (mappers := request.options.mappers) is not None:
         chosen = _chosen(named_sources(mappers, "mapper"), table.labels, "mapper")
         table = replace(table, labels={name: table.labels[chosen[name]] for name in sorted(chosen)})
-    if not table.texts:
+    if not table.texts and not table.levels:
         raise InputError(f"{table.name} was reduced without mappers or intents. {_AGAIN}")
     if request.part == "labelled" and (table.labels_of(None) == "").any():
         raise InputError(f"{table.name} lacks the true intent of some rows. {_AGAIN}")
@@ -253,18 +316,19 @@ def _check_request(name: str, held: Contents, request: Request) -> None:
     part, options = request.part, request.options
     if request.with_rewards and part == "log" and not held.policies:
         raise InputError(f"{name} holds no policies, so it cannot be the log. {_AGAIN}")
-    if part == "log" and request.groups:
-        raise InputError(
-            f"{name} holds cell statistics, which keep no sums by "
-            f"{listing(request.groups.values())}. Give the log's rows."
-        )
     other_cap = held.pairs and options.reward_cap not in (None, held.reward_cap)
+    if options.scores and part != "labelled":
+        raise InputError(f"--scores needs the rows, and {name} holds their statistics. Give rows.")
     lacking = {
         "--unit": options.unit is not None and not held.has_units and part != "labelled",
         f"--reward-cap {options.reward_cap}": request.with_rewards and other_cap,
     }
     for option in filter(lacking.get, lacking):
-        raise InputError(
-            f"{quoted(name)} was reduced without {option}, which needs the rows. Reduce them "
-            "again with that option, or leave it out."
-        )
+        raise _reduced_without(name, option)
+
+
+def _reduced_without(name: str, option: str) -> InputError:
+    return InputError(
+        f"{quoted(name)} was reduced without {option}, which needs the rows. Reduce them again "
+        "with that option, or leave it out."
+    )

@@ -42,6 +42,11 @@ class Sums(NamedTuple):
     least_unit_hash: np.ndarray  # (entry,) from 0 to 1
     capped_rows: np.ndarray  # (entry,)
     capped_amount: np.ndarray  # (entry,) weighted
+    departed: np.ndarray  # (entry, policy) its chance of other actions, where the propensity is 1
+    latest_time: np.ndarray  # (entry,) in seconds since 1970
+    metric_totals: np.ndarray  # (entry, metric, policy) of w k
+    metric_products: np.ndarray  # (entry, metric, pair, 3) of w w times k, k k and, for `per`, k r
+    metric_range: np.ndarray  # (entry, metric, 2)
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,9 @@ class Contents:
     pairs: Pairs = ()  # none without rewards
     modelled: frozenset[int] = frozenset()  # the policies that have a reward model
     reward_cap: float | None = None
+    metrics: tuple[str, ...] = ()  # further columns, which are k1, k2...
+    per: str | None = None  # the metric that divides the reward
+    period: str | None = None
 
 
 @dataclass(frozen=True)
@@ -66,10 +74,12 @@ class Aggregate:
 
 
 @lru_cache(maxsize=16)
-def layout(contents: Contents, numbers: tuple[int, ...] = ()) -> Sums:
+def layout(
+    contents: Contents, numbers: tuple[int, ...] = (), metric_numbers: tuple[int, ...] = ()
+) -> Sums:
     """`Sums` without the entry axis, holding each place's `Aggregate` or None.
 
-    `numbers` gives each policy's number in the names, where a saved table has another order.
+    The `numbers` are those in the names, where a saved table has another order.
     Names and their order are those of the saved format.
     """
     policies = range(len(contents.policies) + 1 if contents.pairs else 0)
@@ -91,7 +101,13 @@ def layout(contents: Contents, numbers: tuple[int, ...] = ()) -> Sums:
     def only(held: object, name: str, factors: tuple[str, ...], merge: Merge) -> np.ndarray:
         return np.array(Aggregate(name, factors, merge) if held else None)
 
+    def metric_products(k: str, name: str) -> list[list[Aggregate | None]]:
+        others = (), (k,), ("r",) if name == contents.per else None
+        return [[total(s, w[p], w[q], (k,), each) for each in others] for p, q in contents.pairs]
+
     capped = contents.reward_cap is not None
+    metrics = [f"k{n}" for n in metric_numbers or range(1, len(contents.metrics) + 1)]
+    ends: tuple[Merge, ...] = "min", "max"
     return Sums(
         rows=np.array(Aggregate(ROWS)),
         weight=np.array(total()),
@@ -108,11 +124,16 @@ def layout(contents: Contents, numbers: tuple[int, ...] = ()) -> Sums:
         least_unit_hash=only(contents.has_units, "min_unit_hash", ("unit_hash",), "min"),
         capped_rows=only(capped, "capped_rows", ("is_capped",), "sum"),
         capped_amount=only(capped, "capped_amount", (*s, "excess"), "sum"),
+        departed=np.array([total((f"d{number[p]}",)) if p else None for p in policies]),
+        latest_time=only(contents.period, "max_time", ("time",), "max"),
+        metric_totals=np.array([[total(w[p], (k,)) for p in policies] for k in metrics]),
+        metric_products=np.array(list(map(metric_products, metrics, contents.metrics))),
+        metric_range=np.array([[Aggregate(f"{e}_{k}", (k,), e) for e in ends] for k in metrics]),
     )
 
 
 def _sum(factors: Iterable[str]) -> Aggregate:
-    ordered = sorted(factors, key=lambda factor: ("swcvr".index(factor[0]), int(factor[1:] or 0)))
+    ordered = sorted(factors, key=lambda factor: ("swcvdkr".index(factor[0]), int(factor[1:] or 0)))
     return Aggregate("_".join(["sum", *ordered]) if ordered else ROWS, tuple(ordered))
 
 
@@ -239,7 +260,10 @@ def _check_alike(first: TableSums, second: TableSums) -> None:
         "having --unit": [one.has_units, other.has_units],
         "having --sample-weight": [one.weighted, other.weighted],
         "--reward-cap": [one.reward_cap, other.reward_cap],
-        "their grouping columns": [listing(first.levels), listing(second.levels)],
+        "--period": [one.period, other.period],
+        "--guardrail or --per": [listing(one.metrics), listing(other.metrics)],
+        "--per": [one.per, other.per],
+        "--time, --segment or --logger": [listing(sorted(each.levels)) for each in (first, second)],
     }
     reasons = [f"they differ in {t} ({a} against {b})" for t, (a, b) in traits.items() if a != b]
     if one != other:
@@ -275,12 +299,6 @@ def group_codes(columns: Sequence[np.ndarray], size: int) -> tuple[np.ndarray, n
         combined = group * (codes.max(initial=0) + 2) + codes + 1
         _, first, group = np.unique(combined, return_index=True, return_inverse=True)
     return first, group
-
-
-def by_level(levels: np.ndarray) -> dict[str, np.ndarray]:
-    """The entries at each level, in order of level."""
-    distinct, codes = text_codes(levels)
-    return {level: np.flatnonzero(codes == code) for code, level in enumerate(distinct)}
 
 
 def combine(merge: Merge, values: np.ndarray, group: np.ndarray, size: int) -> np.ndarray:

@@ -3,8 +3,12 @@
 from dataclasses import dataclass
 
 from bayesope.cells.statistics import CellStatistics, RewardSums
+from bayesope.checks.history import History, describe_history
 from bayesope.checks.mappers import MapperReport, run_checks
+from bayesope.checks.propensities import PropensityTest, check_propensities
+from bayesope.checks.segments import Segments, describe_segments
 from bayesope.fit import Posterior
+from bayesope.problems import Finding
 from bayesope.shift.draws import ShiftDraws
 
 
@@ -12,9 +16,14 @@ from bayesope.shift.draws import ShiftDraws
 class Evidence:
     posterior: Posterior
     cells: CellStatistics
-    rewards: RewardSums | None  # the log's
+    rewards: RewardSums | None  # the log's, with any loggers weighed
     shift: ShiftDraws  # of the model shown
     mappers: MapperReport  # the predictive tests, which the review reports whether or not they fail
+    propensities: PropensityTest
+    history: History | None
+    segments: dict[str, Segments]  # by candidate
+    of_history: list[Finding]
+    of_segments: list[Finding]
 
     @classmethod
     def of(cls, posterior: Posterior) -> "Evidence":
@@ -23,4 +32,18 @@ class Evidence:
         mappers = run_checks(
             cells, shifts.independent, seed=seed, intent_value=values, shown=shifts.shown
         )
-        return cls(posterior, cells, posterior.reduction.rewards, shifts.shown, mappers)
+        reduction, valuer = posterior.reduction, posterior.valuer
+        history, of_history = describe_history(posterior)
+        segments, of_segments = describe_segments(posterior)
+        return cls(
+            posterior,
+            cells,
+            valuer.cell_sums() if valuer else reduction.rewards,
+            shifts.shown,
+            mappers,
+            check_propensities(reduction.actions),
+            history,
+            segments,
+            of_history,
+            of_segments,
+        )

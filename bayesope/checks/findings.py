@@ -10,6 +10,12 @@ from bayesope.problems import Finding
 from bayesope.records import Interval, always
 
 
+@dataclass(frozen=True, kw_only=True)
+class Worth:
+    value: Interval
+    lift: Interval  # over the baseline, draw by draw
+
+
 @dataclass(frozen=True)
 class NextStep:
     """What would help an open verdict most."""

@@ -3,7 +3,17 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from bayesope.checks import audits, reward_drift, support, traffic, unused
+from bayesope.checks import (
+    audits,
+    history,
+    loggers,
+    propensities,
+    reward_drift,
+    segments,
+    support,
+    traffic,
+    unused,
+)
 from bayesope.checks.evidence import Evidence
 from bayesope.checks.findings import Doubt, NextStep, Stakes, coded
 from bayesope.checks.mappers import faulty_mapper_doubts
@@ -47,7 +57,16 @@ CHECKS = [
     Check(lambda evidence: evidence.mappers.findings, faulty_mapper_doubts),
     Check(support.few_rewards),
     Check(support.poor_weights, support.weight_doubts),
+    Check(
+        lambda evidence: propensities.wrong_propensities(evidence.propensities),
+        propensities.propensity_doubts,
+        precedence=1,
+    ),
+    Check(loggers.unknown_logger, loggers.logger_doubts, precedence=1),
     Check(reward_drift.drifted_rewards),
+    Check(loggers.disagreeing_tables, loggers.disagreement_doubts),
+    Check(lambda evidence: evidence.of_history, history.collapse_doubts, precedence=1),
+    Check(lambda evidence: evidence.of_segments, segments.segment_doubts),
     Check(unused.model_options),
 ]
 

@@ -1,10 +1,12 @@
 """Where a value's uncertainty comes from, and how much shared error would reverse a lift."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from bayesope.cells.statistics import CellStatistics
 from bayesope.checks.findings import Sensitivity, SharedError, Variances
-from bayesope.fit import Posterior, Shifts
+from bayesope.fit import Shifts
 from bayesope.records import interval
 from bayesope.value.valuation import Valuation
 
@@ -17,9 +19,10 @@ def shared_error(shifts: Shifts, level: float) -> SharedError | None:
     return SharedError(rate, dependence, prior / (1 + prior))
 
 
-def sensitivity(posterior: Posterior, policy: int, baseline: int) -> Sensitivity:
-    """Policy 0 is the logging policy."""
-    cells, valuations = posterior.reduction.cells, posterior.valuations
+def sensitivity(
+    cells: CellStatistics, valuations: Sequence[Valuation], policy: int, baseline: int
+) -> Sensitivity:
+    """Of one metric, under the model shown and then any other. Policy 0 is the logging policy."""
     shown, independent = valuations[0], valuations[-1]
     share = shown.draws.shift.target_share.mean((0, 1))
     means = shown.draws.intent_value.mean((0, 1))

@@ -11,6 +11,7 @@ from bayesope.problems import Finding
 from bayesope.sampling.arrays import TINY
 from bayesope.shift.draws import ShiftDraws, mean_psi
 from bayesope.value import resampling
+from bayesope.value.controls import ALARM
 from bayesope.value.resampling import Score
 from bayesope.value.valuation import Valuation
 from bayesope.wording import listing, percent
@@ -94,7 +95,8 @@ def weight_doubts(stakes: Stakes) -> Iterator[Doubt]:
             clause = f"{name} sends {percent(share)} of traffic to actions that the log never took"
             # The draws centre that traffic's reward on the range, so half of the range is left.
             yield Doubt((off or weak)[0].code, clause, share * width / 2, EXPLORE if off else _NEAR)
-        if off and (mean := stakes.mean_weight[name]) > 1:
+        mean = stakes.mean_weight[name]
+        if any(mean - 1 > ALARM * found.details["standard_error"] for found in off):
             clause = f"the weights of {name} average {mean:.3g} and not 1"
             yield Doubt("weights_off", clause, (1 - 1 / mean) * width, EXPLORE)
         for found in weak:
@@ -122,7 +124,13 @@ def _weights_off(
         message = f"The weights of {name!r} average less than 1 for {', '.join(map(repr, short))}. "
     if sums.smallest_propensity >= 1:
         message += "Every propensity is 1: the log never explored. "
-    if mean > 1 and weights.off[policy]:
+    elif (departed := weights.departed[policy]) > 0:
+        certain = (
+            f"On {percent(departed)} of the log, {name!r} takes another action where the logged "
+            "one had propensity 1. "
+        )
+        message = certain if abs(mean - 1) < ALARM * error else message + certain
+    if mean - 1 > ALARM * error:
         message += (
             "The propensities are too small or the policy's probabilities too large, so the "
             "estimate may be biased. Check that both are probabilities of the logged action."

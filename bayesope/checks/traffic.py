@@ -20,7 +20,8 @@ _OUTGROWN_PSI, _OUTGROWN_SHARE, _ENOUGH_AUDITS = 4.0, 0.25, 30
 def describe_drift(cells: CellStatistics, draws: ValueDraws, level: float) -> Drift | None:
     drift = draws.shift.drift
     scales = {"tables": drift.scale if drift else None, "target_rewards": draws.reward_scale}
-    seen = {source: scale for source, scale in scales.items() if scale is not None}
+    scales["history"] = draws.history_scale
+    seen = {source: scale for source, scale in sorted(scales.items()) if scale is not None}
     if not seen:
         return None
     scale = interval(np.sqrt(sum(each**2 for each in seen.values())), level)

@@ -9,6 +9,7 @@ from bayesope.shift.priors import Priors
 
 _OF_INDEPENDENT = {"source_share", "target_share", "right_label", "wrong_labels", "other_labels"}
 _OF_REWARD_DRIFT = {"reward_drift", "drift_spread", "context_spread"}
+_OF_HISTORY = {"history_drift", "drift_spread", "context_spread"}
 _DEFAULT_APPLIES = (
     "under --model auto, when intents rest on the mappers and one of those ran on every row"
 )
@@ -25,6 +26,7 @@ def model_options(evidence: Evidence) -> Iterator[Finding]:
         )
     used = _OF_INDEPENDENT if len(evidence.cells.intents) > 1 else set()
     used = used | (_OF_REWARD_DRIFT if posterior.draws.reward_scale is not None else set())
+    used = used | (_OF_HISTORY if posterior.draws.history_scale is not None else set())
     idle = [name for name in changed(options.priors or Priors()) if name not in used]
     if idle and not is_default:
         yield no_effect(["prior"], f"this fit has no use for {', '.join(idle)}")

@@ -16,7 +16,16 @@ from bayesope.cli.output import remark
 from bayesope.problems import InputError
 from bayesope.wording import printable
 
-COMMANDS = demo, commands.evaluate, commands.shift, commands.report, commands.reduce, commands.learn
+COMMANDS = (
+    demo,
+    commands.evaluate,
+    commands.backtest,
+    commands.plan,
+    commands.shift,
+    commands.report,
+    commands.reduce,
+    commands.learn,
+)
 BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
 
 

@@ -42,6 +42,42 @@ def evaluate(parser: ArgumentParser) -> Run:
     return run
 
 
+def backtest(parser: ArgumentParser) -> Run:
+    """Predict each period of a log from the earlier ones, and compare with what happened."""
+    parser.usage = "%(prog)s LOG --time COLUMN [options]"
+    flags.add_output(parser)
+    flags.add_options(parser, verbs.Backtest)
+
+    def run(options: Namespace) -> None:
+        verb = partial(bayesope.backtest, **flags.keywords(options))
+        output.show(output.compute(verb, options).record, options)
+
+    return run
+
+
+def plan(parser: ArgumentParser) -> Run:
+    """Say what to collect in order to settle a saved result's open verdicts."""
+    add = parser.add_argument
+    add("folder", metavar="DIR", type=flags.path, help="What --out wrote.")
+    add("--min-lift", metavar="X", help="Another margin than the review's, such as 0.01 or 2%%.")
+    add(
+        "--power",
+        metavar="P",
+        type=float,
+        default=0.8,
+        help="The chance of a verdict. Default: 0.8.",
+    )
+    add("--json", action="store_true", help="Print the plan as JSON.")
+
+    def run(options: Namespace) -> None:
+        from bayesope.review import terminal
+
+        found = bayesope.load(options.folder).plan(options.min_lift, options.power)
+        print(json.dumps(found, indent=1) if options.json else terminal.plan_as_text(found))
+
+    return run
+
+
 def shift(parser: ArgumentParser) -> Run:
     """Estimate how the mix of intents differs between two tables."""
     parser.usage = "%(prog)s SOURCE TARGET [options]"

@@ -1,7 +1,7 @@
 """What to read from one table, the rules that its values must keep, and which rows break them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -31,7 +31,8 @@ class Request:
     options: ReadOptions
     with_rewards: bool = True
     with_labels: bool = True
-    groups: Mapping[str, str] = field(default_factory=dict)  # role: column
+    with_decisions: bool = False  # a target's own propensities and candidates
+    until: float | None = None  # later rows are left out; in seconds since 1970
 
     @property
     def purposes(self) -> list[str]:
@@ -47,6 +48,7 @@ class Rule:
     columns: tuple[int, ...]
     wanted: str
     list_all: bool = False  # list the distinct bad values, not only the first
+    hint: Callable[[str], str] = lambda value: ""  # a sentence on the first bad value
 
     @property
     def broken(self) -> nw.Expr:
@@ -57,18 +59,23 @@ class Rule:
 class Plan:
     """Our names for a row's values: m0, m1... (mappers), audited, n (count), s (sample weight),
     unit (its hash), reward, propensity, p1, p2... (candidates' probabilities), predicted,
-    v1, v2... (predicted values) and g0, g1... (levels of groups)."""
+    v1, v2... (predicted values), k1, k2... (metrics), time, period and g0, g1... (other groups)."""
 
     table: Table
     part: Part = "log"
     fields: dict[str, Field] = field(default_factory=dict)
     derived: dict[str, nw.Expr] = field(default_factory=dict)
+    derived_later: dict[str, nw.Expr] = field(default_factory=dict)  # from those
     lookup: Frame | None = None  # a policy table, joined on the columns that it shares with ours
     rules: list[Rule] = field(default_factory=list)
     mappers: dict[str, str] = field(default_factory=dict)  # name: our name
     groups: dict[str, str] = field(default_factory=dict)  # role: our name
     conditions: tuple[nw.Expr, ...] = ()  # that a row must meet to be read
     policies: tuple[str, ...] = ()
+    action: int | None = None  # the column, even if no policy needs it
+    metrics: tuple[str, ...] = ()
+    per: str | None = None  # one of the metrics
+    period: str | None = None
     reward_cap: float | None = None
     survey: Survey = field(default_factory=lambda: Survey(()))  # of all the table's partitions
     findings: list[Finding] = field(default_factory=list)
@@ -102,10 +109,8 @@ class Plan:
             self.read(f"m{number}", columns[name], "label")
 
     def group_by(self, role: str, column: int) -> None:
-        """Keep the sums apart for each value of a column, for `Reduction.split(role)`."""
-        alias = self.groups.setdefault(role, f"g{len(self.groups)}")
-        self.read(alias, column, "text")
-        self.read_filled(f"{alias}_key", column, f"the row's {role}")
+        """Keep the sums apart for each value of a column."""
+        self.read(self.groups.setdefault(role, f"g{len(self.groups)}"), column, "label")
 
     def rows(self, extra: dict[str, Field] | None = None, *, numbered: bool = False) -> Frame:
         """The rows that count for anything, under our names."""
@@ -116,11 +121,15 @@ class Plan:
         if self.lookup is not None:
             keys = [alias for alias in self.lookup.collect_schema() if alias in self.fields]
             frame = frame.join(self.lookup, on=keys, how="left")
-        frame = frame.with_columns(**self.derived) if self.derived else frame
+        for derived in filter(None, (self.derived, self.derived_later)):
+            frame = frame.with_columns(**derived)
         return frame.filter(*self.conditions) if self.conditions else frame
 
     def factors(self) -> dict[str, nw.Expr]:
-        """What the sums multiply. r is the capped reward, w a weight and c a control term."""
+        """What the sums multiply. r is the capped reward, w a weight and c a control term.
+
+        d is a candidate's chance of departing from a logged action that was certain.
+        """
         found = {alias: nw.col(alias) for alias in self.fields if alias in ("n", "s")}
         if "unit" in self.fields:
             found["unit_hash"] = nw.col("unit").cast(nw.Float64) / 16.0**HASH_DIGITS
@@ -133,6 +142,8 @@ class Plan:
                 found["is_capped"] = (found["excess"] > 0).cast(nw.Float64)
         for number in range(1, len(self.policies) + 1):
             found[f"w{number}"] = weight = nw.col(f"p{number}") / nw.col("propensity")
+            departs = (1 - nw.col(f"p{number}")).clip(0.0, None)
+            found[f"d{number}"] = nw.when(nw.col("propensity") >= 1).then(departs).otherwise(0.0)
             if number in self.modelled:
                 found[f"c{number}"] = nw.col(f"v{number}") - weight * nw.col("predicted")
         return found
@@ -168,4 +179,4 @@ def _message(plan: Plan, rule: Rule, count: float) -> str:
         return f"{message}Unmatched: {listing(keys[:20], 20)}{more}. Make the two agree."
     if any(_GROUPED_DIGITS.search(value) and not value.startswith("0") for value in values):
         message += "Write numbers without thousands separators. "
-    return message + "Correct or remove those rows."
+    return message + rule.hint(values[0]) + "Correct or remove those rows."

@@ -51,7 +51,7 @@ class _Log:
 def plan_policies(plan: Plan, header: Header, options: ReadOptions) -> None:
     named = options.action is not None or options.policy_table is not None
     action = header.require("action", options.action) if named else header.find("action")
-    log = _Log(plan, header, action, options)
+    log, plan.action = _Log(plan, header, action, options), action
     table = read_policy_table(options)
     wanted = None if options.policies is None else named_sources(options.policies, "policy")
     planners = _in_the_log(log, wanted, other_use=table is not None)

@@ -1,16 +1,25 @@
 """How to read the user's tables. Column names match whatever their case and spacing."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, TypeAlias
 
+from bayesope.columns.guardrails import parse_guardrail
+from bayesope.limits import MAX_COVARIATES, MAX_METRICS, MAX_SEGMENT_COLUMNS, check_limit
 from bayesope.options import Options, names, option
 from bayesope.problems import InputError
+from bayesope.tables.names import column_key
 
 TableLike: TypeAlias = Any  # a path, a frame of any engine, or a list or folder of partitions
 Names: TypeAlias = str | Iterable[str]  # a list, or "a,b"
 Sources: TypeAlias = Any  # names, or {name: a column, a callable, a classifier or an array}
+
+PERIODS = ("day", "week", "month", "quarter")
+DAY = 86_400  # seconds
+_DURATION = re.compile(r"\s*(\d+\.?\d*)\s*(h|hours?|d|days?|w|weeks?)\s*", re.IGNORECASE)
 
 
 def _column(meaning: str) -> Any:
@@ -65,6 +74,41 @@ def _encoding(given: str | None, flag: str) -> str:
             f"{flag} {given!r} is not known. Common ones are utf-8, cp1252 and utf-16."
         ) from None
     return given
+
+
+def _period(given: Any, flag: str) -> str:
+    if (period := str(given).strip().lower()) not in PERIODS:
+        raise InputError(f"{flag} is {given!r}. Choose from {', '.join(PERIODS)}.")
+    return period
+
+
+def duration(text: str) -> float:
+    """In seconds."""
+    if not (found := _DURATION.fullmatch(text)):
+        raise InputError(f"--matures is {text!r}. Give a number and h, d or w, as in 36h or 7d.")
+    return float(found[1]) * {"h": 3_600, "d": DAY, "w": 7 * DAY}[found[2][0].lower()]
+
+
+def _duration(given: Any, flag: str) -> str:
+    text = f"{given.total_seconds() / 3_600:f}h" if isinstance(given, timedelta) else str(given)
+    duration(text)
+    return text
+
+
+def _guardrails(given: Any, flag: str) -> tuple[str, ...]:
+    listed = (given,) if isinstance(given, str) else names(given, flag)
+    columns = {column_key(parse_guardrail(each).column) for each in listed}
+    check_limit(len(columns), MAX_METRICS, "columns of guardrails", "Review fewer at a time.")
+    return listed
+
+
+def _columns(limit: int, what: str) -> Any:
+    def check(given: Any, flag: str) -> tuple[str, ...]:
+        distinct = {column_key(name): str(name) for name in names(given, flag)}
+        check_limit(len(distinct), limit, what, f"Name fewer with {flag}.")
+        return tuple(distinct.values())
+
+    return check
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -151,7 +195,9 @@ class PolicyOptions(Options):
         metavar="A,B",
     )
     baseline: str | None = option(
-        None, "The candidate to compare with, in place of the logging policy.", metavar="NAME"
+        None,
+        "The candidate to compare with, in place of the logging policy; or the running --logger.",
+        metavar="NAME",
     )
     policy_table: TableLike = option(
         None, "A table of the action (and position), then `policy_<name>`.", metavar="FILE"
@@ -167,8 +213,92 @@ class PolicyOptions(Options):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class ReadOptions(RowOptions, LabelOptions, MapperOptions, PolicyOptions, RewardOptions):
+class HistoryOptions(Options):
+    """History"""
+
+    time: str | None = _column(
+        "When each decision was made. The answer is then for what comes next."
+    )
+    period: str | None = option(
+        None,
+        "What --time is cut into. By default, the shortest that leaves at most 60.",
+        _period,
+        metavar="|".join(PERIODS),
+    )
+    matures: str | timedelta | None = option(
+        None,
+        "How long a reward can take to arrive. The log's rows younger than that are left out.",
+        _duration,
+        metavar="7d",
+    )
+    logger: str | None = _column("The version of the policy that made each row.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("period", "matures") if self.time is None else ():
+            if getattr(self, name) is not None:
+                raise InputError(f"--{name} needs the rows' times. Name their column with --time.")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RatioOptions(Options):
+    """Ratios"""
+
+    per: str | None = _column("A denominator: the value is then mean reward over mean of this.")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LaunchOptions(Options):
+    """Guardrails and segments"""
+
+    guardrail: str | Iterable[str] | None = option(
+        None,
+        "A limit on the change in another column, against the baseline. May be repeated.",
+        _guardrails,
+        metavar="'COLUMN<=+2%'",
+        action="append",
+    )
+    segment: Names | None = option(
+        None,
+        "Give values and lifts by this column, such as a country. May be repeated.",
+        _columns(MAX_SEGMENT_COLUMNS, "columns of segments"),
+        metavar="COLUMN",
+        action="append",
+    )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ScoreOptions(Options):
+    """Scores"""
+
+    scores: Names | None = option(
+        None,
+        "Columns of the mappers' confidences, in the log and in the target.",
+        _columns(MAX_COVARIATES, "scores"),
+        metavar="A,B",
+    )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ReadOptions(
+    RowOptions,
+    LabelOptions,
+    MapperOptions,
+    PolicyOptions,
+    RewardOptions,
+    HistoryOptions,
+    RatioOptions,
+    LaunchOptions,
+    ScoreOptions,
+):
     """All that reading a table takes."""
 
     target_shares: Any = option(None, "Any stated mixes, which are read in the same encoding.")
     by_intent: bool = option(False, "Keep the labels with no target, as a forecast needs.")
+
+    @property
+    def metrics(self) -> dict[str, str]:
+        """{column: role} of the further numbers that are summed as the reward is."""
+        named = [(parse_guardrail(each).column, "guardrail") for each in self.guardrail or ()]
+        named += [(self.per, "per")] if self.per else []
+        return dict({column_key(name): (name, role) for name, role in reversed(named)}.values())

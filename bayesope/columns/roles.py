@@ -19,12 +19,14 @@ from bayesope.columns.plan import (
 from bayesope.columns.policies import POLICY_KEYS, plan_policies
 from bayesope.columns.read_options import ReadOptions
 from bayesope.columns.survey import Survey
+from bayesope.columns.times import read_time
 from bayesope.limits import MAX_MAPPERS, check_limit
 from bayesope.problems import InputError
-from bayesope.tables.names import NULL_SPELLINGS, Recogniser, column_key, listing
+from bayesope.tables.names import NULL_SPELLINGS, Recogniser, column_key, listing, quoted
 
 Purpose = Literal["rows", "rewards", "labels"]
 
+LOGGER, SEGMENT = "logger", "segment "  # grouping roles; the second is followed by the column
 _EVERY_TABLE: tuple[Part, ...] = ("log", "target", "labelled")
 
 
@@ -66,9 +68,9 @@ class Family:
     companions: tuple[str, ...] = ()  # single columns that they may use, each with its option
 
 
-def recogniser(options: ReadOptions, *others: str) -> Recogniser:
-    """Whether a column could have a role under these options, or is one of the others."""
-    names: list[Any] = list(others)
+def recogniser(options: ReadOptions) -> Recogniser:
+    """Whether a column could have a role under these options."""
+    names: list[Any] = [*options.metrics, *(options.segment or ()), *(options.scores or ())]
     prefixes: list[str] = []
     for role in ROLES:
         if isinstance(role, Role):
@@ -76,22 +78,74 @@ def recogniser(options: ReadOptions, *others: str) -> Recogniser:
         else:
             prefixes += role.prefixes
             names += [getattr(options, name) or name for name in role.companions]
-            names += named_sources(getattr(options, role.option, None), role.prefixes[0]).values()
+            if role.option:
+                names += named_sources(getattr(options, role.option), role.prefixes[0]).values()
     return recognising(names, prefixes)
 
 
 def make_plan(header: Header, part: Part, request: Request, survey: Survey) -> Plan:
-    """The log must have the columns in the request's `groups`, and the target may."""
     options = request.options
     plan = Plan(header.table, part, reward_cap=options.reward_cap, survey=survey)
     plan.is_whole = request.part is not None
-    for group, name in request.groups.items() if part != "labelled" else ():
-        if (column := (header.require if part == "log" else header.take)(group, name)) is not None:
-            plan.group_by(group, column)
     for role in ROLES:
         if role.purpose in request.purposes and part in role.parts:
             role.plan(plan, header, options)
+    if request.with_decisions and "reward" in plan.fields:
+        _plan_decisions(plan, header, options)
+    if request.until is not None:  # a bad time stays, to be refused
+        plan.conditions = (nw.col("time").is_null() | (nw.col("time") <= request.until),)
     return plan
+
+
+def _plan_decisions(plan: Plan, header: Header, options: ReadOptions) -> None:
+    """A target's, if it has propensities and any way to know the candidates."""
+    families = (header.prefixed(prefix) for prefix in ("policy", "choice"))
+    has_policies = options.policy_table is not None or any(families)
+    has_policies = has_policies or bool(header.find_named(options.policies or (), "policy"))
+    if has_policies and (column := header.take("propensity", options.propensity)) is not None:
+        _read_propensity(plan, column, options)
+        plan_policies(plan, header, options)
+
+
+def _claim(header: Header, name: str, role: str) -> int | None:
+    """A column that may have a usual role too, as `intent` and `reward` do."""
+    column, key = header.find(name), column_key(name)
+    usual = any(isinstance(each, Role) and each.usual and each.name == key for each in ROLES)
+    if column is not None and not (usual or key.startswith("mapper_")):
+        header.give(column, role)
+    return column
+
+
+def _plan_segments(plan: Plan, header: Header, options: ReadOptions) -> None:
+    for name in options.segment or ():
+        if (column := _claim(header, name, "segment")) is not None:
+            plan.group_by(SEGMENT + name, column)
+        elif plan.part == "log":
+            raise header.lacks(f"segment column {quoted(name)}", "segment")
+
+
+def _plan_metrics(plan: Plan, header: Header, options: ReadOptions) -> None:
+    plan.metrics = tuple(sorted(options.metrics, key=column_key))
+    for number, name in enumerate(plan.metrics, start=1):
+        role = options.metrics[name]
+        if (column := _claim(header, name, role)) is None:
+            raise header.lacks(f"{role} column {quoted(name)}", role)
+        if options.per is not None and column_key(name) == column_key(options.per):
+            plan.per = name
+            plan.read_number(f"k{number}", column, 0, LARGEST, "a denominator of 0 or more")
+        else:
+            plan.read_number(f"k{number}", column, -LARGEST, LARGEST, "a finite number")
+
+
+def _plan_scores(plan: Plan, header: Header, options: ReadOptions) -> None:
+    """cells/covariates.py reads them."""
+    for name in options.scores or ():
+        header.require("scores", name)
+
+
+def _read_logger(plan: Plan, column: int, options: ReadOptions) -> None:
+    plan.group_by(LOGGER, column)
+    plan.read_filled("logger_key", column, "the name of the row's logger")
 
 
 def _read_unit(plan: Plan, column: int, options: ReadOptions) -> None:
@@ -140,7 +194,7 @@ def _read_count(plan: Plan, column: int, options: ReadOptions) -> None:
 def _plan_mappers(plan: Plan, header: Header, options: ReadOptions) -> None:
     mappers = header.find_named(options.mappers, "mapper")
     check_limit(len(mappers), MAX_MAPPERS, "mappers", "Choose among them with --mappers.")
-    if not mappers and ("audited" not in plan.fields or plan.part == "labelled"):
+    if not mappers and (plan.part == "labelled" or not ("audited" in plan.fields or plan.groups)):
         wanted = listing(options.mappers) if options.mappers else "mapper_<name>"
         raise header.lacks(f"mapper column ({wanted})", "mappers")
     plan.read_mappers({name: header.give(column, "mapper") for name, column in mappers.items()})
@@ -172,6 +226,11 @@ def _plan_predictions(plan: Plan, header: Header, options: ReadOptions) -> None:
 ROLES: list[Role | Family] = [
     Role("unit", _read_unit, required=("log", "target"), optional=("labelled",)),
     Role("sample_weight", _read_sample_weight, optional=_EVERY_TABLE),
+    Role("time", read_time, ("log",), optional=("target",)),
+    Role("logger", _read_logger, ("log",), purpose="rewards"),
+    Family((), _plan_segments, ("log", "target"), "rows"),
+    Family((), _plan_metrics, ("log",), "rewards"),
+    Family((), _plan_scores, ("log", "target"), "rows"),
     Role("reward", _read_reward, ("log",), optional=("target",), usual=True, purpose="rewards"),
     Role("propensity", _read_propensity, ("log",), usual=True, purpose="rewards"),
     Role("intent", _read_intent, ("labelled",), ("log", "target"), usual=True, purpose="labels"),

@@ -8,25 +8,20 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayesope.cells.reduction import Reduction
-from bayesope.cells.statistics import NOT_AUDITED, WEIGHT, WEIGHTED_REWARD
-from bayesope.checks.audits import audit_next
-from bayesope.checks.evidence import Evidence
-from bayesope.checks.registry import find_all
-from bayesope.checks.reward_drift import compare_rewards
-from bayesope.checks.sensitivity import sensitivity, shared_error
-from bayesope.checks.support import describe_weights, lacking_intents
-from bayesope.checks.traffic import describe_drift
-from bayesope.fit import Posterior, Shifts, convergence_of, sample_shifts, value_policies
-from bayesope.frequentist.panel import Panel, frequentist_panel
+from bayesope.checks.support import lacking_intents
+from bayesope.fit import Posterior, convergence_of, sample_shifts, value_policies
+from bayesope.frequentist.panel import frequentist_panel
 from bayesope.frequentist.spectral import SpectralFit, estimate_spectral, forecast
 from bayesope.problems import Finding
-from bayesope.records import joined
 from bayesope.review import storage, summary
+from bayesope.review.backtest_records import Backtest
+from bayesope.review.grounds import gather
 from bayesope.review.mix import conclude
 from bayesope.review.named_draws import NamedDraws
 from bayesope.review.result import Result
 from bayesope.shift.model_options import ModelOptions
 from bayesope.tables.names import listing
+from bayesope.value.metric import Aim
 from bayesope.value.valuation import ValueDraws
 
 if TYPE_CHECKING:
@@ -44,12 +39,10 @@ class Question:
     mixes: Mapping[str, np.ndarray]  # stated mixes, by name
     lambda_: float | str | None
     provenance: summary.Provenance
+    logger: str | None = None  # the one that --baseline names
 
 
-def analyse(
-    reduction: Reduction, question: Question, shifts: Shifts | None = None
-) -> tuple[Result, Shifts]:
-    """The `shifts` that it returns may be given back for other rewards in the same cells."""
+def analyse(reduction: Reduction, question: Question, backtest: Backtest | None = None) -> Result:
     cells, options, mixes = reduction.cells, question.model, question.mixes
     stand_in = None if reduction.has_target else next(iter(mixes), None)
     options.report("Computing the spectral and frequentist estimates")
@@ -59,19 +52,36 @@ def analyse(
     panel = frequentist_panel(
         reduction, spectral, level=options.level, seed=options.seed, lambda_=question.lambda_
     )
-    shifts = shifts or sample_shifts(cells, start, options)
+    shifts = sample_shifts(cells, start, options)
+    mix = None if stand_in is None else mixes[stand_in]
+    guarded = list(dict.fromkeys(limit.column for limit in question.criteria.guardrails))
     # The result must not keep the user's tables alive, nor an engine's connection.
-    posterior = value_policies(replace(reduction, rows=None), shifts, options)
+    aim, kept = aim_of(reduction, question, mix), replace(reduction, rows=None, assembly=None)
+    posterior = value_policies(kept, shifts, options, aim, guarded)
     options.report("Checking the fit")
-    mix, earned = None if stand_in is None else mixes[stand_in], posterior.target_rewards
+    earned = posterior.target_rewards
     draws = _named(posterior, posterior.draws, mix, earned.drifted if earned else None)
-    grounds = _grounds(posterior, question, panel, spectral, stand_in)
+    grounds = replace(
+        gather(posterior, question.criteria, question.provenance, panel, spectral, stand_in),
+        backtest=backtest,
+    )
     grounds.warnings.extend([*_unsupported_mixes(grounds, draws, mixes)])
     other = posterior.independent
     independent = (_named(posterior, other, mix), convergence_of(other)) if other else None
     review = storage.as_json(conclude(grounds, draws, mixes, independent))
     tree = partial(_tree, posterior, spectral, draws, question.criteria.baseline)
-    return Result(review, draws, tree, independent), shifts
+    return Result(review, draws, tree, independent)
+
+
+def aim_of(reduction: Reduction, question: Question, mix: np.ndarray | None = None) -> Aim:
+    criteria, groups = question.criteria, reduction.breakdown
+    baseline = (None, *(reduction.rewards.policies if reduction.rewards else ())).index(
+        criteria.baseline
+    )
+    if groups is None:
+        return Aim(baseline, criteria.direction, mix=mix)
+    steps = groups.steps_ahead(reduction.facts.maturity)
+    return Aim(baseline, criteria.direction, question.logger or groups.latest_logger, steps, mix)
 
 
 def _named(
@@ -92,63 +102,10 @@ def _named(
         unexplored=np.asarray(posterior.valuations[0].unexplored if rewards else [[]], float),
         drifted_value=kept(drifted.intent_value) if drifted else None,
         log_value=None if drawn.log_intent_value is None else kept(drawn.log_intent_value),
+        intent_per=None if drawn.intent_per is None else kept(drawn.intent_per),
+        guardrails={name: kept(x.draws.intent_value) for name, x in posterior.guardrails.items()},
     )
     return draws if mix is None else draws.on_mix(mix)
-
-
-def _grounds(
-    posterior: Posterior,
-    question: Question,
-    panel: Panel,
-    spectral: SpectralFit | None,
-    stand_in: str | None,
-) -> summary.Grounds:
-    reduction, level, earned = posterior.reduction, question.model.level, posterior.target_rewards
-    cells, rewards, evidence = reduction.cells, reduction.rewards, Evidence.of(posterior)
-    rows = cells.source_count + cells.target_count + cells.labelled_count
-    policies, logged, limits = {}, None, None
-    if rewards:
-        baseline = (None, *rewards.policies).index(question.criteria.baseline)
-        for index, name in enumerate(rewards.policies, 1):
-            policies[name] = joined(
-                summary.Support,
-                panel.policies[name],
-                weights=describe_weights(rewards, index),
-                sensitivity=sensitivity(posterior, index, baseline) if stand_in is None else None,
-            )
-        totals = rewards.totals[:, 0].sum(axis=0)
-        logged = summary.Logged(mean_reward=totals[WEIGHTED_REWARD] / totals[WEIGHT])
-        limits = summary.RewardRange(*rewards.reward_range, rewards.range_source)
-    psi = zip(cells.intents, spectral.psi, strict=True) if spectral else ()
-    return summary.Grounds(
-        level=float(level),
-        model=posterior.shifts.shown.model,
-        criteria=question.criteria,
-        has_shift=spectral is not None,
-        forecast=stand_in,
-        shift={intent: summary.SpectralPsi(spectral_psi=each) for intent, each in psi},
-        policies=policies,
-        logging_policy=logged,
-        sampler=posterior.convergence,
-        warnings=[*reduction.findings, *find_all(evidence), *panel.findings],
-        checks=evidence.mappers.checks,
-        shared_error=shared_error(posterior.shifts, level),
-        drift=describe_drift(cells, posterior.draws, level),
-        audit_next=audit_next(cells, posterior.shifts.shown) if cells.mappers else [],
-        reward_drift=compare_rewards(earned, cells.intents) if earned else None,
-        spectral=panel.shift,
-        mappers=list(cells.mappers),
-        rows=summary.Rows(
-            cells.source_count.sum(),
-            cells.target_count.sum(),
-            rows[cells.audited != NOT_AUDITED].sum(),
-        ),
-        reward_range=limits,
-        columns=reduction.roles,
-        inputs=reduction.inputs,
-        facts=reduction.facts,
-        provenance=question.provenance,
-    )
 
 
 def _unsupported_mixes(

@@ -7,7 +7,9 @@ import pandas as pd
 
 from bayesope.problems import InputError
 from bayesope.records import Interval
+from bayesope.review.backtest_records import PolicyTrial
 from bayesope.review.summary import Review
+from bayesope.wording import LOGGING_POLICY
 
 Rows = Iterable[tuple[Any, ...]]  # the index, and then a record or a mapping
 
@@ -36,6 +38,40 @@ PARTS: dict[str, tuple[list[str], Callable[[Review], Rows]]] = {
             for entry in each.policies.items()
         ),
     ),
+    "guardrails": (
+        ["policy", "column"],
+        lambda review: (
+            (name, *entry)
+            for name, policy in review.policies.items()
+            for entry in policy.guardrails.items()
+        ),
+    ),
+    "segments": (
+        ["policy", "column", "segment"],
+        lambda review: (
+            (name, column, *entry)
+            for name, policy in review.policies.items()
+            for column, levels in policy.by_segment.items()
+            for entry in levels.items()
+        ),
+    ),
+    "periods": (
+        ["period", "policy"],
+        lambda review: (
+            (each.period, name, _columns(worth) | {"rows": each.rows} | _mix(each.mix))
+            for each in (review.history.periods if review.history else ())
+            for name, worth in each.policies.items()
+        ),
+    ),
+    "backtest": (
+        ["period", "policy"],
+        lambda review: (
+            (each.period, name, _trial(trial))
+            for each in (review.backtest.periods if review.backtest else ())
+            for name, trial in {LOGGING_POLICY: each.logging_policy, **each.policies}.items()
+            if trial
+        ),
+    ),
 }
 _KEPT_WHEN_NONE = {"relative_lift": Interval(*[float("nan")] * 3)}
 
@@ -47,6 +83,19 @@ def to_frame(review: Review, part: str) -> pd.DataFrame:
     flat = [dict(zip(index, keys, strict=True)) | _columns(row) for *keys, row in rows(review)]
     empty = [*index, "code", "message", "policy"] if part == "warnings" else index
     return pd.DataFrame(flat, columns=None if flat else empty).set_index(index)
+
+
+def _mix(shares: dict[str, float]) -> dict[str, float]:
+    return {f"share_{intent}": share for intent, share in shares.items()}
+
+
+def _trial(trial: PolicyTrial) -> dict[str, Any]:
+    parts = {"": trial, "ignoring_shift_": trial.ignoring_shift, "lift_": trial.lift}
+    return {
+        prefix + name: value
+        for prefix, part in parts.items()
+        for name, value in (_columns(part) if part else {}).items()
+    }
 
 
 def _columns(row: Any) -> dict[str, Any]:

@@ -33,6 +33,8 @@ def build_tree(
         posterior[name] = ((*SAMPLE, "intent")[: values.ndim], values.astype(precision))
     if (scale := fit.draws.reward_scale) is not None:
         posterior["reward_drift"] = (SAMPLE, scale)
+    if (scale := fit.draws.history_scale) is not None:
+        posterior["history_drift"] = (SAMPLE, scale)
     constant: dict[str, Any] = {}
     if cells.mappers:
         axes = ("mapper", "intent", "label")
@@ -45,6 +47,7 @@ def build_tree(
     if draws.policies:
         constant["unexplored"] = (("policy", "intent"), draws.unexplored[1:])
     names = {"intent": draws.intents, "policy": draws.policies}
+    names |= {"guardrail": tuple(draws.guardrails)}
     names |= {"mapper": cells.mappers, "label": cells.labels}
     coords = {axis: np.array(labels, object) for axis, labels in names.items()}
     coords |= {"chain": np.arange(chains), "draw": np.arange(length)}
@@ -78,13 +81,17 @@ def _value_variables(draws: NamedDraws, baseline: str | None) -> dict[str, Any]:
         "baseline_value": (SAMPLE, value[..., reference]),
     }
     for prefix, values in zip(
-        ("", "drifted_", "on_log_"),
-        (draws.intent_value, draws.drifted_value, draws.log_value),
+        ("", "drifted_", "on_log_", "per_"),
+        (draws.intent_value, draws.drifted_value, draws.log_value, draws.intent_per),
         strict=True,
     ):
         if values is not None:
             variables[f"{prefix}intent_value"] = ((*SAMPLE, "policy", "intent"), values[:, :, 1:])
             variables[f"{prefix}logging_intent_value"] = ((*SAMPLE, "intent"), values[:, :, 0])
+    if draws.guardrails:
+        stacked, axes = np.stack([*draws.guardrails.values()], axis=-1), ("intent", "guardrail")
+        variables["guardrail_intent_value"] = ((*SAMPLE, "policy", *axes), stacked[:, :, 1:])
+        variables["guardrail_logging_intent_value"] = ((*SAMPLE, *axes), stacked[:, :, 0])
     return variables
 
 
@@ -102,6 +109,10 @@ def draws_from_tree(tree: xr.DataTree) -> NamedDraws:
     intent_value, unexplored = with_logging(""), np.zeros((0, intents))
     if intent_value is not None:
         unexplored = np.vstack([np.zeros(intents), np.asarray(tree["constant_data/unexplored"])])
+    guardrails = {}
+    if (stacked := with_logging("guardrail_")) is not None:
+        columns = posterior["guardrail"].values.tolist()
+        guardrails = dict(zip(columns, np.moveaxis(stacked, -1, 0), strict=True))
     return NamedDraws(
         intents=tuple(posterior["intent"].values.tolist()),
         policies=tuple(posterior["policy"].values.tolist()) if "policy" in posterior else (),
@@ -113,4 +124,6 @@ def draws_from_tree(tree: xr.DataTree) -> NamedDraws:
         unexplored=unexplored,
         drifted_value=with_logging("drifted_"),
         log_value=with_logging("on_log_"),
+        intent_per=with_logging("per_"),
+        guardrails=guardrails,
     )

@@ -2,18 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from bayesope.checks.findings import Doubt, NextStep, Stakes, coded
 from bayesope.checks.registry import doubts_of
 from bayesope.records import interval, joined
-from bayesope.review import summary
-from bayesope.review.advice import explain_change, next_step
+from bayesope.review import decision, guardrails, summary
+from bayesope.review.change import explain_change
 from bayesope.review.named_draws import NamedDraws
+from bayesope.review.planning import USUAL_POWER, Needs, needs
 from bayesope.review.provenance import with_options
-from bayesope.review.summary import Grounds, Judgement, MixReview, Outcome, Review
-from bayesope.review.verdict import judge
+from bayesope.review.summary import Grounds, MixReview, Outcome, Review
+from bayesope.review.verdict import Contest, judge
+from bayesope.review.verdict_options import margin_of
 from bayesope.sampling.convergence import Convergence
 from bayesope.wording import VERDICT_WORDS
 
@@ -26,7 +29,16 @@ def conclude(
     mixes: Mapping[str, np.ndarray],
     independent: tuple[NamedDraws, Convergence] | None,
 ) -> Review:
-    main, compared = review_mix(grounds, draws), None
+    main, compared, chosen = review_mix(grounds, draws), None, None
+    if main.policies:
+        contest = Contest(grounds, draws)
+        kept = [each for each in grounds.warnings if each.code not in decision.CODES]
+        chosen, warnings = (
+            decision.decide(contest, main.policies),
+            decision.cautions(contest, main.policies),
+        )
+        criteria = replace(grounds.criteria, min_lift=float(np.median(contest.margin)))
+        grounds = replace(grounds, criteria=criteria, warnings=[*kept, *warnings])
     if independent:
         other = review_mix(grounds, independent[0])
         opinions = {name: joined(summary.Opinion, each) for name, each in other.policies.items()}
@@ -45,6 +57,7 @@ def conclude(
         logging_policy=main.logging_policy,
         forecasts={name: review_mix(grounds, draws.on_mix(mix)) for name, mix in mixes.items()},
         independent=compared,
+        decision=chosen,
     )
 
 
@@ -52,17 +65,16 @@ def conclude_again(
     review: Review,
     draws: NamedDraws,
     independent: tuple[NamedDraws, Convergence] | None,
-    changed: Mapping[str, float],
+    changed: Mapping[str, Any],
 ) -> Review:
     """With another `min_lift` or `level`."""
     fitted, level = review.fitted_level or review.level, changed.get("level", review.level)
+    margin = margin_of(changed["min_lift"]) if "min_lift" in changed else {}
     grounds = replace(
         review,
         level=level,
         fitted_level=None if level == fitted else fitted,
-        criteria=replace(
-            review.criteria, min_lift=changed.get("min_lift", review.criteria.min_lift)
-        ),
+        criteria=replace(review.criteria, **margin),
         provenance=with_options(review.provenance, changed),
     )
     mixes = {
@@ -84,7 +96,7 @@ def review_mix(grounds: Grounds, draws: NamedDraws) -> MixReview:
     }
     if grounds.logging_policy is None:
         return MixReview(shift=shift, policies={}, logging_policy=None)
-    policies = _outcomes(grounds, draws)
+    policies = {name: each for name, (each, _) in outcomes(grounds, draws).items()}
     logging_policy = summary.LoggingPolicy(
         value=interval(draws.value[..., 0], level),
         prob_best=max(0.0, 1 - sum(outcome.prob_best for outcome in policies.values())),
@@ -93,48 +105,64 @@ def review_mix(grounds: Grounds, draws: NamedDraws) -> MixReview:
     return MixReview(shift=shift, policies=policies, logging_policy=logging_policy)
 
 
-def _outcomes(grounds: Grounds, draws: NamedDraws) -> dict[str, Outcome]:
-    """Where rewards have drifted, a verdict stands only if it survives allowing for the drift."""
-    level, criteria = grounds.level, grounds.criteria
-    doubts = {name: doubts_of(stakes) for name, stakes in _stakes(grounds, draws).items()}
-    judged = judge(draws, level, criteria, doubts)
-    drifted: dict[str, Judgement] = {}
+def outcomes(
+    grounds: Grounds, draws: NamedDraws, power: float = USUAL_POWER
+) -> dict[str, tuple[Outcome, Needs]]:
+    """Each candidate's, with what would settle it."""
+    criteria, contest = grounds.criteria, Contest(grounds, draws)
+    doubts, drifted = _doubts(contest), {}
     if draws.drifted_value is not None:
-        drifted = judge(replace(draws, intent_value=draws.drifted_value), level, criteria, doubts)
+        carried = replace(draws, intent_value=draws.drifted_value)
+        drifted = judge(Contest(grounds, carried), doubts)
     if drifted and coded(grounds.warnings, "reward_drifted"):
-        for name, judgement in drifted.items():
-            if judgement.verdict != judged[name].verdict:
-                words = VERDICT_WORDS[judgement.verdict].lower()
+        # A verdict then stands only if it survives allowing for the drift.
+        for name, judgement in judge(contest, doubts).items():
+            if judgement.verdict != drifted[name].verdict:
+                words = VERDICT_WORDS[drifted[name].verdict].lower()
                 clause = f"rewards have drifted since the log (allowing for it: {words})"
                 doubts[name].append(Doubt("reward_drifted", clause, next_step=_NEWER_LOG))
-        judged = judge(draws, level, criteria, doubts)
-    outcomes = {}
-    for name, judgement in judged.items():
-        step = next_step(grounds, draws, name, judgement, doubts[name])
-        outcomes[name] = joined(Outcome, judgement, next_step=step, with_drift=drifted.get(name))
+    limits = [each for each in criteria.guardrails if each.column in draws.guardrails]
+    others = [Contest(*guardrails.as_question(grounds, draws, limit)) for limit in limits]
+    of_limits, found = [judge(other, _doubts(other)) for other in others], {}
+    for name, judgement in judge(contest, doubts).items():
+        if name != criteria.baseline:
+            own = list(zip(limits, (each[name] for each in of_limits), strict=True))
+            judgement = guardrails.guarded(judgement, own)
+        contests = [contest, *others] if name != criteria.baseline else []
+        needed = needs(name, judgement, contests, doubts[name], power)
+        outcome = joined(
+            Outcome, judgement, next_step=needed.next_step, with_drift=drifted.get(name)
+        )
         if grounds.has_shift:
-            on_log, by_intent = explain_change(draws, level, criteria.baseline, name)
-            outcomes[name] = replace(outcomes[name], on_log=on_log, by_intent=by_intent)
-    return outcomes
+            on_log, by_intent = explain_change(draws, grounds.level, criteria.baseline, name)
+            outcome = replace(outcome, on_log=on_log, by_intent=by_intent)
+        found[name] = outcome, needed
+    return found
 
 
-def _stakes(grounds: Grounds, draws: NamedDraws) -> dict[str, Stakes]:
+def _doubts(contest: Contest) -> dict[str, list[Doubt]]:
+    grounds, draws = contest.grounds, contest.draws
     criteria, limits, mix = grounds.criteria, grounds.reward_range, draws.mean_mix
+    width = limits.high - limits.low if limits else 0.0
+    if draws.intent_per is not None:
+        width /= float(draws.intent_per[:, :, 0].mean((0, 1)) @ mix)
     value, log_rows = draws.intent_value.mean((0, 1)), draws.log_rows(grounds.rows.log)
     gain = criteria.direction * (value - value[draws.index(criteria.baseline)])
     unexplored = dict(zip(draws.policies, (draws.unexplored[1:] @ mix).tolist(), strict=True))
     return {
-        name: Stakes(
-            warnings=grounds.warnings,
-            policies=(name, criteria.baseline) if criteria.baseline else (name,),
-            intents=draws.intents,
-            mix=mix,
-            log_rows=log_rows,
-            gain=gain[draws.index(name)],
-            min_lift=criteria.min_lift,
-            reward_width=limits.high - limits.low if limits else 0.0,
-            unexplored=unexplored,
-            mean_weight={each: found.weights.mean for each, found in grounds.policies.items()},
+        name: doubts_of(
+            Stakes(
+                warnings=grounds.warnings,
+                policies=(name, criteria.baseline) if criteria.baseline else (name,),
+                intents=draws.intents,
+                mix=mix,
+                log_rows=log_rows,
+                gain=gain[draws.index(name)],
+                min_lift=float(np.median(contest.margin)),
+                reward_width=width,
+                unexplored=unexplored,
+                mean_weight={each: found.weights.mean for each, found in grounds.policies.items()},
+            )
         )
         for name in draws.policies
     }

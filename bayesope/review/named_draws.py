@@ -1,8 +1,10 @@
 """The draws that a result keeps, under the user's own names."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+
+from bayesope.value.valuation import on_mix
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,8 @@ class NamedDraws:
     unexplored: np.ndarray  # (policy, intent) share of traffic on actions the log never took
     drifted_value: np.ndarray | None = None  # `intent_value` with the rewards' drift allowed for
     log_value: np.ndarray | None = None  # `intent_value` on the log's traffic, where that differs
+    intent_per: np.ndarray | None = None  # as `intent_value`: of a ratio, its mean denominator
+    guardrails: dict[str, np.ndarray] = field(default_factory=dict)  # as `intent_value`, by column
 
     @property
     def psi(self) -> np.ndarray:
@@ -25,7 +29,7 @@ class NamedDraws:
 
     def value_on(self, share: np.ndarray) -> np.ndarray:
         """(chain, draw, policy): each policy's value on a mix, fixed or drawn."""
-        return (self.intent_value * share[..., None, :]).sum(-1, dtype=float)
+        return on_mix(self.intent_value, share, self.intent_per)
 
     @property
     def value(self) -> np.ndarray:

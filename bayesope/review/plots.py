@@ -46,7 +46,7 @@ def _grid(panels: int, across: int, width: float, height: float) -> tuple[Figure
     return figure, [figure.add_subplot(down, across, panel + 1) for panel in range(panels)]
 
 
-def _tidy(axes: Axes) -> None:
+def tidy_axes(axes: Axes) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.tick_params(labelsize=9)
 
@@ -71,7 +71,7 @@ def forest(chart: Forest) -> Figure:
             axes.set_xscale("symlog", linthresh=1)
             axes.xaxis.set_major_formatter(FuncFormatter(lambda tick, _: f"{tick:g}"))
         axes.set_xlim(low, high)
-        _tidy(axes)
+        tidy_axes(axes)
     title = lettering.title(chart.title)
     figure.suptitle(title, x=0.01, ha="left", fontsize=13, **lettering.style)
     all_axes[-1 - (len(all_axes) > 2)].set_xlabel(chart.axis)
@@ -133,7 +133,7 @@ def predictive(tree: xr.DataTree, review: Review) -> Figure:
     if pairs:
         _draw_pairs(all_axes[-1], pairs)
     for axes in all_axes:
-        _tidy(axes)
+        tidy_axes(axes)
     figure.suptitle("What was seen, against what the model predicts", x=0.01, ha="left", size=13)
     return figure
 
@@ -200,7 +200,7 @@ def ranks(draws: NamedDraws) -> Figure:
         axes.set(xlim=(0, 1), xlabel="Rank among all draws", ylabel="Chain")
         chains = np.arange(len(counts[name]))
         axes.set_yticks(chains + 0.5, map(str, chains))
-        _tidy(axes)
+        tidy_axes(axes)
     figure.suptitle("Ranks by chain, least even first", x=0.01, ha="left", fontsize=13)
     return figure
 

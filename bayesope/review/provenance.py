@@ -14,6 +14,7 @@ from bayesope.review.summary import Provenance
 
 PACKAGES = ("bayesope", "numpyro", "jax", "numpy", "scipy", "duckdb", "narwhals")
 PRIOR = "priors."
+REPEATED = ("guardrail", "segment")  # flags that take one value each time
 LONGEST_LIST = 1_000  # a longer one is data, not an option
 
 
@@ -32,7 +33,7 @@ def describe_run(verb: str, options: Any) -> Provenance:
     return Provenance(command, {"seed": options.seed} | told, versions)
 
 
-def with_options(run: Provenance, changed: Mapping[str, float]) -> Provenance:
+def with_options(run: Provenance, changed: Mapping[str, Any]) -> Provenance:
     """A later flag overrides an earlier one."""
     command = run.command and " ".join([run.command, *_flags(changed)])
     return Provenance(command, {**run.options, **changed}, run.versions)
@@ -81,6 +82,8 @@ def _flag(name: str, value: Any) -> list[str]:
     flag = flag_of(name)
     if isinstance(value, bool):
         return [flag if value else flag.replace("--", "--no-")]
+    if name in REPEATED:
+        return [f"{flag}={each}" for each in value]
     if name == "reward_range":
         return [flag, *map(str, value)]
     return [flag, ",".join(map(str, value)) if isinstance(value, list) else str(value)]

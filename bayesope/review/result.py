@@ -9,6 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from bayesope.options import number
 from bayesope.problems import Finding, InputError
 from bayesope.records import encode
 from bayesope.review import storage
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.figure import Figure
 
+    from bayesope.review.backtest_records import Backtest
     from bayesope.review.named_draws import NamedDraws
     from bayesope.review.summary import IntentShift, Policy, Review
     from bayesope.sampling.convergence import Convergence
@@ -67,6 +69,11 @@ class Result:
         """The reasons to doubt the review, each with a `code` and a `message`."""
         return list(self.record.warnings)
 
+    @property
+    def backtest(self) -> Backtest | None:
+        """From `bayesope.backtest`: `coverage`, and each period's predictions in `periods`."""
+        return self.record.backtest
+
     @cached_property
     def idata(self) -> Any:
         """The draws for ArviZ: an `InferenceData` under 0.23, and a `DataTree` under 1.x."""
@@ -91,8 +98,8 @@ class Result:
         Parameters
         ----------
         part
-            "policies", "shift", "warnings", "estimates" (the frequentist ones), "by_intent" or
-            "forecasts".
+            "policies", "shift", "warnings", "estimates" (the frequentist ones), "by_intent",
+            "forecasts", "guardrails", "segments", "periods" or "backtest".
 
         Returns
         -------
@@ -139,16 +146,17 @@ class Result:
     def __reduce__(self) -> tuple[Any, ...]:
         return _from_tree, (self._summary, self._tree)
 
-    def judge(self, min_lift: float | None = None, level: float | None = None) -> Result:
+    def judge(self, min_lift: float | str | None = None, level: float | None = None) -> Result:
         """Judge the same draws by other criteria, with no refit.
 
         Parameters
         ----------
         min_lift
-            The improvement that a candidate must show in order to ship. None keeps it.
+            The improvement that a candidate must show in order to ship, such as 0.01 or "2%".
+            None keeps it.
         level
             The probability inside the intervals of shares, values and lifts. None keeps it. The
-            frequentist bounds, the drift and the shared error stay at `record.fitted_level`.
+            frequentist bounds, the drift, periods and segments stay at `record.fitted_level`.
 
         Returns
         -------
@@ -157,14 +165,38 @@ class Result:
         """
         from bayesope.review.mix import conclude_again
 
-        changed = {}
+        changed: dict[str, Any] = {}
         if min_lift is not None:
             self._require(self.policies, "judge(min_lift=...)", _POLICIES)
-            changed["min_lift"] = float(check_min_lift(min_lift, "min_lift"))
+            changed["min_lift"] = check_min_lift(min_lift, "min_lift")
         if level is not None:
             changed["level"] = float(check_level(level, "level"))
         review = conclude_again(self.record, self._draws, self._independent, changed)
         return Result(storage.as_json(review), self._draws, lambda: self._tree, self._independent)
+
+    def plan(self, min_lift: float | str | None = None, power: float = 0.8) -> dict[str, Any]:
+        """What to collect in order to settle each open verdict.
+
+        Parameters
+        ----------
+        min_lift
+            Another margin than the review's, as for `judge`.
+        power
+            The chance of a verdict, if the lift is as estimated.
+
+        Returns
+        -------
+        dict
+            `power`, and in `policies` each one's further `log_rows`, `target_rows` or `audits`
+            (None where no number would do), `together`, `ab_test_rows` and `next_step`.
+        """
+        from bayesope.review.mix import outcomes
+
+        self._require(self.policies, "plan", _POLICIES)
+        power = float(_check_power(power, "--power"))
+        review = (self if min_lift is None else self.judge(min_lift)).record
+        found = outcomes(review, self._draws, power)
+        return {"power": power, "policies": encode({n: found[n][1] for n in review.candidates})}
 
     def what_if(self, shares: Mapping[Any, float]) -> dict[str, Any]:
         """The review on another mix of intents, with no refit.
@@ -236,6 +268,30 @@ class Result:
         """
         return self._forest("lift", self.policies, _POLICIES)
 
+    def plot_history(self) -> Figure:
+        """Each candidate's lift by period and for the coming one, and the mix of intents.
+
+        Returns
+        -------
+        Figure
+        """
+        from bayesope.review import time_plots
+
+        self._require(self.record.history, "plot_history", "periods: give time")
+        return time_plots.history(self.record)
+
+    def plot_backtest(self) -> Figure:
+        """Each period's predictions against what was then observed.
+
+        Returns
+        -------
+        Figure
+        """
+        from bayesope.review import time_plots
+
+        self._require(self.backtest, "plot_backtest", "a backtest: use bayesope.backtest")
+        return time_plots.backtest(self.record)
+
     def plot_confusion(self, intents: Sequence[str] | None = None) -> Figure:
         """Each mapper's mean confusion matrix.
 
@@ -288,6 +344,7 @@ class Result:
             raise InputError(f"{method} needs a result with {needs}.")
 
 
+_check_power = number("a chance from 0.5 to below 1, such as 0.8", lambda x: 0.5 <= x < 1)
 _INTENTS = "intents: give a target, or target_shares"
 _MAPPERS = "mappers: give mapper columns and a target"
 _POLICIES = "policies: use evaluate, not estimate_shift"

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from bayesope.checks.findings import Drift, coded
+from bayesope.review.looks import FIRST_LOOKS
 from bayesope.review.summary import Policy, Review
 from bayesope.wording import (
     MISSING,
@@ -39,18 +40,54 @@ def scope(review: Review) -> str:
         traffic = f"the stated mix {review.forecast}"
     elif review.has_shift:
         traffic = f"the target's traffic ({_rows(review, 'target')} rows)"
+    elif "target" in review.inputs and any(each.by_segment for each in review.policies.values()):
+        traffic = f"the target's mix of segments ({_rows(review, 'target')} rows)"
+    if history := review.history:
+        traffic += f", for the {history.period} of {history.valued_period}"
     intervals = f"Intervals hold {level_text(review.level)} of the posterior."
     if review.fitted_level:
         fitted = level_text(review.fitted_level)
-        intervals += f" The frequentist bounds, the drift and the shared error are at {fitted}."
+        intervals += (
+            f" The frequentist bounds, and any drift, periods and segments, are at {fitted}."
+        )
     if not review.policies:
         return f"The shift from {_rows(review, 'log')} source rows to {traffic}. {intervals}"
     criteria = review.criteria
+    against = baseline_name(criteria.baseline)
+    if review.running_logger and criteria.baseline is None:
+        against = f"the running logger, {review.running_logger}"
+    if maturity := review.facts.maturity:
+        intervals += (
+            f" Rows after {maturity.until.replace('T', ' ')} UTC are left out as too young."
+        )
     return (
         f"Judged from {_rows(review, 'log')} logged decisions, on {traffic}, against "
-        f"{baseline_name(criteria.baseline)}. {'Lower is better. ' * criteria.lower_is_better}"
+        f"{against}. {'Lower is better. ' * criteria.lower_is_better}"
         f"{intervals}"
     )
+
+
+def decision(review: Review) -> Iterator[str]:
+    """What holds for the candidates together, and how often the verdicts may be read."""
+    found, criteria = review.decision, review.criteria
+    if found and found.best and len(found.ranking) > 1:
+        said = f"{found.best} leads. The chance that it is best is {chance(found.prob_best or 0)}."
+        if found.prob_false_ship is not None:
+            said += (
+                " The chance that some candidate marked ship is no better than "
+                f"{baseline_name(criteria.baseline)} is {chance(found.prob_false_ship)}."
+            )
+        yield said + " The intervals hold for all candidates at once." * criteria.simultaneous
+    if found and criteria.sequential:
+        horizon = (
+            "" if review.history else f", up to {FIRST_LOOKS} times (without limit under --time)"
+        )
+        yield (
+            f"These verdicts may be read once a day as the log grows{horizon}. The intervals are "
+            f"{found.widening:.2f} times as wide as for a single look."
+        )
+    elif review.policies:
+        yield "A verdict is for a single look. To read it every day, add --sequential."
 
 
 def _rows(review: Review, table: str) -> str:
@@ -92,6 +129,18 @@ def drift(review: Review) -> str:
     found = review.drift
     if not found:
         return ""
+    history = review.history
+    if history and history.scale:
+        measured = (
+            f"From one {history.period} to the next, the baseline's value moves by "
+            f"{span(history.scale)} of a reward's spread, as {len(history.periods)} periods show. "
+            "Older rows count for less where it moves, and the intervals allow for what comes next."
+        )
+        return f"{_drift(review, found)} {measured}" if len(found.from_) > 1 else measured
+    return _drift(review, found)
+
+
+def _drift(review: Review, found: Drift) -> str:
     scale = found.scale
     size = next(words for least, words in _DRIFT_SIZES if scale.lower >= least)
     rows = float(f"{scale.estimate**-2:.2g}")
@@ -100,6 +149,8 @@ def drift(review: Review) -> str:
         f"random sample of {rows:,.0f} rows differs as much from its source.",
         *_kinds_of_drift(found),
     ]
+    if review.covariates:
+        said.append(f"The values are corrected for the change in {listing(review.covariates, 4)}.")
     variances = {
         name: policy.sensitivity.lift_variance
         for name, policy in review.candidates.items()

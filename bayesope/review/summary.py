@@ -1,14 +1,20 @@
 """A review as records. Their fields are the JSON's keys, which docs/reference.md explains."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from bayesope.cells.facts import Facts, Input
 from bayesope.checks import findings
+from bayesope.checks.findings import Worth
+from bayesope.checks.history import History
+from bayesope.checks.propensities import PropensityTest
+from bayesope.checks.segments import Segments
+from bayesope.columns.guardrails import Limit
 from bayesope.frequentist.reported import PolicyEstimates, SpectralReport
 from bayesope.problems import Finding
 from bayesope.records import Interval, always
+from bayesope.review.backtest_records import Backtest
 from bayesope.sampling.convergence import Convergence
 
 
@@ -19,17 +25,15 @@ class Criteria:
     baseline: str | None = always()  # a candidate, or None for the logging policy
     min_lift: float = always(float)  # the improvement required: a fall, where lower is better
     lower_is_better: bool = always(bool)
+    relative_min_lift: float | None = None  # a share of the baseline; `min_lift` is then its size
+    guardrails: list[Limit] = field(default_factory=list)
+    sequential: bool = False
+    simultaneous: bool = False
 
     @property
     def direction(self) -> int:
         """Lift times this is the gain, of which more is better."""
         return -1 if self.lower_is_better else 1
-
-
-@dataclass(frozen=True, kw_only=True)
-class Worth:
-    value: Interval
-    lift: Interval  # over the baseline, draw by draw
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,12 +49,21 @@ class Opinion(Worth):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Guardrail(Worth):
+    relative_lift: Interval | None
+    limit: str  # in words
+    verdict: str  # holds, broken or cannot_tell
+    held_back_by: list[str]  # the codes of warnings that made it cannot_tell
+
+
+@dataclass(frozen=True, kw_only=True)
 class Judgement(Opinion):
     reason: str
-    held_back_by: list[str]  # the codes of warnings that turned it into cannot_tell
+    held_back_by: list[str]  # the codes of warnings, and guardrail:COLUMN
     relative_lift: Interval | None  # None where the baseline's value could be 0
     prob_best: float
     expected_loss: float
+    guardrails: dict[str, Guardrail] = field(default_factory=dict)  # by column
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +82,7 @@ class Support(PolicyEstimates):
 
     weights: findings.Weights
     sensitivity: findings.Sensitivity | None  # None under a forecast
+    by_segment: Segments = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,6 +150,24 @@ class RewardRange:
 
 
 @dataclass(frozen=True)
+class Metric:
+    """What a guardrail's column has in place of the reward's."""
+
+    range: RewardRange
+    row_spread: float
+    sensitivity: dict[str, findings.Sensitivity]  # by candidate
+
+
+@dataclass(frozen=True)
+class Decision:
+    best: str | None  # None if the baseline is the only candidate
+    prob_best: float | None
+    ranking: list[str]  # those that ship, then those that break no guardrail; each best first
+    prob_false_ship: float | None  # that some candidate marked ship is no better than the baseline
+    widening: float  # of values' and lifts' intervals, by --sequential and --simultaneous
+
+
+@dataclass(frozen=True)
 class Provenance:
     command: str | None  # None unless every table was a file and every option could be typed
     options: dict[str, Any]  # those that differ from their defaults, and the seed
@@ -170,6 +202,14 @@ class Grounds:
     inputs: dict[str, Input]
     facts: Facts
     provenance: Provenance
+    row_spread: float | None = None  # of one row's reward, with any --unit allowed for
+    per: str | None = None
+    metrics: dict[str, Metric] = field(default_factory=dict)
+    running_logger: str | None = None
+    propensities: PropensityTest | None = None
+    covariates: list[str] = field(default_factory=list)  # that correct for change inside cells
+    history: History | None = None
+    backtest: Backtest | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -181,10 +221,11 @@ class Review(Grounds):
     logging_policy: LoggingPolicy | None
     forecasts: dict[str, MixReview]
     independent: Independent | None = None
+    decision: Decision | None = None
 
     @property
     def candidates(self) -> Mapping[str, Policy]:
-        """The policies that get a verdict: all but a baseline, unless it stands alone."""
-        baseline = self.criteria.baseline
-        others = {name: policy for name, policy in self.policies.items() if name != baseline}
+        """Those that get a verdict, best first: all but a baseline, unless it stands alone."""
+        order = self.decision.ranking if self.decision else self.policies
+        others = {name: self.policies[name] for name in order if name != self.criteria.baseline}
         return others or self.policies

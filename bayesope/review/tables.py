@@ -116,6 +116,10 @@ def values(review: Review) -> Table | None:
         f"Rewards range from {number(limits.low)} to {number(limits.high)}, "
         f"{_RANGE_SOURCES[limits.source]}."
     ]
+    if review.per:
+        notes = [
+            f"Each is a mean reward over a mean of {review.per}. The bounds are not for ratios."
+        ]
     if assumed := list(dict.fromkeys(line for bound in bounds for line in bound.assumes)):
         kind = "is approximate, and " if any(bound.approximate for bound in bounds) else ""
         notes += [f"The IS-lambda bound {kind}rests on the following.", *assumed]
@@ -123,7 +127,7 @@ def values(review: Review) -> Table | None:
 
 
 def _limits_only(bound: Interval) -> str:
-    return "[" + span(bound).partition("[")[2]
+    return "".join(span(bound).partition("[")[1:]) or MISSING
 
 
 def relative_lift(policy: Policy) -> str:
@@ -185,7 +189,7 @@ def weights(review: Review) -> Table | None:
             [
                 name,
                 number(found.effective_sample_size),
-                f"{found.mean:.3f} ({'off' if name in off else 'ok'})",
+                f"{found.mean:.3f}{' (off)' * (name in off)}",
                 number(found.largest),
                 percent(carried.largest_row),
                 percent(carried.largest_ten_rows),
@@ -305,6 +309,7 @@ def checks(review: Review) -> Table | None:
     rows = []
     for name, found in vars(review.checks).items():
         if found is None:
+            rows += [[_CHECKS[name], "not tested", MISSING, MISSING]] * bool(review.mappers)
             continue
         reach = [MISSING, MISSING]
         if found.fired and found.share_move >= 0:

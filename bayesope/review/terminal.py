@@ -2,7 +2,8 @@
 
 import io
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from rich import box
 from rich.console import Console, RenderableType
@@ -10,13 +11,15 @@ from rich.padding import Padding
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from bayesope.review import sentences, tables
+from bayesope.records import decode
+from bayesope.review import group_tables, sentences, tables
+from bayesope.review.planning import Needs
 from bayesope.review.summary import Review
 from bayesope.review.tables import Table
 from bayesope.wording import VERDICT_WORDS, printable
 
 WIDTH = 100  # when the output is no terminal
-MOST_INTENTS = 20
+MOST_INTENTS = MOST_LEVELS = 20
 COLOURS = {"ship": "bold green", "do_not_ship": "bold red", "cannot_tell": "bold yellow"}
 RULE_UNDER_HEAD = box.Box("    \n    \n -- \n    \n    \n    \n    \n    \n", ascii=True)
 
@@ -28,6 +31,10 @@ def as_text(review: Review, extra: Iterable[Table] = (), colour: bool = False) -
         tables.shift(review, MOST_INTENTS),
         tables.values(review),
         tables.lifts(review),
+        group_tables.guardrails(review),
+        *group_tables.segments(review, MOST_LEVELS),
+        group_tables.periods(review, MOST_LEVELS),
+        group_tables.period_mixes(review, MOST_LEVELS),
         tables.weights(review),
         tables.independent(review),
         tables.uncertainty(review),
@@ -35,6 +42,8 @@ def as_text(review: Review, extra: Iterable[Table] = (), colour: bool = False) -
         tables.reward_drift(review, MOST_INTENTS),
         tables.forecasts(review),
         tables.audit_next(review, 5) if sentences.wants_audit(review) else None,
+        group_tables.backtest_periods(review, MOST_LEVELS),
+        group_tables.backtest(review),
         *extra,
     ]
     parts: list[RenderableType] = [_text(sentences.scope(review)), Text()]
@@ -42,12 +51,22 @@ def as_text(review: Review, extra: Iterable[Table] = (), colour: bool = False) -
         parts += _table(table)
     if drift := sentences.drift(review):
         parts += [Text("Drift", "bold"), _indented(drift), Text()]
+    if review.propensities:
+        parts += [Text("Propensities", "bold"), _indented(review.propensities.reason), Text()]
     parts += [
         _text(sentences.sampling(review), "dim"),
         *_warnings(review),
         *_verdicts(review),
     ]
     return _render(parts, colour)
+
+
+def plan_as_text(plan: Mapping[str, Any]) -> str:
+    """Of what `Result.plan` returns."""
+    policies = {name: decode(each, Needs) for name, each in plan["policies"].items()}
+    parts = _table(group_tables.plan(policies, plan["power"]))
+    parts += [_text(f"{n}: {x.next_step.message}") for n, x in policies.items() if x.next_step]
+    return _render(parts, colour=False)
 
 
 def table_as_text(table: Table) -> str:
@@ -93,4 +112,6 @@ def _verdicts(review: Review) -> list[RenderableType]:
         verdict = Text(VERDICT_WORDS[policy.verdict], COLOURS[policy.verdict])
         parts += [Text(), Text.assemble(_text(f"{name}: ", "bold"), verdict)]
         parts += map(_indented, sentences.explanation(review, policy))
+    for sentence in sentences.decision(review):
+        parts += [Text(), _text(sentence)]
     return parts

@@ -1,34 +1,87 @@
 """From draws of value to ship, do not ship or cannot tell."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from bayesope import wording
 from bayesope.checks.findings import Doubt
-from bayesope.records import Interval, interval
+from bayesope.records import Interval
+from bayesope.review import looks
 from bayesope.review.named_draws import NamedDraws, lift_over
-from bayesope.review.summary import Criteria, Judgement
+from bayesope.review.summary import Criteria, Grounds, Judgement
+
+_LOOKS_IN = {"day": 1, "week": 7, "month": 31, "quarter": 92}
 
 
-def judge(
-    draws: NamedDraws, level: float, criteria: Criteria, doubts: Mapping[str, Sequence[Doubt]]
-) -> dict[str, Judgement]:
-    """Each candidate's value, paired lift and verdict on the draws' target mix."""
-    value = draws.value.reshape(-1, 1 + len(draws.policies))
-    baseline = draws.index(criteria.baseline)
-    lifts = lift_over(value, baseline)
-    gain = criteria.direction * lifts
+@dataclass(frozen=True)
+class Contest:
+    """Every policy against the baseline and its margin, on the draws' target mix.
+
+    Arrays are (draw, policy).
+    """
+
+    grounds: Grounds
+    draws: NamedDraws
+
+    @cached_property
+    def value(self) -> np.ndarray:
+        return self.draws.value.reshape(-1, 1 + len(self.draws.policies))
+
+    @cached_property
+    def baseline(self) -> np.ndarray:
+        return self.value[:, self.draws.index(self.grounds.criteria.baseline)]
+
+    @cached_property
+    def lift(self) -> np.ndarray:
+        return lift_over(self.value, self.draws.index(self.grounds.criteria.baseline))
+
+    @cached_property
+    def gain(self) -> np.ndarray:
+        return self.grounds.criteria.direction * self.lift
+
+    @cached_property
+    def margin(self) -> np.ndarray:
+        """(draw,) in the reward's units."""
+        share = self.grounds.criteria.relative_min_lift
+        fixed = np.full(len(self.value), self.grounds.criteria.min_lift)
+        return fixed if share is None else share * np.abs(self.baseline)
+
+    @cached_property
+    def widening(self) -> float:
+        criteria, history, look = self.grounds.criteria, self.grounds.history, 1
+        if history:  # at most one look for each day since the log began
+            days = np.array([history.periods[at].period for at in (0, -1)], "datetime64[D]")
+            look = int(np.ptp(days).astype(int)) + _LOOKS_IN[history.period]
+        rivals = self.gain[:, 1:] if criteria.simultaneous else None
+        return looks.widening(self.grounds.level, rivals, look if criteria.sequential else None)
+
+    def interval(self, draws: np.ndarray) -> Interval:
+        return looks.widened(draws, self.grounds.level, self.widening)
+
+    def excess(self, name: str) -> Interval:
+        """The gain beyond the margin."""
+        return self.interval(self.gain[:, self.draws.index(name)] - self.margin)
+
+
+def judge(contest: Contest, doubts: Mapping[str, Sequence[Doubt]]) -> dict[str, Judgement]:
+    """Each candidate's value, paired lift and verdict."""
+    gain, limits = contest.gain, contest.grounds.reward_range
     best = gain == gain.max(axis=1, keepdims=True)
     prob_best = (best / best.sum(axis=1, keepdims=True)).mean(axis=0)
     judged = {}
-    for index, name in enumerate(draws.policies, 1):
-        lift = interval(lifts[:, index], level)
-        verdict, reason, blocking = _decide(name, lift, level, criteria, doubts.get(name, ()))
+    for index, name in enumerate(contest.draws.policies, 1):
+        lift, value = (contest.interval(x[:, index]) for x in (contest.lift, contest.value))
+        if limits and contest.draws.intent_per is None:  # widening must not leave the range
+            low, high = min(limits.low, contest.value.min()), max(limits.high, contest.value.max())
+            value = Interval(value.estimate, max(value.lower, low), min(value.upper, high))
+        verdict, reason, blocking = _decide(contest, name, lift, doubts.get(name, ()))
         judged[name] = Judgement(
-            value=interval(value[:, index], level),
+            value=value,
             lift=lift,
-            relative_lift=_relative(lifts[:, index], value[:, baseline], level),
+            relative_lift=_relative(contest, contest.lift[:, index]),
             prob_better=float((1 + np.sign(gain[:, index]).mean()) / 2),
             prob_best=float(prob_best[index]),
             expected_loss=float(np.maximum(0 - gain[:, index], 0).mean()),
@@ -39,34 +92,40 @@ def judge(
     return judged
 
 
-def _relative(lift: np.ndarray, baseline: np.ndarray, level: float) -> Interval | None:
+def _relative(contest: Contest, lift: np.ndarray) -> Interval | None:
     """Lift as a share of the baseline's value, unless that value could be 0."""
+    baseline = contest.baseline
     lower, upper = np.quantile(baseline, [0.001, 0.999])
     if lower <= 0 <= upper:
         return None
-    return interval(lift[baseline != 0] / np.abs(baseline[baseline != 0]), level)
+    return contest.interval(lift[baseline != 0] / np.abs(baseline[baseline != 0]))
 
 
 def _decide(
-    name: str, lift: Interval, level: float, criteria: Criteria, doubts: Sequence[Doubt]
+    contest: Contest, name: str, lift: Interval, doubts: Sequence[Doubt]
 ) -> tuple[str, str, list[Doubt]]:
     """The verdict, its reason, and the doubts that held it back."""
-    if name == criteria.baseline:
+    if name == contest.grounds.criteria.baseline:
         return "cannot_tell", "It is the baseline that the others are judged against.", []
-    worst, best = sorted(criteria.direction * end for end in (lift.lower, lift.upper))
-    room = max(worst - criteria.min_lift, criteria.min_lift - best)
-    verdict = "ship" if worst > criteria.min_lift else "do_not_ship" if room > 0 else "cannot_tell"
+    excess = contest.excess(name)
+    room = max(excess.lower, -excess.upper)
+    verdict = "ship" if excess.lower > 0 else "do_not_ship" if room > 0 else "cannot_tell"
     if verdict == "cannot_tell" or sum(doubt.swing for doubt in doubts) < room:
-        return verdict, f"{_claim(verdict, lift, level, criteria)}.", []
+        return verdict, f"{_claim(verdict, lift, contest)}.", []
     blocking = [doubt for doubt in doubts if doubt.swing * len(doubts) >= room]
-    claim = _claim(verdict, lift, level, criteria, doubted=True)
+    claim = _claim(verdict, lift, contest, doubted=True)
     clauses = " and ".join(doubt.clause for doubt in blocking)
     return "cannot_tell", f"{claim}, but {clauses}, which could reverse that.", blocking
 
 
-def _claim(
-    verdict: str, lift: Interval, level: float, criteria: Criteria, doubted: bool = False
-) -> str:
+def margin_text(criteria: Criteria) -> str:
+    if (share := criteria.relative_min_lift) is not None:
+        return f"{100 * criteria.direction * share:+g}%"
+    return wording.number(criteria.direction * criteria.min_lift, signed=True)
+
+
+def _claim(verdict: str, lift: Interval, contest: Contest, doubted: bool = False) -> str:
+    criteria = contest.grounds.criteria
     against = wording.baseline_name(criteria.baseline)
     if lift.lower == lift.upper == criteria.min_lift == 0:
         return f"Its value is that of {against} in every draw, so its lift is 0"
@@ -76,10 +135,11 @@ def _claim(
         claim = f"{side} than {against}"
     else:
         side = {"ship": "past", "do_not_ship": "short of"}.get(verdict, "past or short of")
-        margin = wording.number(criteria.direction * criteria.min_lift, signed=True)
-        claim = f"{side} the margin of {margin} against {against}"
+        claim = f"{side} the margin of {margin_text(criteria)} against {against}"
     estimate, lower, upper = wording.limits(lift, signed=True)
+    what = "cost" if criteria.lower_is_better else "reward"
+    what = f"{what} per {contest.grounds.per}" if contest.grounds.per else f"mean {what}"
     return (
-        f"It {verb} {claim}: the mean {'cost' if criteria.lower_is_better else 'reward'} changes "
-        f"by {estimate} ({wording.level_text(level)} interval {lower} to {upper})"
+        f"It {verb} {claim}: the {what} changes by {estimate} "
+        f"({wording.level_text(contest.grounds.level)} interval {lower} to {upper})"
     )

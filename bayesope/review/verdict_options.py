@@ -3,25 +3,51 @@
 from dataclasses import dataclass
 from typing import Any
 
+from bayesope.columns.guardrails import amount
 from bayesope.options import Options, number, option, switch
 
-check_min_lift = number("a number in the reward's units")
+_WANTED = "a number in the reward's units, or a percentage of the baseline such as 2%"
+
+
+def check_min_lift(given: Any, flag: str) -> float | str:
+    """A number, or the text of a percentage."""
+    if isinstance(given, str) and (found := amount(given)):
+        return given.strip() if found[1] else found[0]
+    return number(_WANTED)(given, flag)
+
+
+def margin_of(min_lift: float | str) -> dict[str, Any]:
+    """As fields of the criteria."""
+    share = found[0] if isinstance(min_lift, str) and (found := amount(min_lift)) else None
+    return {"min_lift": float(min_lift) if share is None else share, "relative_min_lift": share}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class VerdictOptions(Options):
     """Verdict"""
 
-    min_lift: float = option(
+    min_lift: float | str = option(
         0.0,
-        "The improvement, in the reward's units, that a candidate must show in order to ship.",
+        "The improvement that a candidate must show in order to ship: in the reward's units, or "
+        "as a percentage of the baseline's value, such as 2%.",
         check_min_lift,
         metavar="X",
-        type=float,
     )
     lower_is_better: bool = option(
         False,
         "The reward is a cost. Lifts keep their sign; verdicts and probabilities turn round.",
+        switch,
+        action="store_true",
+    )
+    sequential: bool = option(
+        False,
+        "Widen the intervals so that a verdict may be read every day, as the log grows.",
+        switch,
+        action="store_true",
+    )
+    simultaneous: bool = option(
+        False,
+        "Widen the intervals so that they hold for all the candidates at once.",
         switch,
         action="store_true",
     )

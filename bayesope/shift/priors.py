@@ -67,6 +67,8 @@ class Priors:
         A reward's standard deviation between contexts, over its mean.
     reward_drift : float
         Drift of the rewards alone, in those standard deviations.
+    history_drift : float
+        The same from one period to the next, which --time then measures.
     """
 
     source_share: float = 0.5
@@ -96,6 +98,7 @@ class Priors:
     common_drift: float = 0.4
     context_spread: float = 1.5
     reward_drift: float = 0.01
+    history_drift: float = 0.004
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -18,7 +18,7 @@ import narwhals as nw
 import numpy as np
 
 from bayesope.problems import InputError
-from bayesope.tables.names import HASH_DIGITS, LARGEST_WHOLE, SPACES, WHOLE_WITH_POINT
+from bayesope.tables.names import HASH_DIGITS, ISO_TIME, LARGEST_WHOLE, SPACES, WHOLE_WITH_POINT
 from bayesope.tables.table import NO_INTEGER, ROW, Field, Frame, Table
 
 _TOKEN = uuid.uuid4().hex
@@ -197,6 +197,24 @@ class DuckTable(Table):
             text = f"CASE WHEN {untidy} THEN {tidied} ELSE {text} END"
         digits = f"left(md5(nullif({text}, '')), {HASH_DIGITS})"
         return f"('0x' || {digits})::BIGINT" if hashed else f"lower({text})"
+
+    def _time(self, at: int) -> str:
+        if self._types[at] == "date" or self._types[at].startswith("timestamp"):
+            return f"epoch_ms(#{at + 1}) / 1000"
+        text = f"trim({self._text(at)}, '{SPACES}')"
+        parts = f"regexp_extract(lower({text}), '{ISO_TIME}', {list('ymdhnsotu')})"
+        hour, minute, second, zone_hour, zone_minute = (f"('0' || p.{x})::DOUBLE" for x in "hnstu")
+        day = "try_cast(concat_ws('-', p.y, p.m, coalesce(nullif(p.d, ''), '1')) AS DATE)"
+        zone = f"if(p.o = '-', -60, 60) * (60 * {zone_hour} + {zone_minute})"
+        whole = f"epoch({day}) + 3600 * {hour} + 60 * {minute} + {second} - {zone}"
+        # The two commonest spellings skip the pattern, which costs ten times as much.
+        plain = (
+            f"#{at + 1}::VARCHAR LIKE '____-__-__' OR #{at + 1}::VARCHAR LIKE '____-__-_____:__:__'"
+        )
+        return (
+            f"CASE WHEN {plain} THEN epoch(try_cast(#{at + 1}::VARCHAR AS TIMESTAMP)) "
+            f"ELSE list_transform([{parts}], lambda p: {whole})[1] END"
+        )
 
     def _number(self, at: int, *, whole: bool) -> str:
         if self._types[at] in _NUMBERS:

@@ -59,13 +59,15 @@ def open_pandas(frame: Any, name: str, recognise: Recogniser) -> DuckTable:
 
 
 def _plain(column: Any) -> Any:
-    """Numbers or text. DuckDB would guess the type of anything else from a sample."""
+    """Numbers, times or text. DuckDB would guess the type of anything else from a sample."""
     import pandas as pd
 
     if isinstance(column.dtype, np.dtype) and column.dtype.char in "?bhilqBHILQfd":
         return np.ascontiguousarray(column.to_numpy(), column.dtype.newbyteorder("="))
     if column.dtype.kind == "f":
         return column.to_numpy(dtype=float, na_value=np.nan)
+    if pd.api.types.is_datetime64_any_dtype(column):
+        return pd.to_datetime(column, utc=True).dt.tz_localize(None).to_numpy("datetime64[us]")
     try:
         codes, values = pd.factorize(column)
     except (TypeError, NotImplementedError):  # lists or dictionaries

@@ -12,6 +12,12 @@ SPACES = " \t\N{NO-BREAK SPACE}"
 WHOLE_WITH_POINT = r"^(-?[0-9]+)\.0+$"
 LARGEST_WHOLE = 9e18
 HASH_DIGITS = 12
+# In lower case. Groups: year, month, day, hour, minute, second, and the zone's sign, hour, minute.
+ISO_TIME = (
+    r"^(\d{4})[-/](\d\d?)(?:[-/](\d\d?)"
+    r"(?:[t ]([01]?\d|2[0-3])(?::([0-5]\d)(?::([0-6]\d(?:\.\d+)?))?)?"
+    r" ?(?:z|utc|gmt)?(?:([-+])([01]\d):?([0-5]\d)?)?)?)?$"
+)
 # How R, SQL exports, pandas and spreadsheets write an empty field, in lower case.
 NULL_SPELLINGS = ("na", "n/a", "#n/a", "<na>", "nan", "nat", "none", "null", "(null)", "nil", "\\n")
 

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from bayesope.problems import InputError
-from bayesope.tables.names import HASH_DIGITS, LARGEST_WHOLE, SPACES, WHOLE_WITH_POINT
+from bayesope.tables.names import HASH_DIGITS, ISO_TIME, LARGEST_WHOLE, SPACES, WHOLE_WITH_POINT
 from bayesope.tables.table import NO_INTEGER, ROW, SMALL, Field, Frame, Table
 
 
@@ -70,6 +70,18 @@ class PolarsTable(Table):
         if not hashed:
             return text.str.to_lowercase()
         return text.map_batches(_hashes, return_dtype=pl.Int64, is_elementwise=True)
+
+    def _time(self, at: int) -> pl.Expr:
+        if self._types[at] in (pl.Date, pl.Datetime):
+            return pl.nth(at).dt.epoch("ms") / 1000
+        parts = self._key(at, hashed=False).str.extract_groups(ISO_TIME).struct
+        day = pl.concat_str(parts[0], parts[1], parts[2].fill_null("1"), separator="-")
+        hour, minute, second, zone_hour, zone_minute = (
+            parts[n].cast(pl.Float64).fill_null(0) for n in (3, 4, 5, 7, 8)
+        )
+        zone = pl.when(parts[6] == "-").then(-60).otherwise(60) * (60 * zone_hour + zone_minute)
+        midnight = day.str.to_date("%Y-%m-%d", strict=False).dt.epoch("s")
+        return midnight + 3600 * hour + 60 * minute + second - zone
 
     def _number(self, at: int, *, whole: bool) -> pl.Expr:
         if self._types[at].is_numeric() or self._types[at] == pl.Boolean:

@@ -12,7 +12,7 @@ from pyspark.errors import PySparkException
 from pyspark.sql import Column, functions, types
 
 from bayesope.problems import InputError
-from bayesope.tables.names import HASH_DIGITS, LARGEST_WHOLE, SPACES, WHOLE_WITH_POINT
+from bayesope.tables.names import HASH_DIGITS, ISO_TIME, LARGEST_WHOLE, SPACES, WHOLE_WITH_POINT
 from bayesope.tables.table import NO_INTEGER, ROW, Field, Frame, Table
 
 _SPARK_TYPES = {int: "bigint", float: "double", str: "string"}
@@ -81,6 +81,19 @@ class SparkTable(Table):
             return functions.lower(text)
         digits = functions.substring(functions.md5(text), 1, HASH_DIGITS)
         return functions.when(text != "", functions.conv(digits, 16, 10).cast("bigint"))
+
+    def _time(self, at: int) -> Column:
+        if isinstance(self._types[at], types.TimestampType):
+            return functions.unix_millis(f"c{at}") / 1000
+        text = self._key(at, hashed=False)
+        parts = [functions.regexp_extract(text, ISO_TIME, n) for n in range(1, 10)]
+        first = functions.when(parts[2] == "", "1").otherwise(parts[2])
+        day = functions.concat_ws("-", parts[0], parts[1], first).try_cast("date")
+        hour, minute, second, zone_hour, zone_minute = (
+            functions.concat(functions.lit("0"), parts[n]).cast("double") for n in (3, 4, 5, 7, 8)
+        )
+        zone = functions.when(parts[6] == "-", -60).otherwise(60) * (60 * zone_hour + zone_minute)
+        return 86_400.0 * functions.unix_date(day) + 3600 * hour + 60 * minute + second - zone
 
     def _number(self, at: int, *, whole: bool) -> Column:
         column = functions.col(f"c{at}")

@@ -8,7 +8,7 @@ import narwhals as nw
 import numpy as np
 
 Frame = nw.LazyFrame[Any]
-Kind = Literal["text", "label", "key", "number", "whole", "hash"]
+Kind = Literal["text", "label", "key", "number", "whole", "hash", "time"]
 
 NO_INTEGER = -(2**63) + 1  # an empty field in a column of integer labels
 ROW = "row_number"
@@ -25,6 +25,7 @@ class Field(NamedTuple):
     whole   a number in which `1.000` could only be a thousand, and so is no number
     hash    the first HASH_DIGITS hexadecimal digits of the MD5 of the trimmed text without a
             trailing `.0`, as an integer; null if empty
+    time    seconds since 1970, from a native type or ISO text; null for anything else
     """
 
     column: int
@@ -58,6 +59,8 @@ class Table(ABC):
         column, kind = field
         if kind in ("number", "whole"):
             return self._number(column, whole=kind == "whole")
+        if kind == "time":
+            return self._time(column)
         if kind in ("key", "hash"):
             return self._key(column, hashed=kind == "hash")
         integers = self._integers(column) if kind == "label" else None
@@ -68,6 +71,10 @@ class Table(ABC):
 
     @abstractmethod
     def _key(self, at: int, *, hashed: bool) -> Any: ...
+
+    @abstractmethod
+    def _time(self, at: int) -> Any:
+        """A time without a zone is read as UTC."""
 
     @abstractmethod
     def _text(self, at: int) -> Any: ...

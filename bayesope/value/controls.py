@@ -29,11 +29,15 @@ class MeanWeight:
     error: np.ndarray
     intent_shortfall: np.ndarray
     intent_error: np.ndarray
+    # The parts of the shortfalls that rows with propensity 1 show exactly:
+    departed: np.ndarray
+    intent_departed: np.ndarray
 
     @property
     def off(self) -> np.ndarray:
         """(policy,) whether the mean weight differs from 1 by more than chance allows."""
-        return np.asarray(np.abs(self.shortfall) > ALARM * self.error + _ROUNDING)
+        by_chance = np.abs(self.shortfall) <= ALARM * self.error + _ROUNDING
+        return np.asarray(~by_chance | (self.departed > _ROUNDING))
 
     @property
     def intent_short(self) -> np.ndarray:
@@ -52,7 +56,8 @@ def mean_weight(sums: RewardSums, members: sparse.csr_array) -> MeanWeight:
     # An intent's few rows may all miss the heavy weights, so it borrows the overall variance.
     variance = np.maximum(variance, variance[0] * rows[0] / rows)
     error = np.sqrt(variance) + 1e-6
-    return MeanWeight(shortfall[0], error[0], shortfall[1:], error[1:])
+    departed = 0 * shortfall if sums.departed is None else loading @ sums.departed / rows
+    return MeanWeight(shortfall[0], error[0], shortfall[1:], error[1:], departed[0], departed[1:])
 
 
 def best_control(
@@ -92,12 +97,15 @@ def best_control(
 def draw_unexplored(sums: RewardSums, weights: MeanWeight, normal: np.ndarray) -> np.ndarray:
     """(intent, policy, draw), from standard normal scores (policy, draw)."""
     heaviest_unseen = min(1 / (sums.smallest_propensity * sums.rows.sum()), 1.0)
-    policies = zip(weights.shortfall, weights.error, normal, strict=True)
+    policies = zip(weights.shortfall - weights.departed, weights.error, normal, strict=True)
     overall = np.stack([_overall(gap, error, heaviest_unseen, x) for gap, error, x in policies])
     # The gap may sit in some intents: each moves to its own shortfall as far as its rows allow.
-    error, own = weights.intent_error[..., None], weights.intent_shortfall[..., None]
+    error, known = weights.intent_error[..., None], weights.intent_departed[..., None]
+    own = weights.intent_shortfall[..., None] - known
     trust = np.where(weights.intent_short[..., None], 1, overall**2 / (overall**2 + error**2))
-    return np.asarray(np.clip(overall + trust * (own + error * normal - overall), 0, 1))
+    return np.asarray(
+        (known + (overall + trust * (own + error * normal - overall)).clip(0)).clip(max=1)
+    )
 
 
 def any_reward(normal: np.ndarray) -> np.ndarray:

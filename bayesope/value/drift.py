@@ -78,6 +78,32 @@ def corrected(
     return carried_over(values, values[:, :, 0] + alone, rng), scale
 
 
+def lift_correction(
+    lift: np.ndarray,
+    seen: np.ndarray,
+    spread: float,
+    priors: Priors,
+    uniform: np.ndarray,
+    normal: np.ndarray,
+) -> np.ndarray:
+    """What to add to draws of a lift, given draws of it as `seen` in the target's own decisions.
+
+    Where the two agree they are weighed by their precision. A gap beyond their noise is put down to
+    drift, and the target then prevails.
+    """
+    gap = seen - lift
+    noise = gap.var() + (1e-6 * spread) ** 2 + TINY
+    reach = spread * (gap.std() > 1e-9 * spread)  # the running policy itself has no lift
+    scales = reach * priors.reward_drift * np.exp(priors.drift_spread * _SCALE_SCORES)
+    total = noise + scales**2
+    chance = special.softmax(-(gap.mean() ** 2 / total + np.log(total) + _SCALE_SCORES**2) / 2)
+    scale = scales[np.searchsorted(chance.cumsum()[:-1], uniform)]
+    shared = -np.mean((lift - lift.mean()) * gap)
+    return np.asarray(
+        scale * normal + (shared + scale**2) / (noise + scale**2) * (gap - scale * normal)
+    )
+
+
 def carried_over(values: np.ndarray, seen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Only the running policy's drift is seen. A candidate may gain the same amount, the same
     factor or anything between, so each draw picks a blend, most often one of those two."""

@@ -14,7 +14,8 @@ import numpy as np
 from scipy import sparse, special
 
 from bayesope.cells.statistics import WEIGHT, RewardSums, UnitSums
-from bayesope.sampling.arrays import TINY
+from bayesope.cells.sums import group_codes
+from bayesope.sampling.arrays import TINY, summing
 
 _BLOCK = 4_000_000  # numbers in one (cell, policy, draw) block
 _JEFFREYS = 0.5
@@ -89,6 +90,23 @@ def variance(sums: RewardSums, score: Score, loading: Loading) -> np.ndarray:
         for cell in _blocks(sums)
     ]
     return np.sum(by_block, axis=0).T
+
+
+def group_covariance(
+    sums: RewardSums, score: Score, group: np.ndarray, factor: np.ndarray
+) -> np.ndarray:
+    """(group, policy, policy) of each group's sum of factor x score, whose mean must be near 0."""
+    size, (first, second) = group.max() + 1, sums.pairs.T
+    if (units := sums.units) is not None:
+        totals = score.total(units.totals, units.cell) * factor[units.cell, None]
+        earliest, place = group_codes([group[units.cell], units.bucket], len(units.cell))
+        by_bucket, owner = summing(place, len(earliest)) @ totals, group[units.cell][earliest]
+        parts = np.split(by_bucket, np.searchsorted(owner, np.arange(1, size)))
+        return np.stack([part.T @ part for part in parts])
+    known = _products(sums, slice(None), (score, first), (score, second)) * factor[:, None] ** 2
+    covariance = np.zeros((size, *(sums.totals.shape[1],) * 2))
+    covariance[:, first, second] = covariance[:, second, first] = summing(group, size) @ known
+    return _completed(covariance, sums.pairs)
 
 
 def draw_noise(

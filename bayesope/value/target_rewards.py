@@ -1,4 +1,4 @@
-"""What the running policy's rewards in the target show, and how they correct the values."""
+"""What the target's own rewards show, and how they correct the values."""
 
 from dataclasses import dataclass, replace
 
@@ -8,7 +8,7 @@ from bayesope.cells.statistics import CellStatistics, RewardSums
 from bayesope.sampling.arrays import TINY, summing
 from bayesope.shift.draws import ShiftDraws, mean_in_target
 from bayesope.shift.priors import Priors
-from bayesope.value.drift import carried_over, corrected
+from bayesope.value.drift import carried_over, corrected, lift_correction
 from bayesope.value.valuation import Valuation, ValueDraws, policy_values
 
 
@@ -18,22 +18,44 @@ class TargetRewards:
     seen: np.ndarray  # the same by the target alone
     drifted: ValueDraws  # values with the difference carried over to the candidates
     limits: tuple[float, float]  # of the rewards in both tables
+    # (chain, draw) by candidate that the target has too: its lift there less the log's prediction
+    surprises: dict[int, np.ndarray]
+    lifts: dict[int, np.ndarray]  # and its lift by the target alone
 
 
 def value_target_rewards(
     cells: CellStatistics,
     rewards: RewardSums,
     values: ValueDraws,
-    log_range: tuple[float, float],
+    logged: RewardSums,
     rng: np.random.Generator,
 ) -> TargetRewards:
     mirrored = replace(cells, source_count=cells.target_count, target_count=cells.source_count)
     observed = policy_values(mirrored, rewards, _from_target(values.shift), rng)
     seen = observed.draws.intent_value[:, :, 0]
+    log_range, today, foreseen = logged.reward_range, observed.draws.value, values.value
+    lifts = {
+        policy: today[..., 1 + rewards.policies.index(name)] - today[..., 0]
+        for policy, name in enumerate(logged.policies, 1)
+        if name in rewards.policies and not _same_rows(rewards, logged)
+    }
+    surprises = {p: lift - foreseen[..., p] + foreseen[..., 0] for p, lift in lifts.items()}
     limits = min(log_range[0], rewards.reward_range[0]), max(log_range[1], rewards.reward_range[1])
     drifted = np.clip(carried_over(values.intent_value, seen, rng), *limits)
     predicted = values.intent_value[:, :, 0]
-    return TargetRewards(predicted, seen, replace(values, intent_value=drifted), limits)
+    drifted_values = replace(values, intent_value=drifted)
+    return TargetRewards(predicted, seen, drifted_values, limits, surprises, lifts)
+
+
+def _same_rows(first: RewardSums, second: RewardSums) -> bool:
+    """The log given again as the target is no further evidence."""
+    return np.array_equal(first.totals[:, 0, :2], second.totals[:, 0, :2]) and all(
+        np.array_equal(
+            first.totals[:, 1 + at, :2], second.totals[:, 1 + second.policies.index(name), :2]
+        )
+        for at, name in enumerate(first.policies)
+        if name in second.policies
+    )
 
 
 def corrected_by(
@@ -43,7 +65,17 @@ def corrected_by(
     before = valuation.draws
     values, scale = corrected(before.intent_value, earned.seen, valuation.spread[0], priors, rng)
     log_values = before.intent_value if before.log_intent_value is None else before.log_intent_value
-    after = ValueDraws(before.shift, np.clip(values, *earned.limits), log_values, scale)
+    values = np.clip(values, *earned.limits)
+    after = replace(before, intent_value=values, log_intent_value=log_values, reward_scale=scale)
+    if earned.lifts:
+        spread = valuation.spread[0] @ before.shift.target_share.mean((0, 1))
+        value, change = after.value, np.zeros(before.intent_value.shape[:3])
+        chance = rng.random(scale.shape), rng.standard_normal(scale.shape)
+        for policy, seen in earned.lifts.items():
+            lift = value[..., policy] - value[..., 0]
+            change[..., policy] = lift_correction(lift, seen, spread, priors, *chance)
+        unmoved = replace(valuation, draws=after, limits=earned.limits)
+        after = unmoved.moved(change.reshape(scale.size, -1), "drift").draws
     added = after.covariance - before.covariance
     return replace(valuation, draws=after, drift=valuation.drift + added)
 

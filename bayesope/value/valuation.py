@@ -7,6 +7,7 @@ traffic that the log never explored may earn any reward.
 """
 
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 from scipy import sparse
@@ -30,6 +31,7 @@ from bayesope.value.resampling import Score, normals
 from bayesope.value.reward_model import CellRewards, RewardModel, crude_means, fit_reward_model
 
 _MOST_RANGES_FROM_ZERO = 1e5
+_MOST_EXPLAINED = 0.75  # a regression may not hold on new traffic
 _BLOCK = 300_000  # numbers in one (entry, draw) block
 
 
@@ -41,16 +43,25 @@ class ValueDraws:
     intent_value: np.ndarray  # (chain, draw, policy, intent), in the reward's units
     log_intent_value: np.ndarray | None = None  # the same on the log's traffic, if that differs
     reward_scale: np.ndarray | None = None  # (chain, draw) drift that the target's rewards showed
+    history_scale: np.ndarray | None = None  # (chain, draw) and that the log's periods did
+    intent_per: np.ndarray | None = None  # as `intent_value`: of a ratio, its mean denominator
 
     @property
     def value(self) -> np.ndarray:
         """(chain, draw, policy): each policy's value on the target."""
-        return np.einsum("cdpi,cdi->cdp", self.intent_value, self.shift.target_share)
+        return on_mix(self.intent_value, self.shift.target_share, self.intent_per)
 
     @property
     def covariance(self) -> np.ndarray:
         """(policy, policy) of those values."""
         return np.atleast_2d(np.cov(np.concatenate(self.value).T, bias=True))
+
+
+def on_mix(values: np.ndarray, share: np.ndarray, per: np.ndarray | None) -> np.ndarray:
+    """(chain, draw, policy). In a ratio, an intent counts by its share times its denominator."""
+    if per is None:
+        return np.asarray((values * share[..., None, :]).sum(-1, dtype=float))
+    return on_mix(values * per, share, None) / on_mix(per, share, None)
 
 
 @dataclass(frozen=True)
@@ -63,6 +74,37 @@ class Valuation:
     spread: np.ndarray  # (policy, intent) standard deviation of the reward that drift can move
     unexplored: np.ndarray  # (policy, intent) median share of traffic with unknown reward
     weights: MeanWeight
+    fitted: np.ndarray  # (cell, policy) mean reward
+    limits: tuple[float, float]
+
+    def moved(self, change: np.ndarray, source: Literal["noise", "drift"]) -> "Valuation":
+        """With `change` (draw, policy) added. Intents near an end of the range take less of it."""
+        before, (low, high) = self.draws, self.limits
+        mean = before.intent_value.mean((0, 1))
+        room = ((mean - low) * (high - mean)).clip(0) + TINY
+        parts = room / (room @ before.shift.target_share.mean((0, 1)))[:, None]
+        values = before.intent_value + change.reshape(*before.intent_value.shape[:3], 1) * parts
+        on_log = before.intent_value if before.log_intent_value is None else before.log_intent_value
+        after = replace(before, intent_value=values.clip(low, high), log_intent_value=on_log)
+        added = np.atleast_2d(np.cov(change.T, bias=True))
+        if source == "noise":
+            return replace(self, draws=after, noise=self.noise + added)
+        return replace(self, draws=after, drift=self.drift + added)
+
+    def of_policies(self, order: list[int]) -> "Valuation":
+        draws, square, on_log = self.draws, np.ix_(order, order), self.draws.log_intent_value
+        on_log = None if on_log is None else on_log[:, :, order]
+        return Valuation(
+            replace(draws, intent_value=draws.intent_value[:, :, order], log_intent_value=on_log),
+            self.steady[square],
+            self.noise[square],
+            self.drift[square],
+            self.spread[order],
+            self.unexplored[order],
+            MeanWeight(*(each[..., order] for each in vars(self.weights).values())),
+            self.fitted[:, order],
+            self.limits,
+        )
 
 
 def policy_values(
@@ -71,8 +113,12 @@ def policy_values(
     shift: ShiftDraws,
     rng: np.random.Generator,
     priors: Priors = Priors(),  # noqa: B008
+    explained: np.ndarray | None = None,
 ) -> Valuation:
-    """Draws of each policy's value by intent, one for each of the shift's."""
+    """Draws of each policy's value by intent, one for each of the shift's.
+
+    `explained` (policy,) is the variance of a reward whose drift is seen in other ways.
+    """
     low, high = sums.reward_range
     if 0 < high - low < max(abs(low), abs(high)) / _MOST_RANGES_FROM_ZERO:
         raise InputError(
@@ -86,6 +132,9 @@ def policy_values(
 
     variance, between = fit.reward_variances()
     spread = movable_spread(variance, steady.mean(-1), priors)
+    if explained is not None:
+        whole = shift.target_share.mean((0, 1)) @ variance * (high - low) ** 2 + TINY
+        spread = spread * np.sqrt(1 - np.minimum(explained / whole, _MOST_EXPLAINED))
     moved = unit_drift(shift, fit.similarity, priors, rng) * spread[..., None]
     # The shift's draws already move rows between a cell's intents.
     within = np.sqrt(np.clip(1 - between / (variance + TINY), 0, 1))[..., None]
@@ -111,6 +160,8 @@ def policy_values(
         spread=(high - low) * spread.T,
         unexplored=np.median(unexplored, axis=-1).T,
         weights=fit.weights,
+        fitted=low + (high - low) * fit.fitted,
+        limits=(low, high),
     )
 
 
@@ -118,7 +169,9 @@ def _with_mean_sample_weight_one(sums: RewardSums) -> RewardSums:
     """Priors are counted in rows, so the scale of the sample weights must not show."""
     scale = sums.rows.sum() / sums.totals[:, 0, WEIGHT].sum()
     units = sums.units and replace(sums.units, totals=sums.units.totals * scale)
-    return replace(sums, totals=sums.totals * scale, products=sums.products * scale**2, units=units)
+    departed = None if sums.departed is None else sums.departed * scale
+    totals, products = sums.totals * scale, sums.products * scale**2
+    return replace(sums, totals=totals, products=products, units=units, departed=departed)
 
 
 class _Fit:

@@ -50,8 +50,8 @@ def measure(scenario: str, seed: int) -> dict[str, Any]:
 def _drift(reduction: Reduction, values: ValueDraws, rng: np.random.Generator) -> TargetRewards:
     assert reduction.rewards is not None
     assert reduction.target_rewards is not None
-    limits = reduction.rewards.reward_range
-    return value_target_rewards(reduction.cells, reduction.target_rewards, values, limits, rng)
+    earned, logged = reduction.target_rewards, reduction.rewards
+    return value_target_rewards(reduction.cells, earned, values, logged, rng)
 
 
 def _intervals(

@@ -7,8 +7,8 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
+from bayesope.cells.passes import EngineRows
 from bayesope.cells.reduction import Reduction, reduce_tables
-from bayesope.cells.scan import EngineRows
 from bayesope.columns.header import Header
 from bayesope.columns.mixes import read_target_shares
 from bayesope.columns.plan import ALMOST_ONE, SMALLEST_PROPENSITY, Plan, Request, Rule

@@ -1,0 +1,181 @@
+"""Replay the log: predict each period from the earlier ones and its own mappers' labels alone."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from bayesope.cells.reduction import Reduction
+from bayesope.columns.roles import LOGGER
+from bayesope.columns.times import PERIOD
+from bayesope.fit import convergence_of, sample_shifts, value_policies
+from bayesope.frequentist.spectral import estimate_spectral
+from bayesope.problems import Finding, InputError
+from bayesope.records import Interval, interval, normal_interval
+from bayesope.review import backtest_records as records
+from bayesope.review.analysis import Question, aim_of, analyse
+from bayesope.review.result import Result
+from bayesope.sampling.settings import SamplerSettings
+from bayesope.value.levels import LevelValues
+from bayesope.value.weighing import Weighing
+from bayesope.wording import listing
+
+FEWEST_ROWS = 30  # in a period, and before it
+# A tally of hits needs fewer draws than a verdict does.
+_SETTINGS = SamplerSettings(num_chains=2, num_samples=250, retries=0)
+_WORST_R_HAT = 1.1
+_UNLUCKY = 0.025  # the chance of so few hits, below which the review is doubted
+
+
+def backtested(reduction: Reduction, question: Question) -> Result:
+    whole, level = reduction.without_labels(), question.model.level
+    assert whole.breakdown is not None
+    periods = whole.breakdown.levels[PERIOD]
+    rows = np.bincount(periods.code, whole.breakdown.rewards.rows)
+    tried = np.flatnonzero(np.minimum(rows, rows.cumsum() - rows) >= FEWEST_ROWS).tolist()
+    if not tried:
+        raise InputError(
+            f"No {whole.breakdown.period} has {FEWEST_ROWS} rows of its own and as many before it: "
+            f"the log has {rows.sum():,.0f} rows in {len(rows)}. Give a longer log or another "
+            "--period."
+        )
+    quiet = replace(question, model=replace(question.model, progress=None))
+    seen, trials, stuck = _plain_values(whole, by_period=True), [], []
+    for number, at in enumerate(tried, 1):
+        name = periods.names[at]
+        question.model.report(f"Predicting {name} ({number} of {len(tried)})")
+        if not np.isfinite(seen.value[at]).all():
+            continue
+        earlier = reduction.before(name)
+        draws, converged = _predicted(earlier, quiet)
+        stuck += [name] * (not converged)
+        observed = seen.value[at], seen.covariance[at]
+        found = _trials(earlier, quiet, draws, observed, _same_logger(whole, earlier, at))
+        candidates = {policy: each for policy, each in found.items() if policy is not None}
+        trials.append(records.PeriodTrial(name, rows[at], found.get(None), candidates))
+    of_values = [x for each in trials for x in (each.logging_policy, *each.policies.values()) if x]
+    of_lifts, values = [each.lift for each in of_values if each.lift], _compared(of_values, level)
+    backtest = records.Backtest(
+        periods=trials,
+        coverage=values.review.hits / values.review.trials,
+        values=values,
+        lifts=_compared(of_lifts, level) if of_lifts else None,
+        skipped=sorted(set(periods.names[1:]) - {each.period for each in trials}),
+        uses_mappers=len(reduction.cells.intents) > 1,
+    )
+    findings = (*whole.findings, *_findings(backtest, stuck, level))
+    return analyse(replace(whole, findings=findings), question, backtest)
+
+
+def _predicted(earlier: Reduction, question: Question) -> tuple[np.ndarray, bool]:
+    """Draws (draw, policy), and whether the chains agree."""
+    options = replace(question.model, settings=question.model.settings or _SETTINGS)
+    if not earlier.has_target:  # no NUTS, so the usual draws cost nothing
+        options = question.model
+    start = estimate_spectral(earlier.cells) if earlier.has_target else None
+    shifts = sample_shifts(earlier.cells, start, options, alone=True)
+    aim = aim_of(earlier, replace(question, logger=None))
+    draws = value_policies(earlier, shifts, options, aim).draws
+    converged = not (earlier.has_target and convergence_of(draws).r_hat > _WORST_R_HAT)
+    return np.concatenate(draws.value), converged
+
+
+def _plain_values(reduction: Reduction, by_period: bool) -> LevelValues:
+    """Self-normalised means of the log's own rows."""
+    groups = reduction.breakdown
+    assert groups is not None
+    code = groups.levels[PERIOD].code * by_period
+    running = groups.latest_logger
+    return Weighing(groups, running).by_level(code, np.ones(len(code)), as_logged=by_period)
+
+
+def _same_logger(whole: Reduction, earlier: Reduction, period: int) -> bool:
+    """Whether the logger that was running made nearly all of the period's rows."""
+    assert whole.breakdown is not None and earlier.breakdown is not None
+    levels, rows = whole.breakdown.levels, whole.breakdown.rewards.rows
+    if LOGGER not in levels:
+        return True
+    made = np.bincount(levels[LOGGER].code, rows * (levels[PERIOD].code == period))
+    running = [name == earlier.breakdown.latest_logger for name in levels[LOGGER].names]
+    return bool(made @ running > 0.99 * made.sum())
+
+
+def _trials(
+    earlier: Reduction,
+    question: Question,
+    draws: np.ndarray,
+    observed: tuple[np.ndarray, np.ndarray],
+    same_logger: bool,
+) -> dict[str | None, records.PolicyTrial]:
+    """By policy, with None for the running one. `observed` is the values and their covariance."""
+    assert earlier.rewards is not None
+    level, plain = question.model.level, _plain_values(earlier, by_period=False)
+    names, rng = (None, *earlier.rewards.policies), np.random.default_rng([question.model.seed, 6])
+    own, baseline = np.eye(len(names)), names.index(question.criteria.baseline)
+
+    def rivalled(contrast: np.ndarray) -> records.Rivalled:
+        noise, drawn = max(contrast @ observed[1] @ contrast, 0), draws @ contrast
+        seen = normal_interval(observed[0] @ contrast, noise, level)
+        noisy = drawn + np.sqrt(noise) * rng.standard_normal((10, len(drawn)))
+        mean, variance = plain.value[0] @ contrast, plain.variance(contrast[None]).item()
+        rival = [normal_interval(mean, variance + more, level) for more in (0, noise)]
+        ours = _trial(interval(drawn, level), seen, interval(noisy, level))
+        return records.Rivalled(**vars(ours), ignoring_shift=_trial(rival[0], seen, rival[1]))
+
+    has_lift = same_logger or baseline > 0
+    return {
+        name: records.PolicyTrial(
+            **vars(rivalled(own[at])),
+            lift=rivalled(own[at] - own[baseline])
+            if has_lift and at not in (0, baseline)
+            else None,
+        )
+        for at, name in enumerate(names)
+        if at or same_logger
+    }
+
+
+def _trial(predicted: Interval, observed: Interval, expected: Interval) -> records.Trial:
+    slack = 1e-9 * abs(observed.estimate) + 1e-12  # for a lift that is 0 but for rounding
+    hit = expected.lower - slack <= observed.estimate <= expected.upper + slack
+    return records.Trial(predicted, observed, expected, hit)
+
+
+def _compared(trials: Sequence[records.Rivalled], level: float) -> records.Comparison:
+    def tally(each: Sequence[records.Trial]) -> records.Tally:
+        errors = [x.predicted.estimate - x.observed.estimate for x in each]
+        reach = [x.observed.upper - x.observed.estimate for x in each]
+        return records.Tally(
+            trials=len(each),
+            hits=sum(x.hit for x in each),
+            error=float(np.sqrt(np.mean(np.square(errors)))),
+            noise=float(np.sqrt(np.mean(np.square(reach))) / normal_interval(0, 1, level).upper),
+            width=float(np.mean([x.predicted.upper - x.predicted.lower for x in each])),
+        )
+
+    return records.Comparison(tally(trials), tally([each.ignoring_shift for each in trials]))
+
+
+def _findings(backtest: records.Backtest, stuck: list[str], level: float) -> Iterator[Finding]:
+    if stuck:
+        message = (
+            f"The sampler's chains disagreed for {listing(stuck, 4)}, so those predictions are "
+            "rough. Sample longer with --num-samples, or use a longer --period."
+        )
+        yield Finding("backtest_rough", message, details={"periods": stuck})
+    for what, found in {"values": backtest.values, "lifts": backtest.lifts}.items():
+        # One period's trials share its luck, so only the periods count as independent.
+        share, periods = (
+            found.review.hits / found.review.trials if found else 1,
+            len(backtest.periods),
+        )
+        if (
+            share < level
+            and special.betainc(periods * (1 - share), periods * share + 1, 1 - level) < _UNLUCKY
+        ):
+            message = (
+                f"The intervals of the {what} held {share:.0%} of the time in this log's past, and "
+                f"should hold {level:.0%}. Take this review's as too narrow, or test live."
+            )
+            yield Finding("backtest_short", message, details={"of": what, "coverage": share})

@@ -1,0 +1,140 @@
+"""Gather what the layers found into the grounds of a review."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bayesope.cells.statistics import NOT_AUDITED, RewardSums
+from bayesope.checks.audits import audit_next
+from bayesope.checks.evidence import Evidence
+from bayesope.checks.findings import Sensitivity
+from bayesope.checks.registry import find_all
+from bayesope.checks.reward_drift import compare_rewards
+from bayesope.checks.sensitivity import sensitivity, shared_error
+from bayesope.checks.support import describe_weights
+from bayesope.checks.traffic import describe_drift
+from bayesope.fit import Posterior
+from bayesope.frequentist.panel import Panel
+from bayesope.frequentist.reported import PolicyEstimates
+from bayesope.frequentist.spectral import SpectralFit
+from bayesope.records import Interval, joined
+from bayesope.review import summary
+from bayesope.value.levels import LevelValues, level_values, overall_means
+from bayesope.value.valuation import Valuation
+
+
+def gather(
+    posterior: Posterior,
+    criteria: summary.Criteria,
+    provenance: summary.Provenance,
+    panel: Panel,
+    spectral: SpectralFit | None,
+    stand_in: str | None,
+) -> summary.Grounds:
+    reduction, level, earned = (
+        posterior.reduction,
+        posterior.options.level,
+        posterior.target_rewards,
+    )
+    cells, rewards, evidence = reduction.cells, reduction.rewards, Evidence.of(posterior)
+    rows = cells.source_count + cells.target_count + cells.labelled_count
+    policies, logged, limits, spread, valuer = {}, None, None, None, posterior.valuer
+    per = valuer.breakdown.per if valuer else None
+
+    def sensitivities(valuations: Sequence[Valuation]) -> dict[str, Sensitivity]:
+        names = rewards.policies if rewards and stand_in is None else ()
+        baseline = posterior.aim.baseline
+        return {
+            name: sensitivity(cells, valuations, at, baseline) for at, name in enumerate(names, 1)
+        }
+
+    if rewards and evidence.rewards:
+        of_reward, whole = sensitivities(posterior.valuations), _as_one(rewards)
+        if valuer:
+            ones = np.ones(len(valuer.breakdown.cell))
+            whole = valuer.weighing.by_level(np.zeros(len(ones), int), ones)
+        for index, name in enumerate(rewards.policies, 1):
+            estimates = panel.policies[name]
+            policies[name] = joined(
+                summary.Support,
+                _of_ratio(estimates, whole.value[0, index]) if per else estimates,
+                weights=describe_weights(evidence.rewards, index),
+                sensitivity=of_reward.get(name),
+                by_segment=evidence.segments.get(name, {}),
+            )
+        logged, spread = summary.Logged(mean_reward=whole.value[0, 0]), _row_spread(whole, rewards)
+        limits = _range(rewards)
+    metrics = {}
+    for column, valuation in posterior.guardrails.items():
+        assert valuer is not None
+        sums = valuer.breakdown.metric(column)
+        own_spread = _row_spread(_as_one(sums), sums)
+        metrics[column] = summary.Metric(_range(sums), own_spread, sensitivities([valuation]))
+    psi = zip(cells.intents, spectral.psi, strict=True) if spectral else ()
+    return summary.Grounds(
+        level=float(level),
+        model=posterior.shifts.shown.model,
+        criteria=criteria,
+        has_shift=spectral is not None,
+        forecast=stand_in,
+        shift={intent: summary.SpectralPsi(spectral_psi=each) for intent, each in psi},
+        policies=policies,
+        logging_policy=logged,
+        sampler=posterior.convergence,
+        warnings=[*reduction.findings, *find_all(evidence), *panel.findings],
+        checks=evidence.mappers.checks,
+        shared_error=shared_error(posterior.shifts, level),
+        drift=describe_drift(cells, posterior.draws, level),
+        audit_next=audit_next(cells, posterior.shifts.shown) if cells.mappers else [],
+        reward_drift=compare_rewards(earned, cells.intents) if earned else None,
+        spectral=panel.shift,
+        mappers=list(cells.mappers),
+        rows=summary.Rows(
+            cells.source_count.sum(),
+            cells.target_count.sum(),
+            rows[cells.audited != NOT_AUDITED].sum(),
+        ),
+        reward_range=limits,
+        columns=reduction.roles,
+        inputs=reduction.inputs,
+        facts=reduction.facts,
+        provenance=provenance,
+        row_spread=spread,
+        per=per,
+        metrics=metrics,
+        running_logger=posterior.aim.running,
+        propensities=evidence.propensities if rewards else None,
+        covariates=list(reduction.covariates.names) if reduction.covariates else [],
+        history=evidence.history,
+    )
+
+
+def _as_one(sums: RewardSums) -> LevelValues:
+    ones = np.ones(len(sums.rows))
+    return level_values(sums, np.zeros(len(ones), int), ones, overall_means(sums, ones))
+
+
+def _row_spread(whole: LevelValues, sums: RewardSums) -> float:
+    return math.sqrt(max(whole.covariance[0, 0, 0], 0) * sums.rows.sum())
+
+
+def _range(sums: RewardSums) -> summary.RewardRange:
+    return summary.RewardRange(*sums.reward_range, sums.range_source)
+
+
+def _of_ratio(of_reward: PolicyEstimates, ratio: float) -> PolicyEstimates:
+    """The bounds are for a mean, so of a ratio only the self-normalised estimate stands."""
+    none: Any = dict.fromkeys(["estimate", "lower", "upper"], math.nan) | {"assumes": ()}
+    bounds = {
+        n: replace(x, **none) if isinstance(x, Interval) else None
+        for n, x in vars(of_reward.bounds).items()
+    }
+    return replace(
+        of_reward,
+        is_lambda=replace(of_reward.is_lambda, **none),
+        estimates=dict.fromkeys(of_reward.estimates) | {"snips": ratio},
+        bounds=joined(type(of_reward.bounds), **bounds),
+    )

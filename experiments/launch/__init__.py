@@ -1,0 +1,1 @@
+"""Studies of guardrails, ratios, segments, many candidates and plans."""

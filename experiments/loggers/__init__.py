@@ -1,0 +1,1 @@
+"""Studies of wrong propensities, several loggers and scores."""
