@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesope.records import Interval
+from bayesope.tables.duck import connect
 from experiments.datasets import CACHE
 from experiments.journal import resume
 from experiments.markdown import markdown
@@ -41,7 +42,8 @@ def main(group: str, studies: Mapping[str, Study]) -> None:
         study, first = studies[name], options.first_seed
         seeds = range(first, first + (options.logs or study.logs))
         jobs = [{"case": case, "seed": seed} for seed in seeds for case in study.cases]
-        done = resume(CACHE / f"{group}-{name}.jsonl", study.measure, jobs)
+        with connect():  # reviews share a database while one is open, and start sooner
+            done = resume(CACHE / f"{group}-{name}.jsonl", study.measure, jobs)
         print(f"{name}: {len(seeds)} logs for each case\n\n{markdown(_means(done))}\n", flush=True)
 
 

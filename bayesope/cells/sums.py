@@ -226,7 +226,8 @@ class TableSums:
 
     def places_of(self, part: "TableSums") -> np.ndarray:
         """For each entry of a partition that was merged into these, an entry with its labels."""
-        codes = [text_codes(stacked([self, part], mapper))[1] for mapper in (*self.labels, None)]
+        columns = [*self.labels, *([] if self.audited is None else [None])]
+        codes = [text_codes(stacked([self, part], mapper))[1] for mapper in columns]
         first, entry = group_codes(codes, len(self) + len(part))
         return first[entry[len(self) :]]
 

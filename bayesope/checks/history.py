@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 from bayesope.cells.mapper_likelihood import possible_intents
 from bayesope.cells.reduction import PeriodLabels
 from bayesope.cells.statistics import NOT_RUN
 from bayesope.checks.findings import Doubt, NextStep, Stakes, Worth, coded
 from bayesope.columns import times
+from bayesope.columns.roles import LOGGER
 from bayesope.columns.times import PERIOD
 from bayesope.fit import Posterior
 from bayesope.problems import Finding
@@ -73,8 +74,11 @@ def describe_history(posterior: Posterior) -> tuple[History | None, list[Finding
         )
         for at, name in enumerate(levels.names)
     ]
+    era, least = np.zeros(len(rows), int), _FALSE_ALARMS / len(sums.policies)
+    if (made := valuer.breakdown.levels.get(LOGGER)) and not aim.baseline:
+        era = sparse.coo_array((sums.rows, (levels.code, made.code))).toarray().argmax(1)
     stable = {
-        policy: _chance_if_steady(lift[:, p], lift_noise[:, p]) > _FALSE_ALARMS / len(sums.policies)
+        policy: _chance_if_steady(lift[:, p], lift_noise[:, p], era) > least
         for p, policy in enumerate(sums.policies, 1)
     }
     scale, last = posterior.draws.history_scale, times.numbers(levels.names[-1:], length)
@@ -119,14 +123,15 @@ def _mixes(labels: PeriodLabels) -> list[dict[str, float]]:
     return mixes
 
 
-def _chance_if_steady(seen: np.ndarray, noise: np.ndarray) -> float:
-    """Cochran's Q."""
+def _chance_if_steady(seen: np.ndarray, noise: np.ndarray, era: np.ndarray) -> float:
+    """Cochran's Q, within each logger's era: a lift is over the logger of its time."""
     known = np.isfinite(seen) & (noise > 1e-12 * noise.max())
-    if known.sum() < 2 or np.ptp(seen[known]) < 1e-12:
+    seen, weight, era = seen[known], 1 / noise[known], era[known]
+    freedom = len(seen) - len(set(era))
+    if not freedom or np.ptp(seen) < 1e-12:
         return 1.0
-    seen, weight = seen[known], 1 / noise[known]
-    misfit = weight @ (seen - np.average(seen, weights=weight)) ** 2
-    return float(special.chdtrc(len(seen) - 1, misfit))
+    mean = np.bincount(era, weight * seen)[era] / np.bincount(era, weight)[era]
+    return float(special.chdtrc(freedom, weight @ (seen - mean) ** 2))
 
 
 def _unstable(history: History) -> Iterator[Finding]:
@@ -147,12 +152,15 @@ def _unstable(history: History) -> Iterator[Finding]:
 
 
 def _on_one_mix(posterior: Posterior, own: LevelValues) -> LevelValues:
-    """Without what a change in the mix of intents explains."""
+    """Without what a change in the mix of intents, or of logger, explains."""
     groups = posterior.reduction.breakdown
     if groups is None or groups.per:
         return own
     fitted, code = posterior.valuations[0].fitted[groups.cell], groups.levels[PERIOD].code
-    found = level_values(groups.rewards, code, np.ones(len(code)), fitted)
+    ones = np.ones(len(code))
+    if made := groups.levels.get(LOGGER):
+        fitted[:, 0] += level_values(groups.rewards, made.code, ones, fitted).residual[made.code, 0]
+    found = level_values(groups.rewards, code, ones, fitted)
     return replace(found, value=found.residual + found.share @ (found.value - found.residual))
 
 

@@ -69,7 +69,10 @@ def periods(review: Review, most: int | None = None) -> Table | None:
         for each in shown
     ]
     header = [history.period.capitalize(), "Rows", "Reward", *(f"Lift of {name}" for name in names)]
-    note = "Each period by its own rows alone." + _part(len(rows), len(history.periods))
+    against = ", against the logger of its time" * bool(
+        review.running_logger and not review.criteria.baseline
+    )
+    note = f"Each period by its own rows alone{against}." + _part(len(rows), len(history.periods))
     return Table(f"Lift by {history.period}", header, rows, note)
 
 

@@ -5,6 +5,7 @@ import platform
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
+from functools import cache
 from importlib.metadata import version
 from numbers import Real
 from typing import Any
@@ -16,6 +17,7 @@ PACKAGES = ("bayesope", "numpyro", "jax", "numpy", "scipy", "duckdb", "narwhals"
 PRIOR = "priors."
 REPEATED = ("guardrail", "segment")  # flags that take one value each time
 LONGEST_LIST = 1_000  # a longer one is data, not an option
+_version = cache(version)
 
 
 def describe_run(verb: str, options: Any) -> Provenance:
@@ -29,7 +31,7 @@ def describe_run(verb: str, options: Any) -> Provenance:
     told = {
         name: _described(chosen[name]) if each is None else each for name, each in typed.items()
     }
-    versions = {"python": platform.python_version()} | {name: version(name) for name in PACKAGES}
+    versions = {"python": platform.python_version()} | {name: _version(name) for name in PACKAGES}
     return Provenance(command, {"seed": options.seed} | told, versions)
 
 

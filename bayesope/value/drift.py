@@ -9,6 +9,7 @@ from bayesope.shift.priors import Priors
 from bayesope.value import resampling
 
 _SCALE_SCORES = np.linspace(-3, 4.5, 61)  # of the rewards' own drift
+_ANY_SCALE = np.geomspace(0.003, 3, 61)  # equally likely drifts of a lift, over a reward's spread
 
 
 def unit_drift(
@@ -82,7 +83,6 @@ def lift_correction(
     lift: np.ndarray,
     seen: np.ndarray,
     spread: float,
-    priors: Priors,
     uniform: np.ndarray,
     normal: np.ndarray,
 ) -> np.ndarray:
@@ -94,9 +94,9 @@ def lift_correction(
     gap = seen - lift
     noise = gap.var() + (1e-6 * spread) ** 2 + TINY
     reach = spread * (gap.std() > 1e-9 * spread)  # the running policy itself has no lift
-    scales = reach * priors.reward_drift * np.exp(priors.drift_spread * _SCALE_SCORES)
+    scales = reach * _ANY_SCALE
     total = noise + scales**2
-    chance = special.softmax(-(gap.mean() ** 2 / total + np.log(total) + _SCALE_SCORES**2) / 2)
+    chance = special.softmax(-(gap.mean() ** 2 / total + np.log(total)) / 2)
     scale = scales[np.searchsorted(chance.cumsum()[:-1], uniform)]
     shared = -np.mean((lift - lift.mean()) * gap)
     return np.asarray(

@@ -55,7 +55,8 @@ def partly_pooled(
     """(draw, segment), from each segment's own estimate and its variance.
 
     Segments vary around a common centre with heavy tails, so one that stands out is let go. Their
-    spread has a half-Cauchy prior, with the scale of their noise or of their differences.
+    spread's prior has the scale of their noise or of their differences, and a Cauchy tail. It
+    vanishes at 0, since a few segments that happen to agree would else be pooled into one.
     """
     if len(seen) < 2 or not noise.max() > 0:
         return seen + np.sqrt(noise) * rng.standard_normal((draws, len(seen)))
@@ -69,7 +70,7 @@ def partly_pooled(
         width_chance = special.softmax(fit, axis=-1)
         weight = (width_chance / total).sum(-1)
         centre = weight @ seen / weight.sum(1)
-    prior = np.log(_SPREADS / (1 + _SPREADS**2))
+    prior = np.log(_SPREADS**3 / (1 + _SPREADS**2) ** 2)
     evidence = special.logsumexp(fit, axis=-1).sum(1) - np.log(weight.sum(1)) / 2
     spread = rng.choice(len(_SPREADS), draws, p=special.softmax(prior + evidence))
     uniform = rng.random((draws, len(seen), 1))

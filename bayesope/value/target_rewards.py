@@ -73,7 +73,7 @@ def corrected_by(
         chance = rng.random(scale.shape), rng.standard_normal(scale.shape)
         for policy, seen in earned.lifts.items():
             lift = value[..., policy] - value[..., 0]
-            change[..., policy] = lift_correction(lift, seen, spread, priors, *chance)
+            change[..., policy] = lift_correction(lift, seen, spread, *chance)
         unmoved = replace(valuation, draws=after, limits=earned.limits)
         after = unmoved.moved(change.reshape(scale.size, -1), "drift").draws
     added = after.covariance - before.covariance

@@ -7,7 +7,7 @@ main(
         "guardrails": Study(metrics.guardrails, ["rows", "units", "shift"]),
         "ratios": Study(metrics.ratios, ["rows", "units", "shift"]),
         "segments": Study(metrics.segments, ["varied", "one harmed", "alike", "target's mix"]),
-        "candidates": Study(verdicts.many_candidates, ["unlike", "alike"], 300),
-        "plans": Study(verdicts.plans, list(verdicts.TRUE_LIFTS), 300),
+        "candidates": Study(verdicts.many_candidates, ["unlike", "alike"]),
+        "plans": Study(verdicts.plans, list(verdicts.TRUE_LIFTS)),
     },
 )

@@ -17,9 +17,9 @@ TERMS = [
 ]
 
 
-def reduce(log, target=None, with_rewards=True, groups=None, **options):
+def reduce(log, target=None, with_rewards=True, **options):
     options = ReadOptions(**options)
-    return reduce_tables(log, target, options=options, with_rewards=with_rewards, groups=groups)
+    return reduce_tables(log, target, options=options, with_rewards=with_rewards)
 
 
 def label(rng, truth, intents=INTENTS, accuracy=0.85):
@@ -63,6 +63,19 @@ def rich_log(rows=600, seed=0):
 
 
 RICH = {"unit": "user", "sample_weight": "weight", "reward_cap": 4.0}
+GROUPS = {"time": "day", "period": "week", "segment": "country", "logger": "v"}
+GROUPS |= {"guardrail": "cost<=2%", "per": "views"}
+
+
+def grouped_log(rows=600):
+    rng = np.random.default_rng(3)
+    return rich_log(rows).assign(
+        day=pd.Timestamp("2026-01-28") + pd.to_timedelta(rng.integers(30, size=rows), "D"),
+        country=rng.choice(["de", "fr", "it"], rows),
+        v=rng.choice(["v1", "v2"], rows),
+        cost=rng.normal(0, 3, rows),
+        views=rng.poisson(2, rows),
+    )
 
 
 def cell_of_rows(table, cells):
@@ -91,6 +104,10 @@ def assert_same(first, second, rtol=1e-9):
     elif isinstance(first, np.ndarray):
         assert first.shape == second.shape
         np.testing.assert_allclose(first, second, rtol=rtol, atol=rtol)
+    elif isinstance(first, dict):
+        assert first.keys() == second.keys()
+        for key, entry in first.items():
+            assert_same(entry, second[key], rtol)
     else:
         assert first == second
 

@@ -1,125 +1,106 @@
-"""Sums by group come from the one scan, and equal those of each group's own rows."""
-
-from dataclasses import replace
+"""Sums by period, segment, logger and metric come from the one scan, and statistics keep them."""
 
 import duckdb
 import numpy as np
 import pytest
 
-from bayesope.cells.reduction import save_cell_statistics
-from bayesope.limits import MAX_LEVELS
-from bayesope.problems import InputError
-from bayesope.tables.duck import DuckTable
-from tests.cells.tables import (
-    RICH,
-    assert_same,
-    assert_same_passes,
-    log_table,
-    reduce,
-    rich_log,
-    traffic,
-)
+import bayesope
+from bayesope import InputError
+from bayesope.limits import MAX_LEVELS, MAX_METRICS, MAX_PERIODS
+from bayesope.value.levels import merged
+from tests.cells.tables import GROUPS, RICH, assert_same, grouped_log, log_table, reduce, traffic
 
-SEGMENT = {"segment": "country"}
-
-
-def located(table, countries=("de", "fr", "it")):
-    return table.assign(country=np.resize(countries, len(table)))
-
-
-def rows_in(table, country):
-    return table[table.country == country]
+LOG = grouped_log()
 
 
 @pytest.fixture(scope="module")
-def tables():
-    target = traffic().assign(user=np.arange(300), reward=np.arange(300) % 5)
-    return located(rich_log()), located(target)
+def whole():
+    return reduce(LOG, **RICH, **GROUPS)
 
 
-def test_each_part_is_the_reduction_of_its_rows(tables):
-    options = RICH | {"labelled": traffic(80, seed=5).rename(columns={"truth": "intent"})}
-    whole, plain = reduce(*tables, groups=SEGMENT, **options), reduce(*tables, **options)
-    assert_same(whole, plain)
-    assert_same_passes(whole, plain)
-    assert (whole.inputs, whole.findings, plain.grouped) == (plain.inputs, plain.findings, None)
-    assert whole.roles["log"]["country"] == "segment"
-    parts = whole.split("segment")
-    assert list(parts) == ["de", "fr", "it"]
-    for country, part in parts.items():
-        expected = reduce(*(rows_in(table, country) for table in tables), **options)
-        assert_same(part, expected)
-        assert_same_passes(part, expected)
-        assert part.facts.reward_cap == expected.facts.reward_cap
-        assert part.inputs["log"].name == f"the log (segment '{country}')"
-        assert part.inputs["target"].rows == 100
-        assert part.inputs["labelled"] is whole.inputs["labelled"]
+def test_each_level_holds_the_sums_of_its_rows(whole):
+    groups = whole.breakdown
+    assert_same(whole, reduce(LOG, **RICH))
+    weeks = (LOG.day - np.timedelta64(1, "D") * LOG.day.dt.weekday).dt.strftime("%Y-%m-%d")
+    for role, column in {"segment country": LOG.country, "logger": LOG.v, "period": weeks}.items():
+        levels = groups.levels[role]
+        assert levels.names == tuple(sorted(set(column)))
+        found, own = merged(groups.rewards, levels.code, len(levels.names)), levels.names[1]
+        expected = reduce(LOG[column == own], **RICH).rewards
+        assert_same(found.totals[1], expected.totals[0])
+        assert_same(found.products[1], expected.products[0])
 
 
-@pytest.mark.parametrize("with_rewards", [True, False])
-def test_a_target_without_the_column_is_shared(with_rewards):
-    log, target = located(log_table()), traffic()
-    whole = reduce(log, target, with_rewards, groups=SEGMENT)
-    for country, part in whole.split("segment").items():
-        assert_same(part, reduce(rows_in(log, country), target, with_rewards))
-        assert part.inputs["target"] is whole.inputs["target"]
+@pytest.mark.parametrize("column", ["cost", "views"])
+def test_a_metric_is_summed_as_a_reward_is(whole, column):
+    plain = LOG.drop(columns="predicted_value_old")
+    expected = reduce(plain, **RICH | {"reward": column, "reward_cap": None}).rewards
+    found = merged(whole.breakdown.metric(column), whole.breakdown.cell, 1)
+    assert found.reward_range == expected.reward_range
+    assert_same(found.totals, expected.totals)
+    assert_same(found.products, expected.products)
 
 
-def test_levels_that_one_table_lacks():
-    log = located(log_table())
-    parts = reduce(log, located(traffic(), ["fr", "uk"]), groups=SEGMENT).split("segment")
-    assert [level for level, part in parts.items() if part.has_target] == ["fr"]
-    assert_same(parts["de"], reduce(rows_in(log, "de"), by_intent=True))
+def test_statistics_keep_groups_and_merge(whole, tmp_path):
+    by_day = RICH | GROUPS | {"period": None}
+    parts = [
+        bayesope.reduce(rows, tmp_path / name, **by_day)["path"]
+        for name, rows in {"a.csv": LOG[:250], "b.parquet": LOG[250:]}.items()
+    ]
+    both = bayesope.reduce(parts, tmp_path / "both.parquet")["path"]
+    for source in (parts, both, [parts[0], LOG[250:]]):
+        assert_same(reduce(source, **RICH, **GROUPS).breakdown, whole.breakdown)
+    assert reduce(both).breakdown is None
+    fewer = {"segment": "Country", "guardrail": "views<=1"}
+    assert_same(reduce(both, **fewer).breakdown, reduce(LOG, **RICH, **fewer).breakdown)
 
 
-def test_a_part_keeps_the_intents_that_its_rows_lack():
-    whole = reduce(log_table(20), by_intent=True, groups={"segment": "truth"})
-    assert {part.cells.intents for part in whole.split("segment").values()} == {whole.cells.intents}
-
-
-def test_partitions_and_two_groups():
-    log = located(log_table()).assign(day=np.arange(400) // 200)
-    untidy = log[150:].assign(country=log.country + " ", day=log.day.astype(float))
-    whole = reduce([log[:150], untidy], groups=SEGMENT | {"time": "day"}, reward_range=(0, 9))
-    part = whole.split("time")["1"].split("segment")["fr"]
-    expected = reduce(rows_in(log[200:], "fr"), reward_range=(0, 9))
-    assert_same(part, expected)
-    assert_same_passes(part, expected)
-    assert replace(whole, rows=None).split("time")["0"].rows is None
-
-
-def test_groups_take_no_further_query(tables, monkeypatch):
-    queries, fetch = [], DuckTable.fetch
-    monkeypatch.setattr(DuckTable, "fetch", lambda *call: queries.append(1) or fetch(*call))
-    reduce(*tables, **RICH)
-    without = len(queries)
-    reduce(*tables, groups=SEGMENT, **RICH).split("segment")
-    assert len(queries) == 2 * without
-
-
-def test_too_many_levels():
-    log, message = log_table(MAX_LEVELS + 1), f"'id' in the log has over {MAX_LEVELS} distinct"
-    log = log.assign(id=log.index)
-    assert len(reduce(log[1:], groups={"segment": "id"}).split("segment")) == MAX_LEVELS
-    endless = (
-        "SELECT 1 AS reward, 1 AS propensity, 1 AS policy_new, range AS id FROM range(1e12::INT8)"
+def test_statistics_say_what_they_lack(tmp_path):
+    weekly = bayesope.reduce(
+        LOG, tmp_path / "a.csv", time="day", period="week", guardrail="views<=1"
     )
-    for source in (log, [log[:300], log[300:]], duckdb.connect().sql(endless)):
-        with pytest.raises(InputError, match=message):
-            reduce(source, groups={"segment": "id"})
-
-
-def test_what_cannot_be_grouped(tmp_path):
-    log, target = located(log_table()), traffic()
-    gaps = log.assign(country=log.country.mask(log.index == 7).mask(log.index == 9, " "))
-    save_cell_statistics(log, tmp_path / "cells.csv")
-    for tables, message in [
-        ((gaps,), "column 'country' should hold the row's segment.*2 rows.*row 8"),
-        ((log_table(),), "no segment column 'country'"),
-        ((log, [located(target), target]), "differ in their grouping columns"),
-        ((tmp_path / "cells.csv",), "keep no sums by 'country'"),
+    for options, message in [
+        ({"time": "day", "period": "month"}, "by week, which does not make up a month"),
+        ({"segment": "country"}, "without --segment country"),
+        ({"guardrail": "cost<=1"}, "without a --guardrail on cost"),
+        ({"per": "views"}, "without --per views"),
+        ({"logger": "v"}, "without --logger"),
+        ({"scores": "cost"}, "--scores needs the rows"),
     ]:
         with pytest.raises(InputError, match=message):
-            reduce(*tables, groups=SEGMENT)
-    with pytest.raises(InputError, match="no sums by time"):
-        reduce(log, groups=SEGMENT).split("time")
+            reduce(weekly["path"], **options)
+
+
+def test_young_rows_are_left_out_of_rows_and_of_statistics(tmp_path):
+    young = LOG.day > LOG.day.max() - np.timedelta64(5, "D")
+    unarrived = LOG.assign(reward=LOG.reward.mask(young))
+    stored = bayesope.reduce(LOG, tmp_path / "days.csv", time="day")["path"]
+    for source in (unarrived, stored):
+        assert_same(reduce(source, time="day", matures="5d"), reduce(LOG[~young]))
+    with pytest.raises(InputError, match="older than --matures 9w"):
+        reduce(LOG, time="day", matures="9w")
+
+
+def test_segments_ignore_case_and_name_the_empty_one():
+    log = log_table(8).assign(shop=["DE", "DE", "de ", None, "", "007", "7", "NA"])
+    levels = reduce(log, traffic(2).assign(shop="De"), segment="shop").breakdown.segments["shop"]
+    assert (levels.names, levels.in_target) == (("(empty)", "007", "7", "DE", "NA"), {"DE": 2})
+
+
+def test_limits_are_refused_before_the_scan():
+    rows = "SELECT 1 AS reward, 1 AS propensity, 1 AS policy_new, {} AS x FROM range(1e12::INT8)"
+    for options, column, limit in [
+        ({"segment": "x"}, "range", MAX_LEVELS),
+        ({"logger": "x"}, "range", MAX_LEVELS),
+        ({"time": "x", "period": "day"}, "1e9 + 1000 * range", MAX_PERIODS),
+    ]:
+        with pytest.raises(InputError, match=f"the limit is {limit}"):
+            reduce(duckdb.connect().sql(rows.format(column)), **options)
+    with pytest.raises(InputError, match=f"guardrails; the limit is {MAX_METRICS}"):
+        reduce(LOG, guardrail=[f"x{n}<=1" for n in range(MAX_METRICS + 1)])
+
+
+def test_a_column_keeps_its_usual_role_beside_a_new_one():
+    log = log_table().rename(columns={"truth": "intent"}).assign(policy_version="v1")
+    found = reduce(log, by_intent=True, segment="intent,mapper_a", logger="policy_version")
+    assert_same(found, reduce(log.drop(columns="policy_version"), by_intent=True))

@@ -10,7 +10,17 @@ import pytest
 from bayesope.cells.reduction import save_cell_statistics
 from bayesope.cells.stored import VERSION
 from bayesope.problems import InputError
-from tests.cells.tables import RICH, ReadOptions, assert_same, log_table, reduce, rich_log, traffic
+from tests.cells.tables import (
+    GROUPS,
+    RICH,
+    ReadOptions,
+    assert_same,
+    grouped_log,
+    log_table,
+    reduce,
+    rich_log,
+    traffic,
+)
 
 HERE = Path(__file__).parent
 
@@ -68,6 +78,11 @@ def test_the_newest_version_is_written_as_it_was(tmp_path):
     for source in ("version_1/log.csv", f"version_{VERSION}/cells.parquet"):
         written = save(HERE / source, tmp_path / "cells.csv", **RICH)
         assert written.read_text(encoding="utf-8") == expected
+
+
+def test_groups_of_version_3_still_open():
+    found = reduce(HERE / "version_3" / "groups.parquet", **GROUPS)
+    assert_same(found.breakdown, reduce(grouped_log(60), **GROUPS).breakdown)
 
 
 def test_versions_merge_and_the_first_says_that_it_cannot_check_an_option(tmp_path):
@@ -145,7 +160,7 @@ def test_policies_may_be_numbered_in_any_order(saved):
 @pytest.mark.parametrize(
     ("damage", "options", "message"),
     [
-        (lambda table: table.assign(bayesope_cells=3), {}, "version '3'.*Upgrade"),
+        (lambda table: table.assign(bayesope_cells=9), {}, "version '9'.*Upgrade"),
         (lambda table: table.assign(made_with="[1]"), {}, "bad `made_with`"),
         (lambda table: table.drop(columns="sum_w1_r"), {}, "lacks the columns 'sum_w1_r'"),
         (lambda table: table.drop(columns="sum_w1_w2"), {}, "lacks the columns 'sum_w1_w2'"),

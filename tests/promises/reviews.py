@@ -170,6 +170,35 @@ def many_intents():
     return evaluate("topics_log.csv.gz", "topics_target.csv.gz", settings=lumped)
 
 
+def dated(name):
+    """With the first mapper taken for the truth, so that no NUTS is needed."""
+    table = read(name)
+    rows = np.arange(len(table))
+    table = table.assign(intent=table.mapper_a, shop=rows % 7 // 3, sure=rows % 11, v=rows % 2)
+    table["day"] = np.datetime64("2026-01-05") + rows * 49 // len(rows) + 49 * (name == TARGET)
+    return table.drop(columns=[*table.filter(like="mapper_")])
+
+
+def launch():
+    return evaluate(
+        dated(LOG),
+        dated(TARGET),
+        time="day",
+        period="week",
+        matures="7d",
+        guardrail=["copies<=+5%"],
+        segment=["shop"],
+        scores="sure",
+        min_lift="1%",
+        sequential=True,
+        simultaneous=True,
+    )
+
+
+def ratio_of_two_loggers():
+    return evaluate(dated(LOG), per="copies", logger="v", baseline="1")
+
+
 REVIEWS = {
     review.__name__: review
     for review in (
@@ -188,6 +217,8 @@ REVIEWS = {
         known_intents,
         weak_mappers_and_wrong_weights,
         many_intents,
+        launch,
+        ratio_of_two_loggers,
     )
 }
 

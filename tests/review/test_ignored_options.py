@@ -28,6 +28,7 @@ def table(seed, share):
         "intent": names[intent],
         "country": rng.choice(names, 400),
         "n": rng.integers(1, 4, 400),
+        "day": 20260101 + np.arange(400) % 9,
         "user": rng.integers(60, size=400),
     }
     return rows.assign(**spare), intent, rng
@@ -76,6 +77,16 @@ OPTIONS = {
     "lower_is_better": True,
     "target_shares": {"travel": 1},
     "lambda_": 0.3,
+    "time": "day",
+    "period": "week",
+    "matures": "2d",
+    "logger": "arm",
+    "per": "n",
+    "guardrail": "n<=2%",
+    "segment": "country",
+    "scores": "n",
+    "sequential": True,
+    "simultaneous": True,
 }
 ELSEWHERE = {"model", "progress"}  # the first is named in the result, and the second is called
 ECHOES = {"provenance", "columns", "inputs", "criteria", "warnings", "roles", "path"}

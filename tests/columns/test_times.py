@@ -1,0 +1,89 @@
+"""Times in every spelling, against pandas's calendar."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+from bayesope import InputError
+from bayesope.columns import times
+from tests.cells.tables import reduce
+
+STAMPS = pd.Series(pd.to_datetime(["2024-02-29 23:30", "2025-12-31 00:00", "2026-03-01 00:10"]))
+IN_UTC = STAMPS.dt.tz_localize("UTC")
+SECONDS = (STAMPS - pd.Timestamp(0)) // pd.Timedelta("1s")
+SPELLINGS = {
+    "native": STAMPS,
+    "native, zoned": IN_UTC.dt.tz_convert("Asia/Kolkata"),
+    "dates": STAMPS.dt.date,
+    "text": STAMPS.astype(str),
+    "zulu": STAMPS.dt.strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+    "BigQuery": STAMPS.dt.strftime(" %Y-%m-%d %H:%M:%S UTC"),
+    "offset": IN_UTC.dt.tz_convert("America/St_Johns").map(pd.Timestamp.isoformat),
+    "Snowflake": IN_UTC.dt.tz_convert("Asia/Tokyo").dt.strftime("%Y-%m-%d %H:%M:%S.000 %z"),
+    "PostgreSQL": (STAMPS + pd.Timedelta("2h")).dt.strftime("%Y-%m-%d %H:%M:%S+02"),
+    "slashes": STAMPS.dt.strftime("%Y/%m/%d %H:%M"),
+    "digits": STAMPS.dt.strftime("%Y%m%d").astype(int),
+    "seconds": SECONDS,
+    "seconds as text": SECONDS.astype(str),
+    "milliseconds": 1000.0 * SECONDS,
+}
+
+
+def timed(when):
+    return pd.DataFrame({"when": when}).assign(reward=1, propensity=0.5, policy_new=0.5)
+
+
+def days(log):
+    return reduce(log, time="when", period="day").breakdown.levels["period"].names
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_every_spelling_gives_the_day_in_utc(spelling, tmp_path):
+    log = timed(SPELLINGS[spelling])
+    log.to_csv(tmp_path / "log.csv")
+    for source in (log, tmp_path / "log.csv", pl.from_pandas(log)):
+        assert days(source) == ("2024-02-29", "2025-12-31", "2026-03-01")
+
+
+@pytest.mark.parametrize(
+    ("bad", "message"),
+    [
+        ("03/04/2026", "row 2: '03/04/2026'. That spelling is ambiguous"),
+        ("2026-02-30", "row 2: '2026-02-30'"),
+        ("2026-01-05 25:00:00", "row 2"),
+        (None, "column 'when'.*row 2: empty"),
+        (46027, "'46027'. That number is ambiguous"),
+        (2026010512, "That number is ambiguous"),
+        (20260230, "row 2"),
+    ],
+)
+def test_a_bad_time_is_refused_with_its_row(bad, message):
+    log = timed([20260105 if isinstance(bad, int) else "2026-01-05", bad])
+    for source in (log, pl.from_pandas(log)):
+        with pytest.raises(InputError, match=message):
+            days(source)
+
+
+@pytest.mark.parametrize("period", ["day", "week", "month", "quarter"])
+def test_periods_follow_the_calendar(period):
+    dates = pd.date_range("1901-01-08", "2099-12-31")
+    starts = dates.to_period(period[0].upper()).start_time.to_numpy("datetime64[D]").astype(str)
+    numbers = times.numbers(dates.to_numpy("datetime64[D]"), period)
+    assert (times.first_days(numbers, period) == starts).all()
+    assert set(np.diff(numbers)) <= {0, 1}
+
+
+@pytest.mark.parametrize(
+    ("count", "step", "period"),
+    [
+        (14, "D", "day"),
+        (5, "7D", "week"),
+        (200, "D", "week"),
+        (8, "MS", "month"),
+        (900, "D", "month"),
+    ],
+)
+def test_the_usual_period_suits_the_log(count, step, period):
+    dates = pd.date_range("2026-01-01", periods=count, freq=step).strftime("%Y-%m-%d")
+    assert times.usual_period(dates, "day") == period

@@ -1,0 +1,141 @@
+"""Wrong propensities, several loggers, the target's own decisions, and scores."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import bayesope
+from bayesope.checks.propensities import check_propensities
+from experiments.loggers import simulated
+from experiments.study import width
+from tests import worlds
+from tests.cases.tables.log import LOG
+from tests.cells.tables import reduce
+
+
+def codes(result):
+    return {each.code for each in result.warnings}
+
+
+def near(interval, truth):
+    return worlds.near(vars(interval), truth)
+
+
+@pytest.mark.parametrize("share", [0.7, 0.55])
+def test_an_uneven_split_logged_as_even_does_not_ship(share, tmp_path):
+    rng = np.random.default_rng(0)
+    took_a, returning = np.arange(20_000) < 20_000 * share, rng.random(20_000) < 0.5
+    log = pd.DataFrame({"action": np.where(took_a, "A", "B"), "propensity": 0.5})
+    log = log.assign(
+        reward=rng.binomial(1, 0.05 + 0.15 * returning), policy_new=1.0 * (took_a == returning)
+    )
+    result = bayesope.evaluate(log)
+    assert result.policies["new"].held_back_by == ["propensities_wrong"]
+    assert result.record.propensities.worst.mean == pytest.approx(2 * share)
+    written = bayesope.reduce(log, tmp_path / "cells.csv")
+    assert worlds.warned(written, "propensities_wrong")
+    assert bayesope.evaluate(written["path"]).record.propensities.status == "not_tested"
+
+
+def counted(rows, **columns):
+    table = pd.DataFrame({"action": [0, 1] * (len(rows) // 2), "count": rows, **columns})
+    return table.assign(reward=0, propensity=0.5, policy_new=0.5)
+
+
+def test_the_test_is_binomial_and_looks_within_intents_and_periods():
+    worst = check_propensities(reduce(counted([560, 440])).actions).worst
+    assert worst.p_value == pytest.approx(stats.binom.sf(559, 1_000, 0.5))
+    rows, halves = [600, 400, 400, 600], ["2026-01-01"] * 2 + ["2026-01-02"] * 2
+    assert check_propensities(reduce(counted(rows)).actions).status == "passed"
+    for within, reduction in {
+        "intent": reduce(counted(rows, intent=list("aabb")), by_intent=True),
+        "period": reduce(counted(rows, day=halves), time="day"),
+    }.items():
+        assert check_propensities(reduction.actions).worst.within == within
+
+
+def test_users_who_keep_their_action_are_not_taken_for_rows():
+    log = counted([100] * 60, user=range(60)).assign(action=np.arange(60) < 34)
+    found = [check_propensities(reduce(log, unit=unit).actions).status for unit in (None, "user")]
+    assert found == ["failed", "passed"]
+
+
+def test_what_cannot_be_tested_is_never_ok():
+    text = bayesope.evaluate(LOG.drop(columns="action")).summary()
+    assert "Not tested: the log has no column of actions" in text
+    assert "(ok)" not in text
+    for log in (LOG.assign(action=1), LOG.assign(propensity=1), LOG.assign(action=LOG.row)):
+        assert check_propensities(reduce(log).actions).status == "not_tested"
+
+
+def test_rows_with_propensity_one_show_the_gap_exactly():
+    chosen = np.r_[np.arange(1_000) >= 100, np.arange(1_000) < 100]
+    log = pd.DataFrame({"propensity": np.repeat([1, 0.1], 1_000), "policy_new": 1.0 * chosen})
+    result = bayesope.evaluate(log.assign(reward=np.arange(2_000) % 5 > 0))
+    assert "On 5.0% of the log" in result.warnings[0].message
+    assert result.warnings[0].details["unsupported_share"] == pytest.approx(0.05, abs=0.01)
+    assert result.policies["new"].value.lower < 0.76
+
+
+def test_a_far_logger_does_not_spoil_a_close_one():
+    rng, truth = np.random.default_rng(0), simulated.RATES @ simulated.CANDIDATE
+    far, close = (simulated._logged(x, 3_000, rng) for x in (simulated.FAR, simulated.CLOSE))
+    log = pd.concat(
+        [far.assign(v="far", day="2026-01-01"), close.assign(v="close", day="2026-01-02")]
+    )
+    alone = bayesope.evaluate(close).policies["new"]
+    for options, running in [
+        ({"time": "day"}, simulated.CLOSE),
+        ({"baseline": "far"}, simulated.FAR),
+    ]:
+        found = bayesope.evaluate(log, logger="v", **options).policies["new"]
+        assert width(found.value) == pytest.approx(width(alone.value), rel=0.1)
+        assert near(found.lift, truth - simulated.RATES @ running)
+    assert bayesope.evaluate(log, logger="v").policies["new"].held_back_by == ["logger_unknown"]
+
+
+def test_a_change_of_logger_is_not_drift():
+    rng, loggers = np.random.default_rng(1), [simulated.FAR] * 5 + [simulated.CLOSE] * 3
+    days = [
+        simulated._logged(x, 3_000, rng).assign(day=20260101 + n, v=n > 4)
+        for n, x in enumerate(loggers)
+    ]
+    result = bayesope.evaluate(pd.concat(days), time="day", logger="v")
+    running = result.record.logging_policy.value
+    assert near(running, simulated.RATES @ simulated.CLOSE)
+    assert width(running) < 0.05
+    assert not codes(result)
+
+
+def test_the_targets_own_decisions_count():
+    log = LOG.assign(intent=LOG.row // 100)
+    flipped = bayesope.evaluate(log, log.eval("reward = 1 - reward"))
+    assert flipped.policies["new"].verdict != "ship"
+    assert near(flipped.policies["new"].lift, -0.24)
+    assert "tables_disagree" in codes(flipped)
+    targets = pd.concat([log] * 4), log, log.assign(propensity=log.propensity.mask(log.row == 7))
+    more, same, unsound = (bayesope.evaluate(log, each) for each in targets)
+    assert width(more.policies["new"].lift) < 0.7 * width(same.policies["new"].lift)
+    assert width(unsound.policies["new"].lift) == pytest.approx(
+        width(same.policies["new"].lift), rel=0.1
+    )
+    assert (codes(more), codes(unsound)) == (set(), {"decisions_unused"})
+
+
+@pytest.mark.parametrize("column", ["confidence", "predicted_value_new"])
+def test_numbers_in_both_tables_correct_for_change_inside_a_cell(column):
+    rng = np.random.default_rng(0)
+    log, target = (
+        pd.DataFrame({column: rng.beta(*shape, 5_000), "intent": rng.integers(2, size=5_000)})
+        for shape in ((3, 2), (2, 3))
+    )
+    action = rng.integers(2, size=5_000)
+    log = log.assign(propensity=0.5, policy_new=action, predicted_reward=log[column] * action)
+    log["reward"] = rng.binomial(1, np.where(action, log[column], 0.3))
+    options = {"scores": column} if column == "confidence" else {}
+    found = bayesope.evaluate(log, target, **options).policies["new"]
+    assert near(found.value, 0.4)
+    assert near(found.lift, 0.05)
+    assert width(found.value) < 0.08
+    assert near(bayesope.evaluate(log, target[["intent"]]).policies["new"].value, 0.6)
