@@ -50,10 +50,8 @@ def check_propensities(sums: ActionSums | str) -> PropensityTest:
     for role, levels in groups.items() if not found else ():
         found += _excesses(sums, role, levels, worth, _FALSE_ALARMS / 2 / len(groups))
     if not found:
-        where = f" or in any {' or '.join(groups)}" * bool(groups)
-        return PropensityTest(
-            "passed", f"No action was logged more often than they allow, overall{where}."
-        )
+        where = f", overall or in any {' or '.join(groups)}" * bool(groups)
+        return PropensityTest("passed", f"No action was logged more often than they allow{where}.")
     worst = min(found, key=lambda each: (each.p_value, -each.mean))
     where = f" in the {worst.within} {quoted(worst.level)}" if worst.within else ""
     reason = (

@@ -25,9 +25,12 @@ def decide(contest: Contest, judged: Mapping[str, Judgement]) -> Decision:
     names = [name for name in judged if name != contest.grounds.criteria.baseline]
     ranking = sorted(names, key=standing, reverse=True)
     shipped = [index(name) for name in ranking if judged[name].verdict == "ship"]
+    rivals = [index(name) for name in ranking if standing(name)[1] or name == ranking[0]]
+    gain = contest.gain[:, [*rivals, index(contest.grounds.criteria.baseline)]]
+    leads = gain == gain.max(1, keepdims=True)
     return Decision(
         best=ranking[0] if ranking else None,
-        prob_best=judged[ranking[0]].prob_best if ranking else None,
+        prob_best=float((leads[:, 0] / leads.sum(1)).mean()) if ranking else None,
         ranking=ranking,
         prob_false_ship=float((contest.gain[:, shipped] <= 0).any(1).mean()) if shipped else None,
         widening=contest.widening,

@@ -72,6 +72,12 @@ def decision(review: Review) -> Iterator[str]:
     found, criteria = review.decision, review.criteria
     if found and found.best and len(found.ranking) > 1:
         said = f"{found.best} leads. The chance that it is best is {chance(found.prob_best or 0)}."
+        if any(
+            x.verdict == "broken"
+            for each in review.policies.values()
+            for x in each.guardrails.values()
+        ):
+            said += " That leaves out those that break a guardrail."
         if found.prob_false_ship is not None:
             said += (
                 " The chance that some candidate marked ship is no better than "

@@ -161,7 +161,7 @@ class Metric:
 @dataclass(frozen=True)
 class Decision:
     best: str | None  # None if the baseline is the only candidate
-    prob_best: float | None
+    prob_best: float | None  # among the baseline and the candidates that break no guardrail
     ranking: list[str]  # those that ship, then those that break no guardrail; each best first
     prob_false_ship: float | None  # that some candidate marked ship is no better than the baseline
     widening: float  # of values' and lifts' intervals, by --sequential and --simultaneous

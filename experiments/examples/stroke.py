@@ -11,9 +11,8 @@ CHANCES = {"N": 0.5, "L": 0.25, "M": 0.25}  # of no heparin, a low dose and a me
 
 
 def stroke_log(data: Path) -> pd.DataFrame:
-    """The pilot phase wrote its medium dose as H."""
     table = read_table(data, "drift/stroke")
-    dose = table["heparin"].replace("H", "M")
+    dose = table["heparin"]
     kept = table[
         ["month", "country", "subtype", "dead_14d", "recurrent_stroke_14d", "major_bleed_14d"]
     ]
