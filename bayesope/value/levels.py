@@ -11,6 +11,7 @@ from bayesope.value import resampling
 from bayesope.value.resampling import Score
 
 _EVENTS_FOR_HALF = 20  # at which a level's own noise counts as much as the pooled
+_ROWS_FOR_HALF = 20  # at which a guess is moved halfway to the level's own mean
 _BY_CHANCE = 2.0  # standard errors by which a level's weights may fall short
 
 
@@ -45,15 +46,16 @@ def level_values(
     def mean(score: Score) -> np.ndarray:
         return np.asarray(by_level @ score.total(sums.totals) / size)
 
-    common = mean(residuals(fitted))[:, :1]
+    squared = by_level.power(2)
+    weight_squares = resampling.squares(sums, Score.of(sums, {WEIGHT: 1.0}))
+    worth = size[:, 0] ** 2 / (squared @ weight_squares[:, 0])  # rows of equal weight
+    own_part = 1 / (worth[:, None] + _ROWS_FOR_HALF)  # of each row, in the level's centre
+    common = mean(residuals(fitted))[:, :1] * worth[:, None] * own_part
     score = residuals(fitted + common[level])
     own = mean(score)
     centred = score + Score.of(sums, {}, -own[level])
     noise = resampling.group_covariance(sums, centred, level, factor + TINY) / size[..., None] ** 2
 
-    squared = by_level.power(2)
-    weight_squares = resampling.squares(sums, Score.of(sums, {WEIGHT: 1.0}))
-    worth = size[:, 0] ** 2 / (squared @ weight_squares[:, 0])  # rows of equal weight
     freedom = worth if sums.units is None else np.minimum(worth, _buckets(sums.units, level))
     pooled = np.einsum("l,lpq->pq", worth * freedom, noise) / max((freedom - 1).sum(), 1)
     trust = np.minimum(_events(sums, level), freedom - 1).clip(0)
@@ -68,7 +70,9 @@ def level_values(
     unknown = (mean(shortfall) - _BY_CHANCE * np.maximum(error, typical)).clip(0)
     covariance += (unknown * np.ptp(sums.reward_range) / 2)[..., None] ** 2 * np.eye(own.shape[1])
     foreseen = by_level @ (rows[:, None] * fitted) / size
-    return LevelValues(foreseen + common + own, common + own, covariance, size[:, 0] / size.sum())
+    # A row's part in its own centre takes that part from the lift, so it is put back.
+    residual = common + own + own_part * (foreseen - foreseen[:, :1])
+    return LevelValues(foreseen + residual, residual, covariance, size[:, 0] / size.sum())
 
 
 def _buckets(units: UnitSums, level: np.ndarray) -> np.ndarray:
