@@ -13,10 +13,9 @@ TRUE_LIFTS = {"0.5 errors": (0.5, 0), "1 error": (1, 0), "1.5 errors": (1.5, 0),
 
 
 def many_candidates(case: str, seed: int) -> dict[str, Any]:
-    """Rewards do not depend on the action. Alike candidates differ on a tenth of the rows."""
+    """Rewards do not depend on the action. The candidates are unlike, which is the hardest case."""
     rng = np.random.default_rng(seed)
-    flips = rng.random((CANDIDATES, ROWS)) < (0.5 if case == "unlike" else 0.05)
-    taken = flips != (rng.random(ROWS) < 0.5)
+    taken = rng.random((CANDIDATES, ROWS)) < 0.5
     log = pd.DataFrame({f"policy_{at}": 0.1 + 0.8 * each for at, each in enumerate(taken)})
     log = log.assign(propensity=0.5, reward=rng.binomial(1, RATE, ROWS))
     found = {}

@@ -6,9 +6,7 @@ main(
     {
         "propensities": Study(simulated.propensities, simulated.PROPENSITY_CASES),
         "certain": Study(simulated.certain_rows, ["5% departs"]),
-        "two": Study(
-            simulated.two_loggers, ["close is running", "far is running", "far is larger"]
-        ),
+        "two": Study(simulated.two_loggers, ["far is running", "far is larger"]),
         "target": Study(simulated.target_decisions, ["same rewards", "lift moved"]),
         "scores": Study(scores.measure, ["disasters", "hint3"]),
     },
