@@ -1,4 +1,4 @@
-"""Readers for the public data sets, laid out as docs/datasets.md describes."""
+"""Readers for the public data sets, laid out as experiments/README.md describes."""
 
 import argparse
 import gzip
@@ -14,14 +14,14 @@ CACHE = ROOT / ".cache"
 
 def add_data_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--data", type=Path, default=DEFAULT_DATA, help="folder of data sets (docs/datasets.md)"
+        "--data", type=Path, default=DEFAULT_DATA, help="data sets (experiments/README.md)"
     )
 
 
 def locate(data: Path, name: str) -> Path:
     path = data / name
     if not path.exists():
-        raise SystemExit(f"{path} is missing. docs/datasets.md says how to get it; pass --data.")
+        raise SystemExit(f"{path} is missing. Get it as experiments/README.md says; pass --data.")
     return path
 
 

@@ -1,1 +1,1 @@
-"""NumPyro programs to read, copy and run. docs/own-models.md walks through them."""
+"""NumPyro programs to read, copy and run. docs/own-models.md says how to write one."""

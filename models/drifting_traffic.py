@@ -2,7 +2,7 @@
 
 This is the model to read and to simulate from. It lists every combination of outputs, so it suits a
 few intents and mappers. `bayesope` fixes the confusions at their mode, pools rare combinations and
-integrates `split` and `mass` out; docs/default-model.md says how closely the two agree.
+integrates `split` and `mass` out; experiments/calibration/README.md compares the two.
 
 `python -m models.drifting_traffic` simulates two small tables from the prior.
 """

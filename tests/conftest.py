@@ -14,7 +14,7 @@ from tests import worlds
 @pytest.fixture(scope="session")
 def shared_data():
     if not DEFAULT_DATA.is_dir():
-        pytest.skip("needs the public data sets in ../shared/data (see docs/datasets.md)")
+        pytest.skip("needs the public data sets in ../shared/data (see experiments/README.md)")
     return DEFAULT_DATA
 
 

@@ -1,4 +1,4 @@
-"""Checks of the mappers, made on every run. docs/checks.md describes them."""
+"""Checks of the mappers, made on every run. docs/method.md describes them."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace

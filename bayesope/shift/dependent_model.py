@@ -1,4 +1,4 @@
-"""The default model, as NUTS sees it. docs/default-model.md explains it.
+"""The default model, as NUTS sees it. docs/method.md explains it.
 
 models/drifting_traffic.py states the same model with every latent variable explicit, and a test
 holds the two to one density. Here each pattern's split over the intents and its share of the target

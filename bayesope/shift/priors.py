@@ -21,7 +21,7 @@ class Priors:
 
     The first five are imaginary rows, added to the real ones. The rest belong to the default model,
     where a `_spread` is the log standard deviation around the median that it stands with.
-    docs/independent-model.md and docs/default-model.md have the reasons.
+    docs/method.md has the reasons.
 
     Parameters
     ----------

@@ -17,7 +17,8 @@ _JSON = (".jsonl", ".ndjson", ".json")
 _ARROW = {".arrow": "ipc", ".feather": "ipc", ".ipc": "ipc", ".orc": "orc"}
 _UNREAD = {
     ".dsjson .vw": "a log of Vowpal Wabbit. Write a CSV file with the chosen action's `reward` "
-    "(minus its cost), its `propensity`, and each candidate's probability of it",
+    "(minus its cost), its `propensity`, and each candidate's probability of it. "
+    "docs/vowpal-wabbit.md has a recipe",
     ".tar .tgz .7z .rar .zst .zstd .lz4 .snappy .br": "an archive ({}). Unpack it",
     ".db .sqlite .sqlite3 .duckdb .mdb .accdb": "a database ({}). Export the table as Parquet",
     ".avro": "an Avro file. Export it as Parquet",

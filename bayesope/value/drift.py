@@ -1,4 +1,4 @@
-"""Drift that no mapper sees, as it moves the rewards. docs/default-model.md has the method."""
+"""Drift that no mapper sees, as it moves the rewards. docs/method.md has the method."""
 
 import numpy as np
 from scipy import special

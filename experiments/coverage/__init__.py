@@ -1,1 +1,1 @@
-"""Coverage of the independent model's intervals on simulated logs. See docs/coverage.md."""
+"""Coverage of the independent model's intervals on simulated logs. See README.md here."""

@@ -1,1 +1,1 @@
-"""The experiments of the two papers. docs/papers.md gives their results."""
+"""The experiments of the two papers. README.md here gives their results."""
