@@ -49,6 +49,7 @@ class Stakes:
     reward_width: float
     unexplored: Mapping[str, float]  # by policy: traffic on actions that the log never took
     mean_weight: Mapping[str, float]
+    guessed: float = 0.0  # the part of the gain that is only the guess at that traffic's reward
 
     @property
     def on_any_mix(self) -> float:

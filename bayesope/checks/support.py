@@ -22,6 +22,7 @@ _FEW_REWARDS = 10
 _FEW_CLEAR_ROWS = 5  # of an intent
 _FEWEST_ROWS = 2  # with fewer in the log, an intent's reward is the prior's guess
 _NOTABLE_SHARE = 0.01
+_OF_WEIGHTS = "weights_off", "weak_overlap"
 EXPLORE = NextStep(
     "exploration",
     None,
@@ -89,8 +90,12 @@ def poor_weights(evidence: Evidence) -> Iterator[Finding]:
 
 def weight_doubts(stakes: Stakes) -> Iterator[Doubt]:
     width = stakes.reward_width
+    warned = any(coded(stakes.warnings, c, n) for c in _OF_WEIGHTS for n in stakes.policies)
+    if not warned and stakes.guessed * (stakes.gain @ stakes.mix - stakes.min_lift) > 0:
+        clause = "part of that is a guess at traffic that the log may have missed"
+        yield Doubt("unexplored", clause, abs(stakes.guessed), _NEAR)
     for name in stakes.policies:
-        off, weak = (coded(stakes.warnings, code, name) for code in ("weights_off", "weak_overlap"))
+        off, weak = (coded(stakes.warnings, code, name) for code in _OF_WEIGHTS)
         if (off or weak) and (share := stakes.unexplored[name]) > 0:
             clause = f"{name} sends {percent(share)} of traffic to actions that the log never took"
             # The draws centre that traffic's reward on the range, so half of the range is left.

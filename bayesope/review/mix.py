@@ -149,6 +149,9 @@ def _doubts(contest: Contest) -> dict[str, list[Doubt]]:
     value, log_rows = draws.intent_value.mean((0, 1)), draws.log_rows(grounds.rows.log)
     gain = criteria.direction * (value - value[draws.index(criteria.baseline)])
     unexplored = dict(zip(draws.policies, (draws.unexplored[1:] @ mix).tolist(), strict=True))
+    middle = (limits.low + limits.high) / 2 if limits and draws.intent_per is None else value
+    guessed = criteria.direction * (draws.unexplored * (middle - value)) @ mix
+    guessed -= guessed[draws.index(criteria.baseline)]
     return {
         name: doubts_of(
             Stakes(
@@ -162,6 +165,7 @@ def _doubts(contest: Contest) -> dict[str, list[Doubt]]:
                 reward_width=width,
                 unexplored=unexplored,
                 mean_weight={each: found.weights.mean for each, found in grounds.policies.items()},
+                guessed=guessed[draws.index(name)],
             )
         )
         for name in draws.policies

@@ -78,6 +78,14 @@ def test_rows_with_propensity_one_show_the_gap_exactly():
     assert result.policies["new"].value.lower < 0.76
 
 
+def test_a_guess_at_missed_traffic_ships_nothing():
+    """The weights average 0.95, by chance. Clicks are rare, so any reward there is a large one."""
+    log = pd.DataFrame({"reward": [0, 1, 0, 1], "count": [7_603, 28, 2_358, 11]})
+    found = bayesope.evaluate(log.assign(propensity=0.25, policy_new=[0, 0, 1, 1]))
+    assert found.policies["new"].lift.lower > 0
+    assert (found.policies["new"].held_back_by, codes(found)) == (["unexplored"], set())
+
+
 def test_a_far_logger_does_not_spoil_a_close_one():
     rng, truth = np.random.default_rng(0), simulated.RATES @ simulated.CANDIDATE
     far, close = (simulated._logged(x, 3_000, rng) for x in (simulated.FAR, simulated.CLOSE))
