@@ -58,8 +58,8 @@ def power(case: str, seed: int) -> dict[str, Any]:
     day = LIFTS[case] or DAYS // 2
     log, score = daily_log(gap_for(LIFTS[case]), seed)
     found = {"single look": _ships(log, [day - 1])}
-    for times in (1.6, 1.8, 2.0):
-        days = _likeliest_first(score[: round(times * day)], _WORTH_A_LOOK)[:3]
+    for times in (1.8, 2.0):
+        days = _likeliest_first(score[: round(times * day)], _WORTH_A_LOOK)[:1]
         found[f"sequential, by {times} times the rows"] = _ships(log, days, sequential=True)
     return found
 

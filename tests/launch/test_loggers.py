@@ -79,9 +79,9 @@ def test_rows_with_propensity_one_show_the_gap_exactly():
 
 
 def test_a_guess_at_missed_traffic_ships_nothing():
-    """The weights average 0.95, by chance. Clicks are rare, so any reward there is a large one."""
-    log = pd.DataFrame({"reward": [0, 1, 0, 1], "count": [7_603, 28, 2_358, 11]})
-    found = bayesope.evaluate(log.assign(propensity=0.25, policy_new=[0, 0, 1, 1]))
+    """The weights fall 2.9 standard errors short. Beside rare clicks, any reward is large."""
+    log = pd.DataFrame({"reward": [0, 1, 0, 1], "count": [9_530, 32, 433, 5]})
+    found = bayesope.evaluate(log.assign(propensity=0.0125, policy_new=[0, 0, 0.25, 0.25]))
     assert found.policies["new"].lift.lower > 0
     assert (found.policies["new"].held_back_by, codes(found)) == (["unexplored"], set())
 
