@@ -5,11 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from bayesope.cells.statistics import NOT_AUDITED, NOT_RUN, CellStatistics
+from bayesope.checks.audit_design import Allocation, allocate
 from bayesope.checks.evidence import Evidence
 from bayesope.checks.findings import AuditCell, Doubt, Stakes, coded
 from bayesope.problems import Finding
-from bayesope.shift.agreement import Agreement, label_use
-from bayesope.shift.draws import ShiftDraws, mean_psi
+from bayesope.sampling.arrays import TINY
+from bayesope.shift.agreement import Agreement, Reading, label_use
+from bayesope.shift.priors import Priors
 
 _LABEL_RATIO = 3.0  # between two mappers' uses of one label
 _RATIO_MARGIN = 1.0  # standard errors, so that chance alone does not reach it
@@ -17,7 +19,8 @@ _LOPSIDED_SHARE = 0.3  # of an even share: rarer labels may be lopsided without 
 _DISAGREEMENT = 0.5
 _BIAS = 0.075  # of the rows: what a mapper would relabel to match the mappers' mean use
 _ENOUGH_LABELS_PER_INTENT = 50
-_CELLS_LISTED = 12
+_LEAST_LABELS_PER_INTENT = 10  # for a single mapper
+_NEXT_AUDITS, _CELLS_LISTED = 500, 12
 
 
 def audit_needed(evidence: Evidence) -> Iterator[Finding]:
@@ -41,7 +44,10 @@ def weak_mapper_doubts(stakes: Stakes) -> Iterator[Doubt]:
 
 
 def weak_mappers(cells: CellStatistics, agreement: Agreement) -> list[Finding]:
-    """Weak mappers betray themselves: they disagree, or use the labels at different rates."""
+    """Weak mappers betray themselves: they disagree, or use the labels at different rates.
+
+    A single mapper cannot, and is judged by the labels that it has.
+    """
     audited = cells.audited != NOT_AUDITED
     rows = cells.source_count + cells.target_count + cells.labelled_count
     labels = np.bincount(cells.audited[audited], rows[audited])
@@ -49,6 +55,8 @@ def weak_mappers(cells: CellStatistics, agreement: Agreement) -> list[Finding]:
     # Labels of one intent cannot stand in for those of the others.
     if np.minimum(labels, 1.5 * _ENOUGH_LABELS_PER_INTENT).sum() >= wanted:
         return []
+    if len(cells.mappers) == 1:
+        return _single_mapper(cells, rows * audited, wanted)
     reason, disagreement = _lopsided_label(cells), agreement.disagreement
     if reason is None and agreement.bias > _BIAS:
         reason = f"Their mixes of labels differ from their mean mix by {agreement.bias:.0%}."
@@ -58,10 +66,28 @@ def weak_mappers(cells: CellStatistics, agreement: Agreement) -> list[Finding]:
         return []
     message = (
         f"The mappers are too weak to trust without labels. {reason} Their shared error may be "
-        f"far above what the intervals allow. Fill in `intent` on at least {wanted:,} random rows, "
-        "or pass a labelled table."
+        f"far above what the intervals allow. Label at least {wanted:,} rows, which `bayesope "
+        "audit` picks, or pass a labelled table."
     )
     return [Finding("audit_needed", message, details={"disagreement": disagreement})]
+
+
+def _single_mapper(cells: CellStatistics, labelled: np.ndarray, wanted: int) -> list[Finding]:
+    given, intents = cells.outputs[:, 0], len(cells.intents)
+    seen, named = labelled @ (given != NOT_RUN), labelled * (given >= 0) * (given < intents)
+    wrong = float(named @ (given != cells.audited) / (named.sum() + TINY))
+    if seen < _LEAST_LABELS_PER_INTENT * intents:
+        reason = f"and {seen:,.0f} labelled rows say little of its errors"
+        wanted = _LEAST_LABELS_PER_INTENT * intents
+    elif wrong > _DISAGREEMENT:
+        reason = f"and it is wrong on {wrong:.0%} of the labelled rows"
+    else:
+        return []
+    message = (
+        f"There is one mapper, {reason}. Label at least {wanted:,} rows in all, which "
+        "`bayesope audit` picks, or pass a labelled table."
+    )
+    return [Finding("audit_needed", message, details={"disagreement": wrong})]
 
 
 def _lopsided_label(cells: CellStatistics) -> str | None:
@@ -86,19 +112,25 @@ def _lopsided_label(cells: CellStatistics) -> str | None:
     )
 
 
-def audit_next(cells: CellStatistics, shift: ShiftDraws) -> list[AuditCell]:
-    """The cells that deserve the largest shares of the next audits (Neyman's allocation).
+def next_audits(
+    cells: CellStatistics, reading: Reading, priors: Priors, rows: np.ndarray, audits: float
+) -> Allocation:
+    """Where `audits` more labels go, among the log's `rows` (cell,).
 
-    A row is worth labelling when the intents that it may have differ in psi.
+    Weak mappers say too little of the target's mix to aim at it, and need labels of every intent.
     """
-    probability, psi = shift.mean_intent_given_cell, np.minimum(mean_psi(shift), 100)
-    spread = probability @ psi**2 - (probability @ psi) ** 2
-    doubt = 1 - (probability**2).sum(1)
-    worth = np.sqrt(np.maximum(spread + 0.1 * doubt, 0)) * (cells.audited == NOT_AUDITED)
-    total = worth @ cells.source_count
-    if total <= 0:
+    any_mix = not cells.target_count.any() or bool(weak_mappers(cells, reading.agreement))
+    return allocate(cells, reading, priors, rows, audits, any_mix=any_mix)
+
+
+def audit_next(cells: CellStatistics, reading: Reading | None, priors: Priors) -> list[AuditCell]:
+    """The cells that get the largest shares of the next few hundred audits."""
+    rows = cells.source_count * (cells.audited == NOT_AUDITED)
+    if reading is None or not rows.any():
         return []
-    share = worth * cells.source_count / total
+    plan = next_audits(cells, reading, priors, rows, _NEXT_AUDITS)
+    chance = (plan.audits / (plan.rows + TINY))[plan.stratum] / plan.audits.sum()
+    share = chance * rows
     return [
         AuditCell(
             outputs={
@@ -106,8 +138,8 @@ def audit_next(cells: CellStatistics, shift: ShiftDraws) -> list[AuditCell]:
                 for mapper, label in zip(cells.mappers, cells.outputs[cell], strict=True)
             },
             share=float(share[cell]),
-            rows=float(cells.source_count[cell]),
-            priority=float(worth[cell] * cells.source_count.sum() / total),
+            rows=float(rows[cell]),
+            priority=float(chance[cell] * rows.sum()),
         )
         for cell in np.argsort(-share, kind="stable")[:_CELLS_LISTED]
         if share[cell] > 0

@@ -1,0 +1,130 @@
+"""Pick the logged rows whose true intents would narrow a review most."""
+
+from dataclasses import KW_ONLY, MISSING, dataclass
+from numbers import Integral
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from bayesope.columns.read_options import (
+    AuditOptions,
+    LabelOptions,
+    MapperOptions,
+    ReadOptions,
+    RowOptions,
+    TableLike,
+)
+from bayesope.limits import MAX_AUDITS
+from bayesope.options import number, option, takes
+from bayesope.problems import Finding, InputError
+from bayesope.records import encode, joined
+from bayesope.shift.model_options import check_seed
+
+if TYPE_CHECKING:
+    import numpy as np
+    import pandas as pd
+
+    from bayesope.cells.reduction import Reduction
+
+
+@dataclass(frozen=True, eq=False)
+class Audit(AuditOptions, RowOptions, LabelOptions, MapperOptions):
+    """The sheet"""
+
+    log: TableLike = option(
+        MISSING, "The rows to pick from: an id, and mapper_<name>.", metavar="LOG"
+    )
+    target: TableLike = option(
+        None,
+        "A sample of today's traffic. Without it, the rows serve any mix of intents.",
+        metavar="TARGET",
+        nargs="?",
+    )
+    _: KW_ONLY
+    rows: int = option(
+        MISSING,
+        "How many rows to pick.",
+        number(
+            f"a whole number from 1 to {MAX_AUDITS:,}",
+            lambda x: isinstance(x, Integral) and 1 <= int(x) <= MAX_AUDITS,
+        ),
+        metavar="N",
+        type=int,
+        required=True,
+    )
+    out: str | PathLike[str] | None = option(
+        None, "The .xlsx or .csv file to write.", metavar="FILE", required=True
+    )
+    seed: int = option(
+        0,
+        "One seed gives one sheet, whatever the order of rows.",
+        check_seed,
+        metavar="N",
+        type=int,
+    )
+
+
+@takes(Audit)
+def audit(options: Audit) -> "pd.DataFrame":
+    """Pick logged rows to label, by the mappers' outputs and by lot. No reward is read.
+
+    Rows that have an intent already, in the log or in `audits`, are not picked. Fill in the sheet,
+    and give it to `evaluate` as `audits`, with the same `row_id`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The column `row_id` names, and an empty `intent`. Its `attrs` hold the `intents` to choose
+        from and any `warnings`.
+    """
+    import pandas as pd
+
+    from bayesope.cells.reduction import reduce_tables
+    from bayesope.columns import audit_sheet
+
+    row_id, path = options.row_id, None if options.out is None else Path(options.out).expanduser()
+    if row_id is None:
+        raise InputError("The sheet names rows by an id. Name its column with --row-id.")
+    if path:
+        audit_sheet.check_destination(path, row_id, options.encoding)
+    reading = joined(ReadOptions, options, by_intent=True, to_audit=True)
+    reduction = reduce_tables(options.log, options.target, options=reading, with_rewards=False)
+    ids, intents = _pick(reduction, reading, options.rows, options.seed), reduction.cells.intents
+    texts, warnings = [str(each) for each in ids], list(reduction.findings)
+    if len(ids) < options.rows:
+        message = f"Only {len(ids):,} logged rows lack an intent, and the sheet has them all."
+        warnings.append(Finding("few_rows_left", message))
+    if path:
+        audit_sheet.write_sheet(path, row_id, texts, intents, options.encoding)
+        warnings += audit_sheet.fragile_ids(path, texts)
+    sheet = pd.DataFrame({row_id: ids, audit_sheet.INTENT: None})
+    sheet.attrs.update(intents=list(intents), warnings=encode(warnings))
+    return sheet
+
+
+def _pick(reduction: "Reduction", options: ReadOptions, audits: int, seed: int) -> "np.ndarray":
+    import numpy as np
+
+    from bayesope.cells import picking
+    from bayesope.cells.scan import EngineRows
+    from bayesope.cells.statistics import NOT_AUDITED
+    from bayesope.checks.audits import next_audits
+    from bayesope.frequentist.spectral import estimate_spectral
+    from bayesope.shift.agreement import read_cells
+    from bayesope.shift.priors import Priors
+
+    assert isinstance(reduction.rows, EngineRows)
+    cells, parts, priors = reduction.cells, reduction.rows.parts, Priors()
+    if not cells.mappers:
+        raise InputError("Rows are picked by the mappers' labels. Name those with --mappers.")
+    picking.check_ids(parts, options)
+    unaudited = cells.audited == NOT_AUDITED
+    rows = picking.count_rows(parts, len(unaudited)) * unaudited
+    if not rows.any():
+        raise InputError("Every logged row has its intent already. Review the log as it is.")
+    rng = np.random.default_rng([seed, 1])  # as a review has it, whose list of cells then agrees
+    reading = read_cells(cells, estimate_spectral(cells), priors, rng)
+    plan = next_audits(cells, reading, priors, rows, audits)
+    wanted = np.diff(np.floor(plan.audits.cumsum() + 0.5), prepend=0)
+    stratum = np.where(unaudited, plan.stratum, -1)
+    return picking.pick_rows(parts, stratum, plan.rows, wanted, options, rng)

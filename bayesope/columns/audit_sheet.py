@@ -1,0 +1,171 @@
+"""The sheet on which people label rows: a column of ids, and `intent`."""
+
+import codecs
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import narwhals as nw
+
+from bayesope.columns.header import Header, recognising
+from bayesope.limits import MAX_AUDITS, check_limit
+from bayesope.problems import Finding, InputError
+from bayesope.tables.names import SPACES, WHOLE_WITH_POINT, listing, quoted, tidy
+from bayesope.tables.sources import is_path, open_parts
+from bayesope.tables.table import Field, Frame, Table
+
+INTENT = "intent"
+# In CSV, an apostrophe keeps a spreadsheet from running an id.
+_NEEDS_MARK = re.compile(r"(?!-\d+$)'*[-=+@\t\r\n]")
+_MARKED = re.compile(r"'+[-=+@\t\r\n]")
+_PLAIN_NUMBER = re.compile(r"0|-?[1-9]\d{0,14}")
+_NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?([eE][-+]?\d+)?")
+_DATE = re.compile(r"\d{1,4}([-/.]\d{1,4}){1,2}( [\d:]+)?|\d{1,2}-[A-Z][a-z]{2}|[A-Z][a-z]{2}-\d\d")
+
+
+@dataclass(frozen=True)
+class Sheet:
+    name: str
+    intents: dict[str, str]  # by id, for the rows that are filled in
+    maybe_rewritten: list[str]  # those of the ids that are as a spreadsheet would leave a number
+
+
+def tidy_id(rows: Frame) -> Frame:
+    """With `row_id` as sheets and logs are matched: its text, trimmed, without a last `.0`."""
+    text = nw.col("row_id")
+    whole = nw.when(text.str.contains(WHOLE_WITH_POINT)).then(text.str.replace_all(r"\.0+$", ""))
+    trimmed = rows.with_columns(row_id=text.str.strip_chars(SPACES))
+    return trimmed.with_columns(row_id=whole.otherwise(text))
+
+
+def with_ids(
+    table: Table, column: int, others: Mapping[str, Field], *, numbered: bool = False
+) -> Frame:
+    return tidy_id(table.select({"row_id": Field(column, "text"), **others}, numbered=numbered))
+
+
+def fragile_ids(path: Path, ids: Sequence[str]) -> list[Finding]:
+    """A warning, if a spreadsheet that opens this file would save its ids otherwise."""
+    fragile = [text for text in ids if _is_odd_number(text) or _DATE.fullmatch(text)]
+    if path.suffix.lower() != ".csv" or not fragile:
+        return []
+    message = (
+        f"A spreadsheet that opens {path} will rewrite ids such as {quoted(fragile[0])}. If people "
+        "will label it in one, write an .xlsx file instead."
+    )
+    return [Finding("ids_fragile", message)]
+
+
+def _is_odd_number(row_id: str) -> bool:
+    """Such as 007, which a spreadsheet takes for a number and writes otherwise."""
+    return bool(_NUMBER.fullmatch(row_id)) and not _PLAIN_NUMBER.fullmatch(row_id)
+
+
+def looks_rewritten(row_id: str) -> bool:
+    """As a spreadsheet saves a date, a number of over 15 digits, or a failed formula."""
+    rounded = re.fullmatch(r"-?\d([.,]\d+)?[eE]\+\d+|-?\d{15,}0|#[A-Z/0]+[?!]", row_id)
+    return bool(rounded or _DATE.fullmatch(row_id))
+
+
+def read_sheet(source: Any, row_id: str, encoding: str) -> Sheet:
+    """`source` is a file, a frame, or a folder or list of them."""
+    name = str(source) if is_path(source) else "the sheet of audits"
+    filled, doubtful = [], []
+    for table in open_parts(source, name, encoding, recognising([row_id, _mark(row_id), INTENT])):
+        written = list(_rows(table, row_id))
+        own = [(text[bool(_MARKED.match(text)) :], intent) for text, intent in written if intent]
+        filled += own
+        check_limit(len(filled), MAX_AUDITS, f"audits in {name}", "Join them to the log instead.")
+        if not any(map(_is_odd_number, (text for text, _ in written))):  # else such ids survived
+            doubtful += [text for text, label in written if label and _PLAIN_NUMBER.fullmatch(text)]
+    uses = Counter(text for text, _ in filled)
+    if uses[""]:
+        raise InputError(f"{name} has an intent with no id beside it. Give its id, or remove it.")
+    if repeated := [text for text in uses if uses[text] > 1]:
+        rounded = any(map(looks_rewritten, repeated))
+        remedy = rewritten_remedy(repeated) if rounded else "Keep one row for each."
+        raise InputError(f"{name} repeats the ids {listing(repeated)}. {remedy}")
+    return Sheet(name, dict(filled), doubtful)
+
+
+def rewritten_remedy(ids: Sequence[str]) -> str:
+    return (
+        f"A spreadsheet, or a reader that guesses types, may have rewritten {listing(ids, 3)}. "
+        "Ask `bayesope audit` for the same sheet as .xlsx, where ids stay text, and paste the "
+        "intents into it; in pandas, read with dtype=str."
+    )
+
+
+def _rows(table: Table, row_id: str) -> Iterator[tuple[str, str]]:
+    header = Header(table)
+    ids, intent = header.find_any(row_id, _mark(row_id)), header.find(INTENT)
+    if ids is None or intent is None:
+        raise InputError(
+            f"{table.name} should have the columns {quoted(row_id)} and 'intent', but has "
+            f"{listing(table.columns)}. Rename them, or name the ids' column with --row-id."
+        )
+    found = table.fetch(with_ids(table, ids, {INTENT: Field(intent, "text")}).head(MAX_AUDITS + 1))
+    check_limit(len(found[INTENT]), MAX_AUDITS, f"or more rows in {table.name}", "Split it.")
+    return zip(found["row_id"].tolist(), map(tidy, found[INTENT]), strict=True)
+
+
+def check_destination(path: Path, row_id: str, encoding: str) -> None:
+    """Only a sheet that nobody has filled in is replaced."""
+    if path.suffix.lower() not in (".csv", ".xlsx"):
+        raise InputError(f"{path} should end in .xlsx or .csv. Choose another name.")
+    if not path.exists():
+        return
+    try:
+        (table,) = open_parts(path, str(path), encoding, recognising([row_id, INTENT]))
+        free = len(table.columns) == 2 and not any(intent for _, intent in _rows(table, row_id))
+    except ValueError:
+        free = False
+    if not free:
+        raise InputError(f"{path} exists, and is not an empty sheet. Choose another file name.")
+
+
+def write_sheet(
+    path: Path, row_id: str, ids: Sequence[str], intents: Sequence[str], encoding: str
+) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix.lower() == ".xlsx":
+        kept = [_mark(text) if _MARKED.match(text) else text for text in ids]  # read without one
+        return _write_workbook(path, [row_id, *kept], intents)
+    if codecs.lookup(encoding).name == "utf-8" and not "".join([row_id, *ids]).isascii():
+        encoding = "utf-8-sig"  # without its mark, Excel takes the file for cp1252
+    with path.open("w", encoding=encoding, newline="") as stream:
+        rows = [(_mark(row_id), INTENT), *((_mark(text), "") for text in ids)]
+        return csv.writer(stream, quoting=csv.QUOTE_ALL).writerows(rows)
+
+
+def _mark(text: str) -> str:
+    return f"'{text}" if _NEEDS_MARK.match(text) else text
+
+
+def _write_workbook(path: Path, ids: Sequence[str], intents: Sequence[str]) -> None:
+    """Every cell is text, and `intent` offers a list. `ids` starts with its header."""
+    from openpyxl import Workbook
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+    from openpyxl.worksheet.datavalidation import DataValidation
+
+    if odd := [text for text in (*ids, *intents) if ILLEGAL_CHARACTERS_RE.search(text)]:
+        raise InputError(f"A workbook cannot hold the control codes in {listing(odd)}. Use .csv.")
+    book = Workbook()
+    sheet, choices = book.active, book.create_sheet("Intents")
+    sheet.title, sheet.freeze_panes = "Audit", "A2"
+    answers = [INTENT, *[None] * (len(ids) - 1)]
+    for page, column, texts in ((sheet, "A", ids), (sheet, "B", answers), (choices, "A", intents)):
+        page.column_dimensions[column].width = 40
+        for row, text in enumerate(texts, start=1):
+            cell = page[f"{column}{row}"]
+            cell.value, cell.number_format = text, "@"
+            if text is not None:
+                cell.data_type = "s"  # else a leading = makes a formula
+    offer = DataValidation("list", formula1=f"Intents!$A$1:$A${len(intents)}", allow_blank=True)
+    offer.add(f"B2:B{len(ids)}")
+    sheet.add_data_validation(offer)
+    book.save(path)
