@@ -59,9 +59,12 @@ def allocate(
         worth = variance @ (part @ strata.split) ** -2.0  # of each intent's relative error
         return Allocation(strata.of_cell, free, _fill(worth, strata.known, free, audits))
     psi, given = _psi(strata), audits * free / free.sum()
+    # Doubt about a split also widens the allowance for hidden drift, until labels remove it.
+    spread = (strata.split * (psi - (strata.split @ psi)[:, None]) ** 2).sum(1)
+    allowance = part**2 * spread + _DOUBT_OF_PSI**2 * variance.sum(1)
     for _ in range(_ROUNDS):
         worth = _worth(strata, psi, strata.known + given, priors)
-        given = _fill(worth + _DOUBT_OF_PSI**2 * variance.sum(1), strata.known, free, audits)
+        given = _fill(worth + allowance, strata.known, free, audits)
     return Allocation(strata.of_cell, free, given)
 
 
@@ -80,7 +83,9 @@ def _stratify(cells: CellStatistics, reading: Reading, priors: Priors) -> _Strat
     total = summing(stratum, len(apart)).astype(float)
     weight = cells.source_count + 1e-9
     mean = total.multiply(weight / (total @ weight)[stratum]).tocsr()
-    prior_rows = priors.firmness / (mean @ (1 - 1 / odds.sum(1)))
+    # The variance that is left comes most from the cases in which the prior turns out to be loose.
+    doubt = priors.firmness_spread**2 + priors.shared_spread**2 + priors.leak_spread**2
+    prior_rows = priors.firmness * np.exp(-doubt) / (mean @ (1 - 1 / odds.sum(1)))
     labelled = np.equal.outer(cells.audited, np.arange(len(cells.intents)))
     seen = prior_rows[:, None] * (mean @ typical)
     seen += total @ (labelled * (cells.source_count + cells.labelled_count)[:, None])

@@ -1,0 +1,1 @@
+"""Audits that `bayesope audit` picks, beside as many random ones."""

@@ -1,0 +1,141 @@
+"""Audits that `bayesope audit` picks, beside as many random ones. It resumes where it stopped."""
+
+import argparse
+from dataclasses import replace
+from itertools import count, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+import bayesope
+from bayesope.cells.reduction import reduce_tables
+from bayesope.columns.read_options import ReadOptions
+from bayesope.value.valuation import policy_values
+from experiments.audits.fits import default_shift
+from experiments.calibration.design import DATA_SETS, Case, Trial
+from experiments.calibration.drift import FAMILIES
+from experiments.datasets import CACHE, add_data_option
+from experiments.journal import recorded, resume
+
+AUDITS = 500
+_SEED = 2  # the rule was chosen on logs of the calibration study's two seeds
+_FURTHER = ["mapper_b", "mapper_c"]
+_REAL = [name for name, (kind, _) in DATA_SETS.items() if kind in ("easy", "hard")]
+_WEAK = [name for name, (kind, _) in DATA_SETS.items() if kind == "weak"]
+# By name: the data sets, the rows a side, and the logs. A real shift chooses its own rows.
+GROUPS = {
+    "large": (_REAL, 200_000, 200),
+    "small": (_REAL, 20_000, 27),
+    "weak": (_WEAK, 20_000, 9),
+    "drifted": (list(FAMILIES), 0, 21),
+    "one_mapper": (_REAL, 20_000, 27),
+}
+
+
+def compare(trial: Trial, seed: int) -> dict[str, Any]:
+    """The intervals after each kind of audit, whose labels are the true intents."""
+    labels = dict.fromkeys(trial.log.filter(like="mapper_"), "category")  # read thrice, so quicker
+    log, target = trial.log.astype(labels), trial.target.astype(labels)
+    log["id"], intents = np.arange(len(log)), trial.options["intents"]
+    picked = bayesope.audit(log, target, rows=AUDITS, row_id="id", intents=intents, seed=seed)
+    at_random = np.random.default_rng(seed).choice(len(log), AUDITS, replace=False)
+    found: dict[str, Any] = {"truth": trial.truth}
+    for way, ids in (("picked", picked["id"].to_numpy()), ("random", at_random)):
+        sheet = pd.DataFrame({"id": ids, "intent": log["truth"].to_numpy()[ids]})
+        options: dict[str, Any] = trial.options | {"row_id": "id", "audits": sheet}
+        options["intents"] = sorted({*intents, *sheet["intent"]})
+        reduction = reduce_tables(log, target, options=ReadOptions(**options))
+        assert reduction.rewards is not None
+        shift, rng = default_shift(reduction), np.random.default_rng([0, 2])
+        draws = policy_values(reduction.cells, reduction.rewards, shift, rng).draws
+        value = draws.value[..., 1:]
+        drawn = {"value": value, "lift": value - draws.value[..., :1], "share": shift.target_share}
+        found[way] = {
+            name: np.quantile(x, [0.05, 0.5, 0.95], (0, 1)).T for name, x in drawn.items()
+        }
+    return found
+
+
+def scores(fits: pd.DataFrame, way: str, quantity: str) -> pd.DataFrame:
+    """For each log, means over its candidates, or over its intents above 2% of the target."""
+    rows = []
+    for intervals, truths in zip(fits[way], fits["truth"], strict=True):
+        (lower, median, upper), truth = (
+            np.transpose(intervals[quantity]),
+            np.array(truths[quantity]),
+        )
+        kept = truth > (0.02 if quantity == "share" else -np.inf)
+        miss = np.maximum(np.maximum(lower - truth, truth - upper), 0)
+        each = {"width": upper - lower, "covers": miss == 0, "error": np.abs(median - truth)}
+        rows.append({name: values[kept].mean() for name, values in each.items()})
+    return pd.DataFrame(rows)
+
+
+def table_row(name: str, fits: pd.DataFrame, quantity: str) -> list[str]:
+    picked, random = (scores(fits, way, quantity) for way in ("picked", "random"))
+
+    def ratio(column: str) -> str:
+        mean = picked[column].mean() / random[column].mean()
+        error = (picked[column] - mean * random[column]).sem() / random[column].mean()
+        return f"{mean:.3f} ± {error:.3f}"
+
+    covers = (
+        f"{100 * x['covers'].mean():.1f} ± {100 * x['covers'].sem():.1f}" for x in (picked, random)
+    )
+    typical = np.exp(np.log(picked["width"] / random["width"]).mean())
+    return [
+        name,
+        quantity,
+        str(len(fits)),
+        ratio("width"),
+        f"{typical:.3f}",
+        *covers,
+        ratio("error"),
+    ]
+
+
+def report(fits: pd.DataFrame) -> str:
+    large = fits[fits["group"] == "large"]
+    unseen = large[[not DATA_SETS[name][1] for name in large["data_set"]]]
+    rows = [table_row("large", large, quantity) for quantity in ("value", "lift", "share")]
+    parts = [("large, unseen mappers", unseen), *fits[fits["group"] != "large"].groupby("group")]
+    rows += [table_row(name, part, "value") for name, part in parts]
+    header = [
+        "Group",
+        "Of",
+        "Logs",
+        "Width",
+        "Typical",
+        "Covers, picked",
+        "Covers, random",
+        "Error",
+    ]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("groups", nargs="*", default=list(GROUPS), help=", ".join(GROUPS))
+    parser.add_argument("--state", type=Path, default=CACHE / "audits.jsonl")
+    add_data_option(parser)
+    options = parser.parse_args()
+
+    def fit(group: str, data_set: str, number: int) -> dict[str, Any]:
+        trial = Case(data_set, GROUPS[group][1], number, seed=_SEED).draw(options.data)
+        if group == "one_mapper":
+            log, target = (x.drop(columns=_FURTHER) for x in (trial.log, trial.target))
+            trial = replace(trial, log=log, target=target)
+        return compare(trial, number)
+
+    for group in options.groups:
+        names, _, logs = GROUPS[group]
+        jobs = ({"group": group, "data_set": name, "number": n} for n in count() for name in names)
+        resume(options.state, fit, tqdm(list(islice(jobs, logs)), group, disable=None))
+    print(report(recorded(options.state)))
+
+
+if __name__ == "__main__":
+    main()

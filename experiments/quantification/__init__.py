@@ -1,0 +1,1 @@
+"""Target shares from one classifier and some labels, beside QuaPy."""
