@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from bayesope.api import backtest, estimate_shift, evaluate, reduce
+    from bayesope.auditing import audit
     from bayesope.frequentist.learning.policy import load_policy
     from bayesope.learning import learn
     from bayesope.problems import InputError
@@ -22,6 +23,7 @@ __all__ = [
     "Priors",
     "Result",
     "SamplerSettings",
+    "audit",
     "backtest",
     "estimate_shift",
     "evaluate",
@@ -36,6 +38,7 @@ _HOMES = {
     "Priors": "shift.priors",
     "Result": "review.result",
     "SamplerSettings": "sampling.settings",
+    "audit": "auditing",
     "backtest": "api",
     "estimate_shift": "api",
     "evaluate": "api",

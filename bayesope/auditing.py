@@ -106,7 +106,7 @@ def _pick(reduction: "Reduction", options: ReadOptions, audits: int, seed: int) 
     import numpy as np
 
     from bayesope.cells import picking
-    from bayesope.cells.scan import EngineRows
+    from bayesope.cells.passes import EngineRows
     from bayesope.cells.statistics import NOT_AUDITED
     from bayesope.checks.audits import next_audits
     from bayesope.frequentist.spectral import estimate_spectral

@@ -11,7 +11,7 @@ from bayesope.cells.reduction import Reduction
 from bayesope.cells.statistics import NOT_AUDITED, CellStatistics
 from bayesope.sampling.convergence import Convergence, diagnose
 from bayesope.sampling.settings import SamplerSettings
-from bayesope.shift.agreement import Agreement, always_run, read_cells
+from bayesope.shift.agreement import Agreement, Reading, always_run, read_cells
 from bayesope.shift.draws import ShiftDraws
 from bayesope.shift.model_options import ModelOptions
 from bayesope.shift.priors import Priors
@@ -35,6 +35,7 @@ class Shifts:
     sampled: ShiftDraws  # the model whose likelihood ArviZ gets
     agreement: Agreement | None  # None when no row's intent rests on the mappers
     shared_odds: float | None = None  # the prior's median, if the default model was fitted
+    reading: Reading | None = None  # for the choice of audits; None where `agreement` is
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,9 @@ def sample_shifts(
         cells, spectral, priors=priors, settings=once, seed=seed, progress=report
     )
     sampled = own if own and callable(model) else paper
-    return Shifts(own or paper, paper, sampled, reading.agreement if reading else None, shared_odds)
+    return Shifts(
+        own or paper, paper, sampled, reading.agreement if reading else None, shared_odds, reading
+    )
 
 
 def _in_doubt(cells: CellStatistics) -> bool:

@@ -12,6 +12,7 @@ MAX_LEVELS = 200  # of one column of segments or of loggers
 MAX_METRICS = 16  # columns of guardrails, and of --per
 MAX_COVARIATES = 32  # scores, and predicted values in the target
 MAX_CELLS = 200_000
+MAX_AUDITS = 100_000  # rows of a sheet
 MAX_SUMS = 25_000_000  # numbers that one table is reduced to: 200 MB
 MAX_VALUATION = 8_000_000  # policies times intents squared, which a review's memory follows
 

@@ -8,6 +8,7 @@ from os import PathLike
 from typing import Any
 
 from bayesope.columns.read_options import (
+    AuditOptions,
     HistoryOptions,
     LabelOptions,
     LaunchOptions,
@@ -48,7 +49,7 @@ def _columns(given: Any, flag: str) -> list[str]:
 
 
 @dataclass(frozen=True, eq=False)
-class _Reading(RowOptions, LabelOptions, MapperOptions, PolicyOptions, RewardOptions):
+class _Reading(RowOptions, AuditOptions, LabelOptions, MapperOptions, PolicyOptions, RewardOptions):
     pass
 
 

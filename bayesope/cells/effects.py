@@ -73,6 +73,7 @@ def _unread(readings: Collection[Reading], request: Request) -> Iterator[Reason]
     if not request.with_labels:
         why = "labels are read only with a target, --target-shares or --time"
         yield _names(MapperOptions) | _names(LabelOptions) | {"target_contexts"}, why
+        yield ["row_id", "audits"], why
     elif not any(reading.table.texts for reading in readings):
         yield _names(MapperOptions), "the table has no such columns"
     if not request.with_rewards:
@@ -114,7 +115,9 @@ def _without_object(
     labels = {label for table in tables for column in table.texts for label in set(column)}
     if options.label_map is None and column_key(options.not_run) not in map(column_key, labels):
         yield ["not_run"], f"no mapper gives the label {quoted(options.not_run)}"
-    side_tables = options.label_map, options.policy_table, options.target_shares
+    if options.audits is None and not options.to_audit:
+        yield ["row_id"], "it serves to match a sheet's rows, and there is no --audits"
+    side_tables = options.audits, options.label_map, options.policy_table, options.target_shares
     if options.encoding != "utf-8" and not any(map(has_text, (*sources, *side_tables))):
         yield ["encoding"], "no table is a text file"
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import narwhals as nw
 import numpy as np
 
-from bayesope.cells.scan import LogPart
+from bayesope.cells.passes import LogPart
 from bayesope.columns.audit_sheet import tidy_id
 from bayesope.columns.audited import id_column, named_rows, refuse_repeats
 from bayesope.columns.read_options import ReadOptions

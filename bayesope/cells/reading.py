@@ -13,6 +13,7 @@ from bayesope.cells.making import Making, asked_sources, check_asked, joined, ma
 from bayesope.cells.repeats import Repeats
 from bayesope.cells.scan import Columns, check_levels, scan
 from bayesope.cells.sums import ROWS, Contents, TableSums, digest, merge, policy_pairs
+from bayesope.columns.audited import AuditedTable, with_audits
 from bayesope.columns.contexts import apply_models
 from bayesope.columns.header import Header
 from bayesope.columns.plan import Plan, Request
@@ -63,6 +64,7 @@ def read_table(source: Any, request: Request) -> Reading:
     request = replace(request, options=options)
     ours = recogniser(options)
     parts = list(open_parts(source, name, options.encoding, lambda c: ours(c) or stored.claims(c)))
+    parts, of_audits = with_audits(parts, request, stored.is_stored)
     survey = Survey([part for part in parts if not stored.is_stored(part)])
     _check_counted(survey, options.count)
     maturity = None
@@ -93,7 +95,7 @@ def read_table(source: Any, request: Request) -> Reading:
     if request.part and table.contents.policies and total.scanned is None:
         pairs = policy_pairs(table.contents.policies, options.baseline)  # a file may hold more
         table = table.narrowed(replace(table.contents, pairs=pairs))
-    findings = (*total.findings, *repeats.findings())
+    findings = (*of_audits, *total.findings, *repeats.findings())
     return total._replace(table=table, findings=findings, maturity=maturity)
 
 
@@ -113,7 +115,8 @@ def _read_rows(source: Table, request: Request, asked: dict[str, str], survey: S
     table, keys = scan(plan, options)
     scanned = Scanned(plan, keys, table.narrowed(Contents()))
     making = making_of(plan, header.roles, asked)
-    return Reading(table.compact(), header.roles, [scanned], making, tuple(plan.findings))
+    roles = header.roles | (source.roles if isinstance(source, AuditedTable) else {})
+    return Reading(table.compact(), roles, [scanned], making, tuple(plan.findings))
 
 
 def _read_stored(source: Table, request: Request, asked: dict[str, str]) -> Reading:

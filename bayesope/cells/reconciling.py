@@ -7,15 +7,16 @@ import numpy as np
 from bayesope.cells.assembly import Tables
 from bayesope.cells.statistics import ABSTAINED
 from bayesope.cells.sums import TableSums
+from bayesope.columns.read_options import ReadOptions
 from bayesope.problems import InputError
 from bayesope.tables.names import column_key, listing
 
 
-def reconcile(tables: Tables) -> Tables:
+def reconcile(tables: Tables, options: ReadOptions) -> Tables:
     for table in tables.values():
         _refuse_total_row(table)
     tables = _without_blank_rows(_without_empty_mappers(tables))
-    _check_identified(tables)
+    _check_identified(tables, options.to_audit)
     return tables
 
 
@@ -61,14 +62,15 @@ def _without_blank_rows(tables: Tables) -> Tables:
     return tables if abstains else kept
 
 
-def _check_identified(tables: Tables) -> None:
+def _check_identified(tables: Tables, to_audit: bool) -> None:
     mappers = {part: set(map(column_key, table.labels)) for part, table in tables.items()}
     audited = {part for part, table in tables.items() if (table.labels_of(None) != ABSTAINED).any()}
     every = set().union(*mappers.values())
-    if len(every) == 1 and not audited:
+    if len(every) == 1 and not audited and not to_audit:
         raise InputError(
             f"There is only one mapper, {listing(every)}, and nothing to measure its errors by. "
-            "Add a second mapper or audited rows; or, if it is always right, name it with --intent."
+            "Label some rows, which `bayesope audit` picks, or add a second mapper; or, if it is "
+            "always right, name it with --intent."
         )
     if "target" not in tables or not any(table.texts for table in tables.values()):
         return

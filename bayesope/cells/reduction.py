@@ -115,7 +115,7 @@ def reduce_tables(
     if not (options.by_intent or (target is not None and tables["target"].texts)):
         unused += [_NO_LABELS] * bool(target is not None and tables["log"].texts)
         described, tables = _set_labels_aside(tables, options, label_map)
-    tables = reconcile(tables)
+    tables = reconcile(tables, options)
     assembly = assemble(tables, label_entries(list(tables.values()), options, label_map))
     parts = {
         part: [
@@ -123,7 +123,7 @@ def reduce_tables(
             for plan, keys, entries in readings[part].scanned or ()
         ]
         for part, table in tables.items()
-        if with_rewards and part != "labelled"
+        if (with_rewards or options.to_audit) and part != "labelled"
     }
     roles = {part: reading.roles for part, reading in readings.items()}
     remembered = making.reward_range if (making := readings["log"].making) else None

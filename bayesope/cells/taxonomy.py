@@ -223,7 +223,8 @@ def _label_findings(vocabulary: Vocabulary, taxonomy: Taxonomy, stated: bool) ->
             "they differ only in case. If they are intents of their own, list all in --intents.",
             details={"labels": rivals},
         )
-    yield from _lone_intents(vocabulary, taxonomy)
+    if len(vocabulary.mappers) > 1:  # for a single one, `audit_needed` counts the labels
+        yield from _lone_intents(vocabulary, taxonomy)
     if pooled := _pooled(vocabulary, taxonomy):
         yield Finding(
             "labels_pooled",

@@ -1,5 +1,6 @@
 """Whether the mappers can be trusted without labels, and which rows to label next."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from bayesope.cells.statistics import NOT_AUDITED, NOT_RUN, CellStatistics
 from bayesope.checks.audit_design import Allocation, allocate
 from bayesope.checks.evidence import Evidence
-from bayesope.checks.findings import AuditCell, Doubt, Stakes, coded
+from bayesope.checks.findings import AuditCell, Doubt, NextStep, Stakes, coded
 from bayesope.problems import Finding
 from bayesope.sampling.arrays import TINY
 from bayesope.shift.agreement import Agreement, Reading, label_use
@@ -38,9 +39,23 @@ def audit_needed(evidence: Evidence) -> Iterator[Finding]:
 
 
 def weak_mapper_doubts(stakes: Stakes) -> Iterator[Doubt]:
-    if coded(stakes.warnings, "audit_needed"):
+    for found in coded(stakes.warnings, "audit_needed")[:1]:
         clause = "the mappers are too weak to trust without an audit"
-        yield Doubt("audit_needed", clause, stakes.on_any_mix)
+        advice = found.details.get("advice", "Do as the warning `audit_needed` says.")
+        step = NextStep("audit", found.details.get("rows"), advice)
+        yield Doubt("audit_needed", clause, stakes.on_any_mix, step)
+
+
+def _asking(cells: CellStatistics, reason: str, lacking: float, disagreement: float) -> Finding:
+    """For the labels that are lacking, as far as the log has rows for them."""
+    left = int(cells.source_count @ (cells.audited == NOT_AUDITED))
+    rows = min(math.ceil(lacking), left)
+    advice = f"Label {rows:,} more rows, which `bayesope audit` picks, or pass a labelled table."
+    if left < lacking:
+        advice = f"Label all {left:,} unlabelled rows of the log. " * bool(left)
+        advice += "The log is too small to be enough, so pass a labelled table of other traffic."
+    details = {"disagreement": disagreement, "rows": rows or None, "advice": advice}
+    return Finding("audit_needed", f"{reason} {advice}", details=details)
 
 
 def weak_mappers(cells: CellStatistics, agreement: Agreement) -> list[Finding]:
@@ -53,10 +68,10 @@ def weak_mappers(cells: CellStatistics, agreement: Agreement) -> list[Finding]:
     labels = np.bincount(cells.audited[audited], rows[audited])
     wanted = _ENOUGH_LABELS_PER_INTENT * len(cells.intents)
     # Labels of one intent cannot stand in for those of the others.
-    if np.minimum(labels, 1.5 * _ENOUGH_LABELS_PER_INTENT).sum() >= wanted:
+    if (lacking := wanted - np.minimum(labels, 1.5 * _ENOUGH_LABELS_PER_INTENT).sum()) <= 0:
         return []
     if len(cells.mappers) == 1:
-        return _single_mapper(cells, rows * audited, wanted)
+        return _single_mapper(cells, rows * audited, lacking)
     reason, disagreement = _lopsided_label(cells), agreement.disagreement
     if reason is None and agreement.bias > _BIAS:
         reason = f"Their mixes of labels differ from their mean mix by {agreement.bias:.0%}."
@@ -64,30 +79,25 @@ def weak_mappers(cells: CellStatistics, agreement: Agreement) -> list[Finding]:
         reason = f"Two mappers disagree on {disagreement:.0%} of the logged rows."
     if reason is None:
         return []
-    message = (
+    reason = (
         f"The mappers are too weak to trust without labels. {reason} Their shared error may be "
-        f"far above what the intervals allow. Label at least {wanted:,} rows, which `bayesope "
-        "audit` picks, or pass a labelled table."
+        "far above what the intervals allow."
     )
-    return [Finding("audit_needed", message, details={"disagreement": disagreement})]
+    return [_asking(cells, reason, lacking, disagreement)]
 
 
-def _single_mapper(cells: CellStatistics, labelled: np.ndarray, wanted: int) -> list[Finding]:
+def _single_mapper(cells: CellStatistics, labelled: np.ndarray, lacking: float) -> list[Finding]:
     given, intents = cells.outputs[:, 0], len(cells.intents)
     seen, named = labelled @ (given != NOT_RUN), labelled * (given >= 0) * (given < intents)
     wrong = float(named @ (given != cells.audited) / (named.sum() + TINY))
     if seen < _LEAST_LABELS_PER_INTENT * intents:
         reason = f"and {seen:,.0f} labelled rows say little of its errors"
-        wanted = _LEAST_LABELS_PER_INTENT * intents
+        lacking = _LEAST_LABELS_PER_INTENT * intents - seen
     elif wrong > _DISAGREEMENT:
         reason = f"and it is wrong on {wrong:.0%} of the labelled rows"
     else:
         return []
-    message = (
-        f"There is one mapper, {reason}. Label at least {wanted:,} rows in all, which "
-        "`bayesope audit` picks, or pass a labelled table."
-    )
-    return [Finding("audit_needed", message, details={"disagreement": wrong})]
+    return [_asking(cells, f"There is one mapper, {reason}.", lacking, wrong)]
 
 
 def _lopsided_label(cells: CellStatistics) -> str | None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import xlogy
 
-from bayesope.cells.statistics import ABSTAINED, NOT_RUN, CellStatistics
+from bayesope.cells.statistics import ABSTAINED, NOT_AUDITED, NOT_RUN, CellStatistics
 from bayesope.checks import impact
 from bayesope.checks.findings import (
     Dependence,
@@ -103,9 +103,11 @@ def run_checks(
         return MapperReport(MapperChecks(), [])
     rng = np.random.default_rng(seed)
     case = _Case(cells, impact.MeanFit.of(shift), complete(cells, shift, rng), intent_value)
-    dependence, drift = _dependence(case, rng), None
-    if cells.target_count.any():
-        drift = _drift(case, shown if shown and shown.drift else None, dependence.fired, rng)
+    dependence, drift = _dependence(case, rng) if len(cells.mappers) > 1 else None, None
+    # A single mapper's change passes for a new mix, unless the target has labels.
+    if (cells.target_count * (dependence is not None or cells.audited != NOT_AUDITED)).any():
+        dependent = dependence is not None and dependence.fired
+        drift = _drift(case, shown if shown and shown.drift else None, dependent, rng)
     return MapperReport(MapperChecks(dependence, drift, _names(case), _uses(case)), case.findings)
 
 

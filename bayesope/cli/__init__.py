@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 import bayesope
 from bayesope.cli import commands
+from bayesope.cli.audit import audit
 from bayesope.cli.compiled import keep_compiled_code
 from bayesope.cli.demo import demo
 from bayesope.cli.output import remark
@@ -21,6 +22,7 @@ COMMANDS = (
     commands.evaluate,
     commands.backtest,
     commands.plan,
+    audit,
     commands.shift,
     commands.report,
     commands.reduce,

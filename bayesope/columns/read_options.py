@@ -136,6 +136,16 @@ class MapperOptions(Options):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class AuditOptions(Options):
+    """Audits"""
+
+    row_id: str | None = _column("What names each of the log's rows, in a sheet of audits too.")
+    audits: TableLike = option(
+        None, "A sheet with that column and `intent`, or a folder of them.", metavar="FILE"
+    )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class LabelOptions(Options):
     """Labels"""
 
@@ -282,6 +292,7 @@ class ScoreOptions(Options):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ReadOptions(
     RowOptions,
+    AuditOptions,
     LabelOptions,
     MapperOptions,
     PolicyOptions,
@@ -295,6 +306,7 @@ class ReadOptions(
 
     target_shares: Any = option(None, "Any stated mixes, which are read in the same encoding.")
     by_intent: bool = option(False, "Keep the labels with no target, as a forecast needs.")
+    to_audit: bool = option(False, "Rows are being picked for labels, so one mapper is enough.")
 
     @property
     def metrics(self) -> dict[str, str]:

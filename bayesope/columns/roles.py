@@ -70,7 +70,12 @@ class Family:
 
 def recogniser(options: ReadOptions) -> Recogniser:
     """Whether a column could have a role under these options."""
-    names: list[Any] = [*options.metrics, *(options.segment or ()), *(options.scores or ())]
+    names: list[Any] = [
+        options.row_id,
+        *options.metrics,
+        *(options.segment or ()),
+        *(options.scores or ()),
+    ]
     prefixes: list[str] = []
     for role in ROLES:
         if isinstance(role, Role):

@@ -132,7 +132,7 @@ def _qualified(limits: bounds.Limits, candidate: Candidate) -> ValueInterval:
 
 
 def _fallback_findings(fit: SpectralFit) -> list[Finding]:
-    if fit.route != "likelihood":
+    if fit.route != "likelihood" or len(fit.mappers) == 1:  # then it is the only route
         return []
     message = (
         f"The spectral method has no answer: {fit.reason}. The spectral psi and the shifted "

@@ -22,6 +22,7 @@ from bayesope.frequentist.reported import PolicyEstimates
 from bayesope.frequentist.spectral import SpectralFit
 from bayesope.records import Interval, joined
 from bayesope.review import summary
+from bayesope.shift.priors import Priors
 from bayesope.value.levels import LevelValues, level_values, overall_means
 from bayesope.value.valuation import Valuation
 
@@ -88,7 +89,9 @@ def gather(
         checks=evidence.mappers.checks,
         shared_error=shared_error(posterior.shifts, level),
         drift=describe_drift(cells, posterior.draws, level),
-        audit_next=audit_next(cells, posterior.shifts.shown) if cells.mappers else [],
+        audit_next=audit_next(
+            cells, posterior.shifts.reading, posterior.options.priors or Priors()
+        ),
         reward_drift=compare_rewards(earned, cells.intents) if earned else None,
         spectral=panel.shift,
         mappers=list(cells.mappers),

@@ -157,6 +157,11 @@ def _drift(review: Review, found: Drift) -> str:
     ]
     if review.covariates:
         said.append(f"The values are corrected for the change in {listing(review.covariates, 4)}.")
+    if len(review.mappers) == 1 and not review.checks.drift:
+        said[0] = (
+            f"With one mapper, drift passes for a new mix of intents, so its scale {span(scale)} "
+            "is mostly assumed. A second mapper, or labels in the target, would show it."
+        )
     variances = {
         name: policy.sensitivity.lift_variance
         for name, policy in review.candidates.items()

@@ -210,6 +210,8 @@ def independent(review: Review) -> Table | None:
     if other is None:
         return None
     title, note = "If the mappers were independent", "The paper's model, for comparison."
+    if len(review.mappers) == 1:
+        title = "If only the mix had moved"
     if other.sampler and not other.sampler.r_hat <= MAX_R_HAT:
         note += " Its chains did not agree closely, so these figures are rough."
     if not other.policies:
@@ -355,5 +357,5 @@ def audit_next(review: Review, most: int) -> Table | None:
         for cell in [cell for cell in review.audit_next if cell.priority >= 1][:most]
     ]
     header = [" | ".join(review.mappers), "Log rows", "Share of audits", "Over random"]
-    note = "These cells repay more than their share of audits. Pick rows at random within each."
+    note = "These cells repay more than their share of audits. `bayesope audit` picks the rows."
     return _table("Cells to audit next", header, rows, note)

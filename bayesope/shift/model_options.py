@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 
 BUILT_IN_MODELS = ("auto", "independent")
 check_level = number("a number between 0 and 1, such as 0.9", lambda x: 0 < x < 1)
+check_seed = number(
+    "a whole number from 0 to 2147483647", lambda x: isinstance(x, Integral) and 0 <= int(x) < 2**31
+)
 
 
 def _model(given: Any, flag: str) -> Any:
@@ -48,10 +51,7 @@ class ModelOptions(Options):
     seed: int = option(
         0,
         "One seed gives one answer, whatever the order of rows and columns.",
-        number(
-            "a whole number from 0 to 2147483647",
-            lambda x: isinstance(x, Integral) and 0 <= int(x) < 2**31,
-        ),
+        check_seed,
         metavar="N",
         type=int,
     )

@@ -19,7 +19,7 @@ import numpy as np
 
 from bayesope.problems import InputError
 from bayesope.tables.names import HASH_DIGITS, ISO_TIME, LARGEST_WHOLE, SPACES, WHOLE_WITH_POINT
-from bayesope.tables.table import NO_INTEGER, ROW, Field, Frame, Table
+from bayesope.tables.table import NO_INTEGER, ROW, EngineTable, Field, Frame
 
 _TOKEN = uuid.uuid4().hex
 _INTEGERS = {"tinyint", "smallint", "integer", "bigint", "utinyint", "usmallint", "uinteger"}
@@ -101,7 +101,7 @@ def _cause(message: str) -> str:
     return f"{message.partition(chr(10))[0].split('Error: ', 1)[-1].rstrip('. ')}. Export it again."
 
 
-class DuckTable(Table):
+class DuckTable(EngineTable):
     decimal_comma = False
     may_have_blank_rows = False
     holds: object = None  # what must last as long as the table, such as a temporary copy

@@ -11,7 +11,7 @@ import polars as pl
 
 from bayesope.problems import InputError
 from bayesope.tables.names import HASH_DIGITS, ISO_TIME, LARGEST_WHOLE, SPACES, WHOLE_WITH_POINT
-from bayesope.tables.table import NO_INTEGER, ROW, SMALL, Field, Frame, Table
+from bayesope.tables.table import NO_INTEGER, ROW, SMALL, EngineTable, Field, Frame
 
 
 @contextmanager
@@ -23,7 +23,7 @@ def _reading(name: str) -> Iterator[None]:
         raise InputError(f"Polars cannot read {name}: {cause}. Correct the frame.") from None
 
 
-class PolarsTable(Table):
+class PolarsTable(EngineTable):
     def __init__(self, name: str, frame: pl.DataFrame | pl.LazyFrame) -> None:
         self.name = name
         self._frame = frame.lazy()

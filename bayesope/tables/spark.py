@@ -13,7 +13,7 @@ from pyspark.sql import Column, functions, types
 
 from bayesope.problems import InputError
 from bayesope.tables.names import HASH_DIGITS, ISO_TIME, LARGEST_WHOLE, SPACES, WHOLE_WITH_POINT
-from bayesope.tables.table import NO_INTEGER, ROW, Field, Frame, Table
+from bayesope.tables.table import NO_INTEGER, ROW, EngineTable, Field, Frame
 
 _SPARK_TYPES = {int: "bigint", float: "double", str: "string"}
 
@@ -27,7 +27,7 @@ def _reading(name: str) -> Iterator[None]:
         raise InputError(f"Spark cannot read {name}: {cause} Correct the frame.") from error
 
 
-class SparkTable(Table):
+class SparkTable(EngineTable):
     def __init__(self, name: str, frame: Any) -> None:
         self.name = name
         self.columns = list(frame.columns)

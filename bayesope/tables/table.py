@@ -54,6 +54,10 @@ class Table(ABC):
     def place(self, row: int) -> str:
         return f"row {row:,}"
 
+
+class EngineTable(Table):
+    """One that reads its fields itself, as against a view of another."""
+
     def _read(self, field: Field) -> Any:
         """The engine's expression for a field."""
         column, kind = field

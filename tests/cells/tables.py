@@ -104,6 +104,9 @@ def assert_same(first, second, rtol=1e-9):
     elif isinstance(first, np.ndarray):
         assert first.shape == second.shape
         np.testing.assert_allclose(first, second, rtol=rtol, atol=rtol)
+    elif isinstance(first, tuple):
+        for pair in zip(first, second, strict=True):
+            assert_same(*pair, rtol)
     elif isinstance(first, dict):
         assert first.keys() == second.keys()
         for key, entry in first.items():

@@ -147,3 +147,11 @@ def test_numbers_in_both_tables_correct_for_change_inside_a_cell(column):
     assert near(found.lift, 0.05)
     assert width(found.value) < 0.08
     assert near(bayesope.evaluate(log, target[["intent"]]).policies["new"].value, 0.6)
+
+
+def test_weak_mappers_get_one_piece_of_advice_for_rows_that_exist():
+    result = bayesope.evaluate(*worlds.tables(rows=60, accuracy=0.45))
+    (warning,) = worlds.warned(result.to_dict(), "audit_needed")
+    step = result.policies["good"].next_step
+    assert step.rows == result.plan()["policies"]["good"]["audits"] == 60
+    assert warning["message"].endswith(step.message)

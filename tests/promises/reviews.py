@@ -174,7 +174,9 @@ def dated(name):
     """With the first mapper taken for the truth, so that no NUTS is needed."""
     table = read(name)
     rows = np.arange(len(table))
-    table = table.assign(intent=table.mapper_a, shop=rows % 7 // 3, sure=rows % 11, v=rows % 2)
+    table = table.assign(
+        intent=table.mapper_a, shop=rows % 7 // 3, sure=rows % 11, v=rows % 2, id=rows
+    )
     table["day"] = np.datetime64("2026-01-05") + rows * 49 // len(rows) + 49 * (name == TARGET)
     return table.drop(columns=[*table.filter(like="mapper_")])
 
@@ -183,6 +185,8 @@ def launch():
     return evaluate(
         dated(LOG),
         dated(TARGET),
+        row_id="id",
+        audits=dated(LOG)[["id", "intent"]].query("intent != ''")[:5],
         time="day",
         period="week",
         matures="7d",

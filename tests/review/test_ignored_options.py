@@ -53,6 +53,8 @@ OPTIONS = {
     "mappers": "a,b",
     "intent": "country",
     "labelled": table(2, worlds.TARGET)[0],
+    "row_id": "user",
+    "audits": {"user": [1], "intent": ["billing"]},
     "intents": "billing,refund",
     "label_map": {"refund": "billing"},
     "not_run": "skipped",

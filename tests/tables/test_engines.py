@@ -11,11 +11,15 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
+import bayesope
 from bayesope.problems import InputError
+from tests import worlds
 from tests.cells.tables import (
+    GROUPS,
     RICH,
     assert_same,
     assert_same_passes,
+    grouped_log,
     log_table,
     reduce,
     rich_log,
@@ -102,13 +106,18 @@ def test_every_statistic_agrees(convert):
     )
 
 
-def test_groups_agree(convert):
-    log = log_table().assign(place=np.resize(["it's", 'a"b '], 400))
-    parts = reduce(convert(log), by_intent=True, groups={"segment": "place"}).split("segment")
-    assert list(parts) == ['a"b', "it's"]
-    expected = reduce(log[1::2], by_intent=True)
-    assert_same(parts['a"b'], expected)
-    assert_same_passes(parts['a"b'], expected)
+def test_groups_actions_and_scores_agree(convert):
+    log = grouped_log(300).assign(action=np.resize(["it's", 'a"b '], 300))
+    log["day"] = log.day.dt.strftime("%Y-%m-%dT01:30:00+02:00").mask(log.v == "v1", "2026-02")
+    target = traffic().assign(day=pd.Timestamp("2026-03-09", tz="UTC"), cost=1.0)
+    options = GROUPS | {"per": None, "scores": "cost", "matures": "3d"}
+    expected, found = (
+        reduce(log, target, **options),
+        reduce(convert(log), convert(target), **options),
+    )
+    assert found.breakdown.levels["period"].in_target == {"2026-03-09": 300}
+    for part in ("breakdown", "actions", "covariates"):
+        assert_same(getattr(found, part), getattr(expected, part))
 
 
 def test_awkward_text_stays_text(convert):
@@ -170,3 +179,11 @@ def test_a_users_database_is_left_as_it_was():
     reduction = reduce(connection.table("log"), traffic())
     assert_same_passes(reduction, reduce(log_table(), traffic()))
     assert connection.sql("SHOW TABLES").fetchall() == [("log",)]
+
+
+def test_the_audit_loop_agrees(convert):
+    log, target = worlds.tables(rows=300)
+    log["id"] = [f"{n:04}" for n in range(300)]
+    options = {"rows": 40, "row_id": "id", "audits": log[["id"]][:150].assign(intent="refund")}
+    sheet = bayesope.audit(convert(log), target, **options)
+    assert sheet.equals(bayesope.audit(log, target, **options)) and sheet["id"].min() >= "0150"
