@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.infer import MCMC, NUTS
 from numpyro.infer.hmc_util import (
+    IntegratorState,
     build_tree,
     dual_averaging,
     euclidean_kinetic_energy,
@@ -24,12 +25,14 @@ from numpyro.infer.hmc_util import (
 from numpyro.infer.util import potential_energy
 
 from bayesope.sampling.arrays import Array
+from bayesope.sampling.compiling import Kept, jit
 from bayesope.sampling.convergence import MIN_ESS, Convergence, Run
 from bayesope.sampling.settings import MAX_TREE_DEPTH, SamplerSettings
 
 CHUNK = 250  # most iterations in one call
 STATISTICS = ("lp", "energy", "acceptance_rate", "n_steps", "step_size", "diverging")
 _LONG_REACH = 9.0  # for a posterior that is not near normal: U-turns end these trees
+_VANISHING = 1e300  # the potential where there is no density, from which any move is accepted
 
 _LEAST_WARMUP = 400  # for `OrdinaryChains`, which have the scales to learn
 _JITTER = 0.2  # of their first positions
@@ -40,10 +43,6 @@ _FIELDS = {  # NumPyro's names of the statistics, and ArviZ's
     "num_steps": "n_steps",
     "adapt_state.step_size": "step_size",
 }
-
-# XLA's older emitters compile these models in half the time. Later versions have dropped them.
-_QUICKLY = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ <= (0, 10, 2) else {}
-jit = partial(jax.jit, compiler_options=_QUICKLY)
 
 
 class Density(Protocol):
@@ -58,6 +57,8 @@ class Density(Protocol):
 
 class Chain(NamedTuple):
     position: Array  # (coordinate,)
+    potential: Array
+    slope: Array  # (coordinate,) of the potential
     step_size: Array
 
 
@@ -87,12 +88,11 @@ class Chains:
         self.plan = Plan(0, False, accept, depth, reach)
         normals = [stream.standard_normal(moving.shape) for stream in self.streams]
         self.restart(density, [spread * normal * moving for normal in normals])
-        self._advance(self.plan, 0)  # compile now, or else each thread would
 
     def restart(self, density: Density, positions: list[np.ndarray]) -> None:
         with jax.enable_x64(True):
             self.density = jax.device_put(density)
-        self.states = [Chain(position, np.array(0.2)) for position in positions]
+        self.states = [start_at(self.density, position) for position in positions]
 
     def warm_up(self, accept: float, iterations: int) -> Run:
         """Tune the step size twice: on the way in, and again where the mass lies."""
@@ -157,7 +157,19 @@ class Chains:
         return drawn, rows
 
 
-@jit
+def start_at(density: Density, position: np.ndarray) -> Chain:
+    """A chain there, with the potential and its slope.
+
+    An iteration with a step of length 0 evaluates them, which spares compiling the model again.
+    """
+    nowhere = Chain(position, np.array(_VANISHING), np.zeros(len(position)), np.array(0.0))
+    seeds, noise = np.zeros((CHUNK, 2), np.uint32), np.zeros((CHUNK, len(position)))
+    with jax.enable_x64(True):
+        chain = advance(density, nowhere, Plan(1, False, 0.8, 1, 1.0), seeds, noise)[0]
+        return jax.device_get(chain)._replace(step_size=np.array(0.2))
+
+
+@Kept
 def advance(
     density: Density, chain: Chain, plan: Plan, seed: Array, noise: Array
 ) -> tuple[Chain, Array, Array]:
@@ -165,7 +177,7 @@ def advance(
 
     `noise` (CHUNK, coordinate) holds the momenta; `seed` (CHUNK, 2) drives the trees.
     """
-    begin, leapfrog = velocity_verlet(density.potential, euclidean_kinetic_energy)
+    _, leapfrog = velocity_verlet(density.potential, euclidean_kinetic_energy)
     start_tuning, tune = dual_averaging(gamma=0.15)
     unit_mass = jnp.ones_like(chain.position)
 
@@ -195,14 +207,14 @@ def advance(
         )
 
     first = (
-        begin(chain.position, noise[0]),
+        IntegratorState(chain.position, noise[0], chain.potential, chain.slope),
         start_tuning(jnp.log(chain.step_size)),
         jnp.zeros_like(noise),
         jnp.zeros((CHUNK, len(STATISTICS))),
     )
     state, tuning, draws, statistics = jax.lax.fori_loop(0, plan.iterations, iterate, first)
     step_size = jnp.where(plan.adapt, jnp.exp(tuning[1]), chain.step_size)
-    return Chain(state.z, step_size), draws, statistics
+    return Chain(state.z, state.potential_energy, state.z_grad, step_size), draws, statistics
 
 
 @dataclass(frozen=True)

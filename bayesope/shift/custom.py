@@ -19,8 +19,9 @@ from numpyro.infer.util import constrain_fn, potential_energy
 from bayesope.cells.statistics import NOT_AUDITED, NOT_RUN, CellStatistics
 from bayesope.problems import InputError
 from bayesope.sampling.arrays import Array, summing
+from bayesope.sampling.compiling import jit
 from bayesope.sampling.convergence import sample_until_converged
-from bayesope.sampling.nuts import OrdinaryChains, jit
+from bayesope.sampling.nuts import OrdinaryChains
 from bayesope.sampling.settings import SamplerSettings
 from bayesope.shift.draws import CONFUSION_DRAWS_UP_TO, ShiftDraws
 from bayesope.shift.start import Estimate

@@ -16,8 +16,9 @@ from scipy import optimize, special
 
 from bayesope.cells.statistics import NOT_AUDITED, CellStatistics
 from bayesope.sampling.arrays import TINY, Array
+from bayesope.sampling.compiling import Kept
 from bayesope.sampling.convergence import Run, sample_until_converged
-from bayesope.sampling.nuts import Chains, jit
+from bayesope.sampling.nuts import Chains, start_at
 from bayesope.sampling.settings import SamplerSettings
 from bayesope.shift.agreement import Reading, silent_cells
 from bayesope.shift.allocation import CellSplit, draw_shares, draw_splits
@@ -276,14 +277,15 @@ def _find_peak(problem: Problem) -> _Peak:
     options = {"maxiter": 200, "ftol": 0.0, "gtol": 0.1}
     bounds = [(-8, 8)] * (len(start) - intents) + [(None, None)] * intents
     with jax.enable_x64(True):
-        placed = jax.device_put(problem)
-        mode = optimize.minimize(
-            _evaluate, start, (placed,), jac=True, bounds=bounds, options=options
-        ).x
-        depth, slope = _evaluate(mode, placed)
-        curvature = np.array(
-            [_evaluate(mode + step, placed)[1] - slope for step in 1e-3 * np.eye(len(mode))]
-        )
+        density = jax.device_put(_Posterior(problem, start, np.eye(len(start))))
+
+    def evaluate(position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        chain = start_at(density, position)
+        return np.where(chain.slope.any(), chain.potential, np.inf), chain.slope
+
+    mode = optimize.minimize(evaluate, start, jac=True, bounds=bounds, options=options).x
+    depth, slope = evaluate(mode)
+    curvature = np.array([evaluate(mode + step)[1] - slope for step in 1e-3 * np.eye(len(mode))])
     values, vectors = np.linalg.eigh((curvature + curvature.T) / 2e-3)
     values = np.maximum(values, _LEAST_CURVATURE)
     return _Peak(problem, mode, vectors / np.sqrt(values), float(-depth - np.log(values).sum() / 2))
@@ -341,15 +343,7 @@ class _Posterior(NamedTuple):
         return _Posterior(self.problem, flat.mean(0), np.linalg.cholesky(covariance))
 
 
-_gradient = jit(jax.value_and_grad(Problem.potential, argnums=1))
-
-
-def _evaluate(position: np.ndarray, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
-    value, slope = jax.device_get(_gradient(problem, position))
-    return (value, slope) if np.isfinite(slope).all() else (np.array(np.inf), 0 * position)
-
-
-@jit
+@Kept
 def _traced(problem: Problem, positions: Array) -> Sites:
     def one(position: Array) -> Sites:
         trace = problem.run(problem.sites(position))[1]

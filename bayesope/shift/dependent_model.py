@@ -37,8 +37,12 @@ class Prior(NamedTuple):
 class Split(NamedTuple):
     """Gamma variables (pattern, slot) in proportion to which a pattern's logged rows split."""
 
-    shape: Array
-    rate: Array
+    mean: Array
+    rate: Array  # (pattern, 1) until labels are seen, and so long the means add up to 1
+
+    @property
+    def shape(self) -> Array:
+        return self.mean * self.rate
 
 
 class Shifted(NamedTuple):
@@ -68,7 +72,7 @@ def default_model(patterns: Patterns, prior: Prior, intents: int) -> None:
     conjectured = split.shape.sum(1)
     logged = patterns.real * (patterns.source_rows + PRIOR_ROWS)
     part = logged / logged.sum()
-    source = add_up(part[:, None] * split.shape / split.rate, patterns.intent, intents) + 1e-12
+    source = add_up(part[:, None] * split.mean, patterns.intent, intents) + 1e-12
     if labels := patterns.labels.get("source"):
         split = _observe("source_labels", labels, split, 1.0)
     if labels := patterns.labels.get("labelled"):
@@ -124,18 +128,22 @@ def _split(patterns: Patterns, prior: Prior, drawn: Sites, leak: Array) -> Split
     leaving, arriving = (jnp.exp(x * leak - (x * prior.leak_spread) ** 2 / 2) for x in (1, -0.5))
     hidden *= take(leaving, patterns.intent) * take(arriving, patterns.intent[:, :1])
     misplaced = hidden.sum(1, keepdims=True)
-    total = patterns.believed.sum(1, keepdims=True) + misplaced
+    scale = 1 / (1 + misplaced)
     unseen = 1 / (patterns.source_rows + patterns.target_rows + 1)
-    rate = 1 / (misplaced / total / drawn["firmness"] + unseen[:, None])
-    return Split((patterns.believed + hidden) * (rate / total), rate)
+    rate = 1 / (misplaced * scale / drawn["firmness"] + unseen[:, None])
+    return Split((patterns.believed + hidden) * scale, rate)
 
 
 def _ratio(split: Split, psi: Array) -> tuple[Array, Array]:
     """(pattern,) the mean of `psi` over a split, and its squared relative error."""
-    mean = split.shape / split.rate
+    mean, rate = split
     tilted = (mean * psi).sum(1)
+    if rate.shape[1] == 1:  # the same, with half the sums over slots in its gradient
+        # Stacked, or XLA would work out a pattern's part of the gradient again in every slot.
+        ratio, square = jnp.stack([tilted, (mean * psi * psi).sum(1)], 1).T
+        return ratio, jnp.maximum(square / ratio**2 - 1, 0) / rate[:, 0]
     ratio = tilted / mean.sum(1)
-    return ratio, (mean / split.rate * (psi - ratio[:, None]) ** 2).sum(1) / tilted**2
+    return ratio, (mean / rate * (psi - ratio[:, None]) ** 2).sum(1) / tilted**2
 
 
 def _observe(name: str, labels: Labels, split: Split, tilt: Array, looseness: Array = 0.0) -> Split:
@@ -145,16 +153,17 @@ def _observe(name: str, labels: Labels, split: Split, tilt: Array, looseness: Ar
     """
 
     def reach(split: Split) -> Array:
-        return tilt / (split.shape / split.rate * tilt).sum(1, keepdims=True)
+        return tilt / (split.mean * tilt).sum(1, keepdims=True)
 
-    chance = split.shape / split.rate * reach(split)
+    chance = split.mean * reach(split)
     looseness_in_all = looseness + (chance * reach(split) / split.rate).sum(1, keepdims=True)
     numpyro.factor(name, labels_log_probability(labels, chance / looseness_in_all))
     rows = labels.rows.sum(1, keepdims=True)
     worth = 1 / (1 + rows * looseness)
     after = split
     for _ in range(2):  # the labels' reach depends on the split that they update
-        after = Split(split.shape + worth * labels.rows, split.rate + worth * rows * reach(after))
+        rate = jnp.broadcast_to(split.rate + worth * rows * reach(after), labels.rows.shape)
+        after = Split((split.shape + worth * labels.rows) / rate, rate)
     return after
 
 

@@ -82,11 +82,10 @@ def pool_cells(
         return kept * (values.sum(1, keepdims=True) / (kept.sum(1, keepdims=True) + TINY))
 
     believed = slots(mean @ hidden.believed) + 1e-9
-    believed[len(first) :] = 1
     rows, against = total @ cells.source_count, mean @ (wrong.mean(1) * (dissent != _SILENT))
     patterns = Patterns(
         intent=intent.astype(np.int32),
-        believed=believed,
+        believed=believed / believed.sum(1, keepdims=True),
         dependent=slots(mean @ hidden.dependent),
         shared=slots(mean @ hidden.shared),
         anywhere=slots(np.tile(hidden.anywhere, (size, 1))),

@@ -118,8 +118,9 @@ def test_labels_are_dirichlet_multinomial_and_update_the_split_as_counts():
 
     @jax.jit
     def observed(shape):
-        after = _observe("labels", labels, Split(shape, shape.sum(1, keepdims=True)), 1.0)
-        return labels_log_probability(labels, shape), after.shape / after.rate
+        rate = shape.sum(1, keepdims=True)
+        after = _observe("labels", labels, Split(shape / rate, rate), 1.0)
+        return labels_log_probability(labels, shape), after.mean
 
     with jax.enable_x64(True):
         ours, mean = jax.device_get(observed(shape))
