@@ -1,6 +1,8 @@
-"""JAX's disk cache. It is process-wide, so only the command may turn it on, before JAX loads."""
+"""Settings that save time but are process-wide, so that only the command may make them."""
 
+import atexit
 import contextlib
+import gc
 import os
 import re
 import sys
@@ -12,7 +14,14 @@ _FOLDER = "JAX_COMPILATION_CACHE_DIR"
 _FAULT = re.compile(r"Error (reading|writing) persistent compilation cache entry for '(\w+)'")
 
 
+def collect_garbage_seldom() -> None:
+    """Each full collection walks all of JAX, SciPy and pandas, and Python makes several at exit."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+
+
 def keep_compiled_code() -> None:
+    """Turn on JAX's disk cache, which must be done before JAX loads."""
     if "jax" in sys.modules:
         return
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")

@@ -1,9 +1,9 @@
 """Compile a function once, and keep it for later processes.
 
 JAX's disk cache finds a compiled function by its traced program, and tracing a model takes as long
-as sampling it. So wherever that cache is on, the samplers are kept there by their arguments' shapes.
-An entry serves without tracing until the package's code changes, and after that if the traced
-program is still the same.
+as sampling it. So wherever that cache is on, the samplers are kept there by the shapes of their
+arguments. An entry serves without tracing until the package's code changes, and after that if the
+traced program is still the same.
 """
 
 import contextlib

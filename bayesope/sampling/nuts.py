@@ -131,7 +131,7 @@ class Chains:
         parameters = np.empty((chains, draws, self.moving.sum()))
         table = np.empty((chains, draws, len(STATISTICS)))
         diverged = np.zeros((chains, draws * thinning), bool)
-        with _threads(chains) as pool:
+        with threads(chains) as pool:
             for done in range(0, draws * thinning, CHUNK):
                 iteration = np.arange(done, min(done + CHUNK, draws * thinning))
                 kept = np.flatnonzero((iteration + 1) % thinning == 0)
@@ -250,7 +250,7 @@ class OrdinaryChains:
         firsts = [self._first() for _ in range(self.settings.num_chains)]
         with jax.enable_x64(True):
             compiled = jit(chain).lower(*firsts[0]).compile()
-        with _threads(len(firsts)) as pool:
+        with threads(len(firsts)) as pool:
             return jax.tree.map(lambda *chains: np.stack(chains), *pool.map(sampled, firsts))
 
     def lengthening(self, found: Convergence) -> int:
@@ -266,5 +266,5 @@ def _halved_and(old: np.ndarray, new: np.ndarray) -> np.ndarray:
     return np.hstack([old[:, 1::2], new])
 
 
-def _threads(chains: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(chains, os.cpu_count() or 1))
+def threads(most: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(min(most, os.cpu_count() or 1))

@@ -3,7 +3,7 @@
 NUTS runs in coordinates where the posterior is nearly round, which come from its peak.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from operator import itemgetter
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from bayesope.cells.statistics import NOT_AUDITED, CellStatistics
 from bayesope.sampling.arrays import TINY, Array
 from bayesope.sampling.compiling import Kept
 from bayesope.sampling.convergence import Run, sample_until_converged
-from bayesope.sampling.nuts import Chains, start_at
+from bayesope.sampling.nuts import Chains, start_at, threads
 from bayesope.sampling.settings import SamplerSettings
 from bayesope.shift.agreement import Reading, silent_cells
 from bayesope.shift.allocation import CellSplit, draw_shares, draw_splits
@@ -37,7 +37,7 @@ _PARAMETERS = (
 )
 _LEAST_CURVATURE = 0.5  # the priors' is about 1
 _SQUEEZE = 0.5  # of the tail towards a target share of 0
-_REACH = 5.0  # of a tree, in posterior standard deviations
+_REACH = 2.5  # of a tree, in posterior standard deviations. A poor run gets longer ones
 _CHUNK = 100  # draws in one compiled call
 
 
@@ -226,15 +226,22 @@ def _sample(
     """Draws (chain, draw, ...) by name, and the sampler's statistics."""
     peak, fallback, _ = account
     run = _run_chains(peak, settings, rng, progress)
-    blocks = []
-    for sites in _traces(peak.problem, run.parameters):
+
+    def complete(positions: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        sites = _trace(peak.problem, positions)
         block = draw_splits(peak.problem.patterns, sites, fallback, rng)
         for name, count, split in (
             ("source_share", cells.source_count, block["in_log"]),
             ("target_share", cells.target_count, block["in_target"]),
         ):
             block[name] = draw_shares(cells, pooling, count, split, rng)
-        blocks.append(block | {name: sites[name] for name in _PARAMETERS})
+        return block | {name: sites[name] for name in _PARAMETERS}
+
+    flat = np.concatenate(run.parameters)
+    first, *rest = np.split(flat, range(_CHUNK, len(flat), _CHUNK))
+    blocks = [complete(first, rng)]  # alone, for NumPyro cannot trace in two threads at once
+    with threads(settings.num_chains) as pool:
+        blocks += pool.map(complete, rest, rng.spawn(len(rest)))
     joined = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
     shape = run.parameters.shape[:2]
     return {name: x.reshape(*shape, *x.shape[1:]) for name, x in joined.items()}, run.statistics
@@ -312,14 +319,12 @@ def _run_chains(
     return sample_until_converged(chains, settings, lambda drawn: [drawn], progress)
 
 
-def _traces(problem: Problem, positions: np.ndarray) -> Iterator[Sites]:
-    """The model's sites, with the deterministic ones, a block of draws at a time."""
-    flat = positions.reshape(-1, positions.shape[-1])
-    for start in range(0, len(flat), _CHUNK):
-        block = np.take(flat, np.arange(start, start + _CHUNK), axis=0, mode="wrap")
-        with jax.enable_x64(True):
-            drawn = jax.device_get(_traced(problem, block))
-        yield jax.tree.map(itemgetter(slice(len(flat) - start)), drawn)
+def _trace(problem: Problem, positions: np.ndarray) -> Sites:
+    """The model's sites, with the deterministic ones, at up to `_CHUNK` positions."""
+    block = np.take(positions, np.arange(_CHUNK), axis=0, mode="wrap")
+    with jax.enable_x64(True):
+        drawn = jax.device_get(_traced(problem, block))
+    return jax.tree.map(itemgetter(slice(len(positions))), drawn)
 
 
 class _Posterior(NamedTuple):

@@ -11,8 +11,14 @@ from numpyro.infer.util import compute_log_probs, log_density
 from scipy import stats
 
 from bayesope.sampling.arrays import bucket, pad
+from bayesope.sampling.nuts import start_at
 from bayesope.shift.explanations import Entries
-from bayesope.shift.independent_model import collapsed_model, laplace_coordinates, model_input
+from bayesope.shift.independent_model import (
+    Posterior,
+    collapsed_model,
+    laplace_coordinates,
+    model_input,
+)
 from bayesope.shift.lumping import free_model
 from bayesope.shift.priors import Priors
 from bayesope.shift.start import refine
@@ -73,6 +79,20 @@ def test_the_jacobian_of_the_coordinates_is_right():
             claimed, jacobian = jax.device_get(both(position))
         gaps.append(claimed - np.linalg.slogdet(jacobian[:size, :size])[1])
     assert np.ptp(gaps) < 1e-8
+
+
+def test_a_chain_starts_in_place_with_the_potential_and_its_slope():
+    model, data = prepared(plain_cells(rows=100))
+    density = Posterior(data, laplace_coordinates(model, len(data.concentration)))
+    position, direction = np.random.default_rng(0).standard_normal((2, len(data.concentration)))
+    with jax.enable_x64(True):
+        potential = jax.jit(density.potential)
+        before, at, after = (float(potential(position + x * direction)) for x in (-1e-5, 0, 1e-5))
+    chain = start_at(density, position)
+    np.testing.assert_array_equal(chain.position, position)
+    assert chain.potential == pytest.approx(at, rel=1e-12)
+    assert chain.slope @ direction == pytest.approx((after - before) / 2e-5, rel=1e-6)
+    assert not start_at(density, position - 1e6).slope.any()  # where the density underflows
 
 
 def test_similar_tables_have_the_same_shapes(awkward):
