@@ -1,5 +1,8 @@
 import gc
+import hashlib
 import os
+from collections import OrderedDict
+from functools import wraps
 
 import numpy as np
 import pytest
@@ -30,6 +33,36 @@ def pytest_configure(config):
 def database():
     """Connections share a database while one is open, which spares starting it for each table."""
     with connect():
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_iterations():
+    """Many tests fit the same cells with the same seed, and so ask for the same NUTS iterations.
+
+    `advance` is a pure function, so its answers are remembered by the bytes of all its arguments.
+    """
+    import jax
+
+    from bayesope.sampling import nuts
+
+    advance, answers = nuts.advance, OrderedDict()
+
+    @wraps(advance, updated=())
+    def remembering(density, chain, plan, seed, noise):
+        arguments = density, chain, plan, seed, noise
+        if plan.iterations == 1 or noise.shape[1] > 100:  # too cheap, or too large to keep
+            return advance(*arguments)
+        leaves, structure = jax.tree.flatten(arguments)
+        digest = hashlib.sha256(b"".join(np.asarray(leaf).tobytes() for leaf in leaves)).digest()
+        key = structure, *map(np.shape, leaves), digest
+        answers[key] = answer = answers.pop(key, None) or jax.device_get(advance(*arguments))
+        if len(answers) > 3_000:  # about 250 MB
+            answers.popitem(last=False)
+        return answer
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(nuts, "advance", remembering)
         yield
 
 

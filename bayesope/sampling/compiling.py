@@ -27,6 +27,9 @@ from jaxlib import xla_client
 # XLA's older emitters compile these models in half the time. Later versions have dropped them.
 _QUICKLY = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ <= (0, 10, 2) else {}
 jit = partial(jax.jit, compiler_options=_QUICKLY)
+jit_for_one_call = partial(
+    jax.jit, compiler_options=_QUICKLY | {"xla_backend_optimization_level": 0}
+)
 
 _PACKAGE = Path(__file__).parents[1]
 

@@ -1,6 +1,6 @@
 """How long the sampler runs."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Integral
 
 from bayesope.problems import InputError
@@ -62,7 +62,3 @@ class SamplerSettings:
             raise InputError(
                 f"target_accept_prob is {self.target_accept_prob!r}. Give a number between 0 and 1."
             )
-
-    def shortened(self) -> "SamplerSettings":
-        """As many draws from half the iterations, with no retries: for a fit that only compares."""
-        return replace(self, thinning=max(self.thinning // 2, 1), retries=0)

@@ -19,7 +19,7 @@ from numpyro.infer.util import constrain_fn, potential_energy
 from bayesope.cells.statistics import NOT_AUDITED, NOT_RUN, CellStatistics
 from bayesope.problems import InputError
 from bayesope.sampling.arrays import Array, summing
-from bayesope.sampling.compiling import jit
+from bayesope.sampling.compiling import jit, jit_for_one_call
 from bayesope.sampling.convergence import sample_until_converged
 from bayesope.sampling.nuts import OrdinaryChains
 from bayesope.sampling.settings import SamplerSettings
@@ -116,7 +116,7 @@ def _first_position(
         return position, values, potential_energy(model, (), {}, position)
 
     # One compilation is several times quicker than running the model operation by operation.
-    position, values, energy = jax.device_get(jit(probe)())
+    position, values, energy = jax.device_get(jit_for_one_call(probe)())
     if not np.isfinite(energy):
         raise InputError(
             f"{name} has no finite density at its starting point. Look for a log of zero, or a "

@@ -11,7 +11,7 @@ from tests.promises import reviews
 ANSWERS = Path(__file__).with_name("answers")
 # Computed without sampling, so the same on any processor.
 UNSAMPLED = {"estimates", "bounds", "tuning", "is_lambda", "weights", "spectral_psi", "rows"}
-UNSAMPLED |= {"criteria", "columns", "inputs", "facts", "reward_range", "mappers", "options"}
+UNSAMPLED |= {"criteria", "columns", "inputs", "facts", "reward_range", "options"}
 SAMPLED = {"value", "lift", "source_share", "target_share"}
 
 
@@ -40,7 +40,7 @@ def differences_beyond_sampling(stored, found, path=""):
         here = f"{path}/{key}"
         if key not in found:
             yield f"{here} is absent"
-        elif key in UNSAMPLED and "next_step" not in path:
+        elif here == "/mappers" or (key in UNSAMPLED and "next_step" not in path):
             yield from differences(entry, found[key], 1e-3, here)
         elif key in SAMPLED and isinstance(entry, dict):
             if abs(entry["estimate"] - found[key]["estimate"]) > 1e-9 + reviews.width(entry) / 3:

@@ -147,7 +147,8 @@ def test_a_hundred_million_rows_converge_on_the_truth():
     assert not jax.config.jax_enable_x64
 
 
-def test_one_seed_gives_one_answer():
+def test_one_seed_gives_one_answer(monkeypatch):
+    monkeypatch.setattr(nuts, "advance", nuts.advance.__wrapped__)  # nothing is remembered
     first, again, other = (short_fit(plain_cells(), seed).target_share for seed in (1, 1, 2))
     np.testing.assert_array_equal(first, again)
     assert not np.allclose(first, other)
