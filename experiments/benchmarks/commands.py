@@ -1,4 +1,4 @@
-"""Time the whole command, each run in a process of its own."""
+"""Time the whole command of either version, each run in a process of its own."""
 
 import json
 import os
@@ -6,14 +6,19 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from experiments.calibration.rivals import RELEASE, export_release
+from experiments.datasets import ROOT
 from experiments.mappers.pool import Pool
 from experiments.simulation import simulate
 
+CURRENT = "current"
+_BRIEFLY = ["--num-warmup", "10", "--num-samples", "10", "--retries", "0"]
 _REFIT = """
 import sys, time, bayesope
 first, second = sys.argv[1:3], sys.argv[3:5]
@@ -24,47 +29,69 @@ print(time.perf_counter() - began)
 """
 
 
+class Finished(NamedTuple):
+    output: str
+    seconds: float
+    cpu_seconds: float
+    peak_mb: float
+
+
 def write_tables(pool: Pool, rows: int, seed: int, folder: Path) -> list[str]:
     rng = np.random.default_rng(seed)
     world = simulate(pool, rng, rows, rng.dirichlet(np.ones(len(pool.intents))))
-    paths = [str(folder / f"{name}-{seed}.csv") for name in ("log", "target")]
+    paths = table_paths(seed, folder)
     for table, path in zip((world.log, world.target), paths, strict=True):
         table.drop(columns="truth").to_csv(path, index=False)
     return paths
 
 
-def time_command(pool: Pool, rows: int, repeat: bool, home: str | None) -> dict[str, Any]:
-    """A first command with an empty disk cache; then, on new tables, a later one and a refit.
-
-    `home` is a folder with another version of the package.
-    """
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        first, second = (write_tables(pool, rows, seed, folder) for seed in (0, 1))
-        command = ["-m", "bayesope", "evaluate", "--json"]
-        output, seconds, peak = run_python([*command, *first], folder, home)
-        result = {"first, s": seconds, "peak, MB": peak}
-        if repeat:
-            result["later, s"] = run_python([*command, *second], folder, home)[1]
-            refit = run_python(["-c", _REFIT, *first, *second], folder, home)[0]
-            result["refit, s"] = float(refit)
-    sampler = json.loads(output)["sampler"]
-    return result | {name: sampler[name] for name in ("r_hat", "ess_bulk", "divergences")}
+def table_paths(seed: int, folder: Path) -> list[str]:
+    return [str(folder / f"{name}-{seed}.csv") for name in ("log", "target")]
 
 
-def run_python(
-    arguments: list[str], folder: Path, home: str | None = None
-) -> tuple[str, float, float]:
-    """Standard output, seconds and peak megabytes, with compiled code kept in `folder`."""
-    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(folder / "compiled")}
+@dataclass(frozen=True)
+class Version:
+    name: str  # CURRENT or RELEASE
+    compiled: Path  # its compilation cache
+
+    def review(self, arguments: list[str]) -> dict[str, Any]:
+        """Time `bayesope evaluate ARGUMENTS --out DIR`."""
+        with tempfile.TemporaryDirectory() as out:
+            run = self._python("-m", "bayesope", "evaluate", *arguments, "--out", out)
+            sampler = json.loads(Path(out, "summary.json").read_bytes())["sampler"]
+        return {name: x for name, x in run._asdict().items() if name != "output"} | sampler
+
+    def warm_review(self, arguments: list[str]) -> dict[str, Any]:
+        """A run that added to the cache was not warm, and is made again."""
+        for _ in range(3):
+            before, measured = self._entries(), self.review(arguments)
+            if self._entries() == before:
+                return measured
+        raise RuntimeError(f"The cache in {self.compiled} does not settle. Does another use it?")
+
+    def compile_for(self, arguments: list[str]) -> None:
+        self.review([*arguments, *_BRIEFLY])
+
+    def refit(self, first: list[str], second: list[str]) -> float:
+        """Seconds for a second review in one Python process."""
+        return float(self._python("-c", _REFIT, *first, *second).output)
+
+    def _entries(self) -> dict[Path, int]:
+        return {path: path.stat().st_mtime_ns for path in self.compiled.glob("*")}
+
+    def _python(self, *arguments: str) -> Finished:
+        home = export_release() if self.name == RELEASE else str(ROOT)
+        cache = {"JAX_COMPILATION_CACHE_DIR": str(self.compiled)}
+        return run_python([sys.executable, *arguments], home, cache)
+
+
+def run_python(command: list[str], home: str, variables: dict[str, str]) -> Finished:
+    """With the package in `home`, and with bytecode kept, as an installed package has it."""
+    environment = os.environ | variables | {"PYTHONPATH": home, "PYTHONDONTWRITEBYTECODE": ""}
     began = time.perf_counter()
     with tempfile.TemporaryFile() as errors:
         child = subprocess.Popen(
-            [sys.executable, *arguments],
-            stdout=subprocess.PIPE,
-            stderr=errors,
-            env=environment,
-            cwd=home,
+            command, stdout=subprocess.PIPE, stderr=errors, env=environment, cwd=home
         )
         assert child.stdout is not None
         with child.stdout:
@@ -73,6 +100,6 @@ def run_python(
         child.returncode = os.waitstatus_to_exitcode(status)
         if child.returncode:
             errors.seek(0)
-            raise RuntimeError(f"{arguments} failed:\n{errors.read().decode()}")
+            raise RuntimeError(f"{command} failed:\n{errors.read().decode()}")
     megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
-    return output, time.perf_counter() - began, megabytes
+    return Finished(output, time.perf_counter() - began, usage.ru_utime + usage.ru_stime, megabytes)

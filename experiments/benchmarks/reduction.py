@@ -1,7 +1,7 @@
 """Time the reduction of a Parquet log against a bare DuckDB group-by for the same sums.
 
-Each measurement runs in a fresh process, so that its peak memory is its own. Files are kept
-under .cache/benchmarks; 100 million rows take about 3.5 GB.
+Each measurement runs in a fresh process, so that its peak memory is its own. The files
+are kept: 100 million rows take about 3.5 GB.
 """
 
 import multiprocessing
@@ -21,8 +21,8 @@ import numpy as np
 from bayesope.cells.reduction import reduce_tables
 from bayesope.cells.statistics import Term
 from bayesope.columns.read_options import ReadOptions
+from bayesope.tables.duck import path_literal
 
-CACHE = Path(__file__).parents[2] / ".cache" / "benchmarks"
 INTENTS = 10
 POLICIES = 2
 POLICY_COUNTS = (1, 2, 8, 64)
@@ -31,7 +31,7 @@ POLICY_ROWS = 1_000_000  # the most rows on which growth in policies is measured
 Measurement = dict[str, float]
 
 
-def run(rows: int, folder: Path = CACHE, repeats: int = 3) -> dict[str, Any]:
+def run(rows: int, folder: Path, repeats: int = 3) -> dict[str, Any]:
     """Seconds (wall clock and processor; the least of `repeats`) and peak megabytes."""
     path = make_log(folder, rows, POLICIES)
     bare = measure(bare_group_by, path, repeats)
@@ -57,9 +57,12 @@ def run(rows: int, folder: Path = CACHE, repeats: int = 3) -> dict[str, Any]:
     }
 
 
-def make_log(folder: Path, rows: int, policies: int) -> Path:
-    """Ten intents with text labels, three mappers that are 86.5% right, and 10% clicks."""
-    path = folder / f"log-{rows}-{policies}.parquet"
+def make_log(folder: Path, rows: int, policies: int, units: bool = False) -> Path:
+    """Ten intents with text labels, three mappers that are 86.5% right, and 10% clicks.
+
+    A unit has a name of up to 12 characters, and ten rows on average.
+    """
+    path = folder / f"log-{rows}-{policies}{'-units' * units}.parquet"
     if path.exists():
         return path
 
@@ -78,9 +81,20 @@ def make_log(folder: Path, rows: int, policies: int) -> Path:
         f"0.1 + 0.8 * {uniform(8)} AS propensity",
     ]
     columns += [f"{uniform(9 + n)} AS policy_p{n:02}" for n in range(policies)]
-    folder.mkdir(parents=True, exist_ok=True)
+    columns += [f"'user-' || hash(row * 256 + 255) % {rows // 10} AS user"] * units
+    return _written(path, f"SELECT {', '.join(columns)} FROM range({rows}) AS rows(row)")
+
+
+def make_target(folder: Path, rows: int) -> Path:
+    """The mappers' labels and the units of a small log."""
+    path, log = folder / f"target-{rows}.parquet", make_log(folder, rows, POLICIES, units=True)
+    query = f"SELECT COLUMNS('mapper_|user') FROM read_parquet({path_literal(log)})"
+    return path if path.exists() else _written(path, query)
+
+
+def _written(path: Path, query: str) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_suffix(".draft")
-    query = f"SELECT {', '.join(columns)} FROM range({rows}) AS rows(row)"
     _connect().sql(query).write_parquet(str(draft))
     draft.replace(path)
     return path

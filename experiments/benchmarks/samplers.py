@@ -4,10 +4,13 @@ Every sampler has the same priors and starts at the same mode. Warm-up counts an
 not. The peers need the `benchmark` extra.
 """
 
+import json
 import os
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -23,6 +26,8 @@ from bayesope.sampling.convergence import diagnose
 from bayesope.shift.independent import sample_shift
 from bayesope.shift.priors import Priors
 from bayesope.shift.start import refine
+from experiments.mappers.catalogue import load_pool
+from experiments.shift.tables import pool_cells
 from models.intent_shift import intent_shift
 
 Measurement = dict[str, Any]
@@ -130,4 +135,16 @@ def _scored(psi: np.ndarray, seconds: float, diverging: np.ndarray) -> Measureme
     }
 
 
-SAMPLERS = {"bayesope": ours, "PyMC with nutpie": nutpie, "row by row, projected": row_by_row}
+SAMPLERS = {"bayesope": ours, "nutpie": nutpie, "row_by_row": row_by_row}
+
+
+def main(sampler: str, draws: str, data: str) -> None:
+    """Print one sampler's measurement as JSON, at ten intents and 20,000 rows a side."""
+    rng = np.random.default_rng(0)
+    shares = np.full(10, 0.1), rng.dirichlet(np.ones(10))
+    cells = pool_cells(rng, load_pool("independent", Path(data)), *shares, 20_000)
+    print(json.dumps(SAMPLERS[sampler](cells, int(draws)), default=lambda value: value.tolist()))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
