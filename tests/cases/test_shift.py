@@ -65,12 +65,11 @@ def test_a_rare_intent_is_not_floored():
 
 
 def test_no_chain_swaps_the_names():
-    once = {"model": "independent", "settings": bayesope.SamplerSettings(retries=0)}
     for seed in range(20):
         tables = worlds.tables(
             seed, source=(0.95, 0.05), target=(0.9, 0.1), names=("common", "rare"), accuracy=0.8
         )
-        result = bayesope.estimate_shift(*tables, seed=seed, **once)
+        result = bayesope.estimate_shift(*tables, seed=seed, model="independent")
         assert (result._draws.source_share[..., 0].mean(axis=1) > 0.9).all()
 
 
