@@ -10,6 +10,8 @@ import contextlib
 import hashlib
 import os
 import pickle
+import platform
+import re
 import sys
 import uuid
 from collections.abc import Callable
@@ -22,7 +24,6 @@ import jaxlib
 import numpy as np
 import numpyro
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
-from jaxlib import xla_client
 
 # XLA's older emitters compile these models in half the time. Later versions have dropped them.
 _QUICKLY = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ <= (0, 10, 2) else {}
@@ -105,9 +106,17 @@ def _place(name: str, shapes: tuple[Any, ...]) -> Path | None:
         [sys.version, *(each.__version__ for each in (jax, jaxlib, np, numpyro))],
         sorted(setting for setting in settings.items() if "_cache" not in setting[0]),
         os.environ.get("XLA_FLAGS"),
-        xla_client.get_topology_for_devices(devices).fingerprint(),  # of the processor
+        _instructions(),
     )
     return Path(folder) / f"bayesope-{name}-{_digest(repr((shapes, circumstances)).encode())}"
+
+
+def _instructions() -> list[object]:
+    """What the processor can run. Different computers may share one home folder."""
+    known = [platform.machine(), np.show_config(mode="dicts").get("SIMD Extensions")]
+    with contextlib.suppress(OSError):  # Linux tells more
+        known += re.findall(r"(?m)^(?:flags|Features).*", Path("/proc/cpuinfo").read_text())[:1]
+    return known
 
 
 def _read(path: Path) -> tuple[_Entry | None, Any]:

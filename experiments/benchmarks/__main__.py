@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from experiments.benchmarks.studies import STUDIES
-from experiments.benchmarks.targets import PARTS, Bench
+from experiments.benchmarks.targets import PARTS, Bench, Line
 from experiments.datasets import CACHE, add_data_option
 from experiments.markdown import markdown
 
@@ -29,7 +29,7 @@ def main() -> None:
     options = parser.parse_args()
     folders = options.state.absolute(), options.data.absolute()
     bench = Bench(*folders, options.rows, options.peer_python, options.peer_draws)
-    lines = []
+    lines: list[Line] = []
     for part in options.parts:
         print(f"Part {part}", file=sys.stderr, flush=True)
         if options.fresh:
