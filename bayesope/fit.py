@@ -87,7 +87,7 @@ def sample_shifts(
     comparison: SamplerSettings | None = None,
     alone: bool = False,
 ) -> Shifts:
-    """Beside the default, the independent model gets the `comparison` settings, or no retries.
+    """Beside the default, the independent model gets the `comparison` settings, or a short run.
 
     `alone` samples only the model that is shown.
     """
@@ -108,7 +108,8 @@ def sample_shifts(
 
         own = sample_dependent(cells, default, priors, options.shared_error, settings, rng, report)
         shared_odds = default.shared_odds(priors, options.shared_error)
-    once = (comparison or replace(settings, retries=0)) if default else settings
+    brief = replace(settings, thinning=max(settings.thinning // 2, 1), retries=0)
+    once = (comparison or brief) if default else settings
     paper = own if alone else None
     paper = paper or sample_shift(
         cells, spectral, priors=priors, settings=once, seed=seed, progress=report
@@ -164,7 +165,7 @@ def value_policies(
 def value_reward(
     reduction: Reduction, shift: ShiftDraws, options: ModelOptions, aim: Aim
 ) -> Valuation:
-    """Each model gets the same stream, so that its answer is the same whichever is shown."""
+    """Each model gets the same stream, so that its values do not depend on the other."""
     sums, rng = reduction.rewards, np.random.default_rng([options.seed, 2])
     assert sums is not None
     valuer = _valuer(reduction, shift, options, aim)

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import bayesope
 from bayesope.cli import commands
 from bayesope.cli.audit import audit
-from bayesope.cli.compiled import keep_compiled_code
+from bayesope.cli.compiled import collect_garbage_seldom, keep_compiled_code
 from bayesope.cli.demo import demo
 from bayesope.cli.output import remark
 from bayesope.problems import InputError
@@ -74,6 +74,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         options = _parse(sys.argv[1:] if arguments is None else arguments)
         keep_compiled_code()
+        collect_garbage_seldom()
         status = options.run(options) or 0
         sys.stdout.flush()
     except BrokenPipeError:  # as under `| head`; Python would complain again as it exits

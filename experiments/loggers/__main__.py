@@ -8,6 +8,6 @@ main(
         "certain": Study(simulated.certain_rows, ["5% departs"]),
         "two": Study(simulated.two_loggers, ["far is running", "far is larger"]),
         "target": Study(simulated.target_decisions, ["same rewards", "lift moved"]),
-        "scores": Study(scores.measure, ["disasters", "hint3"]),
+        "scores": Study(scores.measure, ["disasters", "hint3"], 104),
     },
 )
