@@ -113,7 +113,7 @@ def _place(name: str, shapes: tuple[Any, ...]) -> Path | None:
 
 def _instructions() -> list[object]:
     """What the processor can run. Different computers may share one home folder."""
-    known = [platform.machine(), np.show_config(mode="dicts").get("SIMD Extensions")]
+    known: list[object] = [platform.machine(), np.show_config(mode="dicts").get("SIMD Extensions")]
     with contextlib.suppress(OSError):  # Linux tells more
         known += re.findall(r"(?m)^(?:flags|Features).*", Path("/proc/cpuinfo").read_text())[:1]
     return known
