@@ -1,0 +1,150 @@
+"""Cross-fitted models of the logger and of the reward. docs/no-propensities.md has the method."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.ensemble import (
+    ExtraTreesClassifier,
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+)
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from bayesope.fitted.decisions import FOLDS, Decisions
+from bayesope.fitted.step import trained
+
+_SCORES = 6  # for each of three learners: its probability, and its margin over the best rival
+_BOOSTING = {"max_bins": 63, "early_stopping": False, "random_state": 0}
+
+
+class CrossFit:
+    """A row's predictions come from the models that were trained without its fold.
+
+    Only the calibrator sees every sampled row. It gets their out-of-fold scores, and no feature.
+    """
+
+    def __init__(self, rows: Decisions, actions: int, seed: int) -> None:
+        self._actions = actions
+        filled = SimpleImputer(add_indicator=True, keep_empty_features=True)
+        self._scaler = trained(make_pipeline(filled, StandardScaler()), rows.contexts)
+        contexts = self._scaler.transform(rows.contexts)
+        training = [rows.fold != fold for fold in range(FOLDS)]
+        self._loggers = [
+            _fit_logger(contexts[used], rows.action[used], rows.mass[used], seed)
+            for used in training
+        ]
+        scores = self._scores(contexts, rows)
+        self._calibrator = _fit_calibrator(scores, rows)
+        self.probabilities = self._calibrated(scores)  # (row, action) of the sample
+        logged = _reward_inputs(contexts, scores[np.arange(len(scores)), rows.action], rows.action)
+        # The trees work in single precision, so they get rewards of a plain size.
+        self._centre, self._scale = rows.reward.mean(), rows.reward.std() or 1.0
+        reward = (rows.reward - self._centre) / self._scale
+        self._range = rows.reward.min(), rows.reward.max()
+        self._rewards = [
+            _fit_reward(logged[used], reward[used], rows.mass[used]) for used in training
+        ]
+
+    def predict(self, rows: Decisions) -> tuple[np.ndarray, np.ndarray]:
+        """Each action's probability and its mean reward, both (row, action).
+
+        Rows that are alike share the mean over their folds. With one fold for them all, a
+        prediction would tell of the reward, by which their fold was picked.
+        """
+        _, first, alike = np.unique(rows.key, return_index=True, return_inverse=True)
+        rows, total = rows.take(first), np.zeros((2, len(first), self._actions))
+        for turn in range(rows.spread.max()):
+            dealt = rows.take(ours := rows.spread > turn)
+            total[:, ours] += self._by_fold(replace(dealt, fold=(dealt.fold + turn) % FOLDS))
+        chance, reward = (total / rows.spread[:, None])[:, alike]
+        return chance, reward
+
+    def _by_fold(self, rows: Decisions) -> tuple[np.ndarray, np.ndarray]:
+        contexts, actions = self._scaler.transform(rows.contexts), self._actions
+        scores = self._scores(contexts, rows)
+        chance = self._calibrated(scores)
+        reward = np.zeros(chance.shape)
+        for fold, model in enumerate(self._rewards):
+            if size := (held := rows.fold == fold).sum():
+                every = np.tile(np.arange(actions), size)
+                inputs = _reward_inputs(
+                    contexts[held].repeat(actions, 0), _long(scores[held]), every
+                )
+                reward[held] = model.predict(inputs).reshape(-1, actions)
+        return chance, np.clip(self._centre + self._scale * reward, *self._range)
+
+    def _calibrated(self, scores: np.ndarray) -> np.ndarray:
+        chance = self._calibrator.predict_proba(_long(scores))[:, 1].reshape(-1, self._actions)
+        return chance / chance.sum(1, keepdims=True)
+
+    def _scores(self, contexts: np.ndarray, rows: Decisions) -> np.ndarray:
+        """(row, action, score). The last are the candidates', which may be akin to the logger."""
+        chance = np.zeros((len(contexts), self._actions, _SCORES // 2))
+        for fold, learners in enumerate(self._loggers):
+            if len(held := np.flatnonzero(rows.fold == fold)):
+                for number, learner in enumerate(learners):
+                    found = learner.predict_proba(contexts[held].clip(-1e6, 1e6))
+                    chance[held[:, None], learner.classes_, number] = found
+        logs = np.log(chance + 1e-3)
+        second, best = np.split(np.sort(logs, axis=1)[:, -2:], 2, axis=1)
+        margin = logs - np.where(logs == best, second, best)
+        return np.concatenate([chance, margin, rows.whole], axis=2)
+
+
+def _fit_logger(contexts: np.ndarray, action: np.ndarray, mass: np.ndarray, seed: int) -> list[Any]:
+    """A softmax, a greedy linear rule and a forest.
+
+    Random exploration blurs a softmax. The rule is one fitted again, twice, with less weight on
+    the rows that look like exploration.
+    """
+    forest = ExtraTreesClassifier(20, min_samples_leaf=5, max_leaf_nodes=1_000, random_state=seed)
+    softmax = rule = trained(LogisticRegression(tol=1e-3), contexts, action, sample_weight=mass)
+    place = np.arange(len(action)), softmax.classes_.searchsorted(action)
+    for _ in range(2):
+        odds = (rule.predict_proba(contexts)[place] * len(softmax.classes_)) ** 2
+        weight = mass * odds / (1 + odds)
+        rule = trained(LogisticRegression(C=3, tol=1e-3), contexts, action, sample_weight=weight)
+    return [softmax, rule, trained(forest, contexts, action, sample_weight=mass)]
+
+
+def _fit_calibrator(scores: np.ndarray, rows: Decisions) -> Any:
+    """Whether an action was taken, given its scores: one model for all actions."""
+    _, actions, width = scores.shape
+    model = HistGradientBoostingClassifier(
+        max_iter=40,
+        learning_rate=0.3,
+        max_leaf_nodes=8,
+        min_samples_leaf=min(100, len(scores) // 10),
+        monotonic_cst=[1] * _SCORES + [0] * (width - _SCORES),
+        **_BOOSTING,
+    )
+    taken = rows.action[:, None] == np.arange(actions)
+    return trained(model, _long(scores), taken.ravel(), sample_weight=_weights(rows.mass, actions))
+
+
+def _fit_reward(inputs: np.ndarray, reward: np.ndarray, mass: np.ndarray) -> Any:
+    model = HistGradientBoostingRegressor(
+        max_iter=int(np.sqrt(len(reward)) / 4) + 1,  # more rows bear more trees
+        learning_rate=0.25,
+        max_leaf_nodes=12,
+        categorical_features=[0],
+        **_BOOSTING,
+    )
+    return trained(model, inputs, reward, sample_weight=_weights(mass))
+
+
+def _weights(mass: np.ndarray, repeats: int = 1) -> np.ndarray | None:
+    """Boosting is quicker without any."""
+    return mass.repeat(repeats) if np.ptp(mass) else None
+
+
+def _reward_inputs(contexts: np.ndarray, scores: np.ndarray, action: np.ndarray) -> np.ndarray:
+    return np.column_stack([action, scores, contexts])
+
+
+def _long(scores: np.ndarray) -> np.ndarray:
+    return scores.reshape(-1, scores.shape[-1])

@@ -1,0 +1,246 @@
+"""`--estimate-propensity`: the columns `propensity`, `predicted_reward` and `predicted_value_*`."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logit
+from sklearn.tree import DecisionTreeClassifier
+
+from bayesope.columns.header import recognising
+from bayesope.columns.plan import Request
+from bayesope.columns.read_options import ReadOptions
+from bayesope.fitted.balance import Moments, find_tilt
+from bayesope.fitted.decisions import FOLDS, DecisionLog, Decisions
+from bayesope.fitted.learners import CrossFit
+from bayesope.fitted.step import Errors, Fitted, trained
+from bayesope.options import flag_of
+from bayesope.problems import Finding, InputError
+from bayesope.tables.copies import ArraySpool, Copy
+from bayesope.tables.names import column_key, listing, rows_phrase
+
+_FEW_OF_AN_ACTION = 10  # rows
+_SELDOM = 5  # expected rows of the sample, below which an action counts as never taken there
+_NOTABLY_DECIDED, _MOSTLY_DECIDED = 0.01, 0.5  # shares of the rows
+_ERROR_LEFT = 0.5  # of a value, as a share of how far balancing moved it
+_TINY = 1e-300
+
+_is_ours = recognising(["propensity", "predicted_reward"], ["predicted_value"])
+
+
+class _Predictions(NamedTuple):
+    """`Moments`, and then what the reward model says."""
+
+    mass: np.ndarray
+    odds: np.ndarray
+    logged: np.ndarray
+    summed: np.ndarray
+    reward: np.ndarray  # (row,) as logged
+    metrics: np.ndarray  # (row, metric)
+    predicted: np.ndarray  # (row,) at the logged action
+    value: np.ndarray  # (row, candidate) averaged over its actions, or else over the logger's
+
+    @property
+    def moments(self) -> Moments:
+        return Moments(*self[:4])
+
+    def weights(self, tilt: np.ndarray) -> np.ndarray:
+        """(row, candidate)"""
+        return self.logged[:, -self.value.shape[1] :] * (1 + self.moments.tilted(tilt))[:, None]
+
+    def expected(self, is_whole: np.ndarray) -> np.ndarray:
+        """(row, candidate) what a reward is compared with. Its mean must be known: `value`."""
+        return np.where(is_whole, self.predicted[:, None], self.value)
+
+
+Batches = Callable[[], Iterator[_Predictions]]
+
+
+class PropensityStep:
+    flag = "--estimate-propensity"
+    tables: tuple[str, ...] = ("log",)
+
+    def __init__(self, options: ReadOptions) -> None:
+        for name in ("propensity", "predicted_reward"):
+            if getattr(options, name) is not None:
+                raise InputError(f"{self.flag} fits what {flag_of(name)} names. Leave one out.")
+        if fitted := [name for name in options.features or () if _is_ours(name)]:
+            raise InputError(f"--features names {listing(fitted)}, which is fitted. Leave it out.")
+        named = [*(options.features or ()), options.action or "action"]
+        self.reads = recognising(named, ["feature"] * (options.features is None))
+        self._action = options.action  # which callables, once applied, drop from the options
+
+    def add_columns(self, parts: Sequence[Copy], request: Request) -> Fitted:
+        unused = sorted({name for part in parts for name in part.columns if _is_ours(name)})
+        parts = [part.without(_is_ours) for part in parts]
+        options = request.options
+        log = DecisionLog(parts, request, self._action)
+        sample = _checked_sample(log)
+        models = CrossFit(sample, len(log.actions), options.seed)
+        least = _SELDOM / len(sample.action)
+        decided = _decided(log, sample, models.probabilities, least)
+        spools = [
+            ArraySpool(_Predictions, (_predict(models, b, log, least) for b in log.batches(part)))
+            for part in range(len(parts))
+        ]
+
+        def batches() -> Iterator[_Predictions]:
+            return (batch for spool in spools for batch in spool)
+
+        tilt = find_tilt(lambda: (b.moments for b in batches()), len(log.policies), log.rows)
+        errors = _errors(batches, tilt, log, modelled=not (options.per or options.logger))
+        names = ["propensity", "predicted_reward", *(f"predicted_value_{n}" for n in log.policies)]
+        parts = [
+            part.with_columns(names, (_columns(batch, tilt, log.is_whole) for batch in spool))
+            for part, spool in zip(parts, spools, strict=True)
+        ]
+        roles = log.roles | dict.fromkeys(names, "fitted")
+        findings = [
+            _assumption(log, len(sample.action), errors[None], unused),
+            *_rare(log),
+            *decided,
+        ]
+        return Fitted(parts, options, roles, findings, errors)
+
+
+def _checked_sample(log: DecisionLog) -> Decisions:
+    usual = [action for action in log.actions if log.action_rows[action] >= _FEW_OF_AN_ACTION]
+    if len(usual) < 2:
+        counted = ", ".join(f"{a!r} on {rows_phrase(log.action_rows[a])}" for a in log.actions[:12])
+        raise InputError(
+            f"The log took the actions {counted}. Fitting propensities takes two actions with "
+            f"{_FEW_OF_AN_ACTION} rows each. Log some exploration, or check --action."
+        )
+    sample = log.sample()
+    if any(len(set(sample.action[sample.fold != fold])) < 2 for fold in range(FOLDS)):
+        raise InputError(
+            "Too few units, or sampled rows, took more than one action between them, so no "
+            "propensities can be fitted without each in turn. Log more units, and explore more."
+        )
+    return sample
+
+
+def _predict(models: CrossFit, rows: Decisions, log: DecisionLog, least: float) -> _Predictions:
+    (chance, reward), logged = models.predict(rows), (np.arange(len(rows.action)), rows.action)
+    taken = chance >= least
+    is_open = taken.sum(1) > 1
+    odds = 1 / chance[logged].clip(least / _SELDOM) - 1
+    odds[taken[logged] & ~is_open] = 0  # the only action there: its propensity is exactly 1
+    shapes = np.stack([np.ones(chance.shape), chance, logit(chance.clip(least, 1 - least))], axis=2)
+    shapes *= (taken & is_open[:, None])[..., None]
+
+    value = np.repeat((chance * reward).sum(1, keepdims=True), len(log.policies), axis=1)
+    whole = value[:, log.is_whole]  # it stands in for actions that the log never took
+    value[:, log.is_whole] += (rows.whole * (reward[..., None] - whole[:, None])).sum(1)
+    covered = np.ones(value.shape)
+    taken[logged] = True
+    covered[:, log.is_whole] = (rows.whole * taken[..., None]).sum(1)
+    return _Predictions(
+        mass=rows.mass,
+        odds=odds,
+        logged=np.hstack([shapes[logged], rows.chance]),
+        summed=np.hstack([shapes.sum(1), covered]),
+        reward=rows.reward,
+        metrics=rows.metrics,
+        predicted=reward[logged],
+        value=value,
+    )
+
+
+def _errors(batches: Batches, tilt: np.ndarray, log: DecisionLog, modelled: bool) -> Errors:
+    """What balancing corrected is the measure of what it may have left."""
+
+    def means(tilt: np.ndarray) -> dict[str | None, np.ndarray]:
+        """(candidate,) the part of each value that rests on the propensities."""
+        totals = np.zeros((2 + len(log.metrics), len(log.policies)))
+        for batch in batches():
+            weight = batch.mass[:, None] * batch.weights(tilt)
+            residual = batch.reward[:, None] - modelled * batch.expected(log.is_whole)
+            totals += np.vstack(
+                [weight.sum(0), (weight * residual).sum(0), batch.metrics.T @ weight]
+            )
+        rows, reward, *others = totals
+        per = rows if log.per is None else others[log.metrics.index(log.per)]
+        named = zip(map(column_key, log.metrics), others, strict=True)
+        found = {name: each / rows.clip(_TINY) for name, each in named}
+        return {None: reward / per.clip(_TINY), **found}
+
+    before, after = means(0 * tilt), means(tilt)
+    moved = {name: _ERROR_LEFT * (after[name] - before[name]) for name in after}
+    return {name: dict(zip(log.policies, x.tolist(), strict=True)) for name, x in moved.items()}
+
+
+def _columns(batch: _Predictions, tilt: np.ndarray, is_whole: np.ndarray) -> list[np.ndarray]:
+    """The scan's control is predicted_value - w predicted_reward. Here it is value - w expected."""
+    value = batch.value + batch.weights(tilt) * (
+        batch.predicted[:, None] - batch.expected(is_whole)
+    )
+    return [1 / (1 + batch.moments.tilted(tilt)), batch.predicted, *value.T]
+
+
+def _assumption(
+    log: DecisionLog, sampled: int, error: Mapping[str, float], unused: Sequence[str]
+) -> Finding:
+    message = (
+        f"The propensities were fitted from {listing(log.inputs, 6)}"
+        + f" on a sample of {sampled:,} rows" * (sampled < log.rows)
+        + ". The result assumes no hidden confounder: nothing else that bears on the reward swayed "
+        "the logged action. No log can test that."
+    )
+    if partial := [n for n, whole in zip(log.policies, log.is_whole, strict=True) if not whole]:
+        message += (
+            f" Given only at the logged action, {listing(partial, 3)} cannot use the reward model "
+            "in full: give choice_<name>, or policy_<name>_<action> for every action."
+        )
+    if unused:
+        message += f" The log's own {listing(unused, 3)} went unused."
+    details = {
+        "features": log.inputs,
+        "folds": FOLDS,
+        "rows_fitted_on": sampled,
+        "allowance": {name: abs(each) for name, each in error.items()},
+    }
+    return Finding("propensities_estimated", message, details=details)
+
+
+def _rare(log: DecisionLog) -> Iterator[Finding]:
+    counts = {action: int(log.action_rows[action]) for action in log.actions}
+    if rare := {action: rows for action, rows in counts.items() if rows < _FEW_OF_AN_ACTION}:
+        named = ", ".join(f"{a!r} on {rows_phrase(rows)}" for a, rows in [*rare.items()][:12])
+        message = (
+            f"The log took {named}{' and others as seldom' * (len(rare) > 12)}: too few to fit a "
+            "propensity or a reward. Do not trust a candidate that takes them. Merge or log more."
+        )
+        yield Finding("action_rare", message, details={"actions": rare})
+
+
+def _decided(
+    log: DecisionLog, sample: Decisions, chance: np.ndarray, least: float
+) -> list[Finding]:
+    """Rows on which the logger has only one action, and the features that say which."""
+    decided = (chance >= least).sum(1) == 1
+    share = float(np.average(decided, weights=sample.mass))
+    if share < _NOTABLY_DECIDED:
+        return []
+    outcome = np.where(decided, chance.argmax(1), -1)
+    tree = DecisionTreeClassifier(max_leaf_nodes=4 * len(log.actions), random_state=0)
+    inputs = sample.contexts.clip(-1e30, 1e30)
+    parts: dict[str, float] = {}
+    for name, part in zip(
+        log.sources, trained(tree, inputs, outcome).feature_importances_, strict=True
+    ):
+        parts[name] = parts.get(name, 0.0) + part
+    ranked = sorted(parts, key=lambda name: -parts[name])
+    names = [name for name in ranked if parts[name] >= 0.1 * parts[ranked[0]]]
+    said = f"The features {listing(names, 6)} decide the action outright on {share:.0%} of the rows"
+    if share > _MOSTLY_DECIDED:
+        raise InputError(
+            f"{said}, so the log cannot say what another action would earn. If one of them records "
+            "the action, leave it out. If the logger follows them, review only the rows on which "
+            "it explored, or log some exploration."
+        )
+    message = (
+        f"{said}. Those rows have propensity 1, and a candidate that acts otherwise there may earn "
+        "any reward. Log some exploration on such rows."
+    )
+    return [Finding("action_decided", message, details={"features": names, "share": share})]

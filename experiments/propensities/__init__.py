@@ -1,0 +1,1 @@
+"""Estimated propensities against the true ones, on bandits made from UCI data."""

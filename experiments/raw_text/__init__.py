@@ -1,0 +1,1 @@
+"""Reviews from raw text and a few labelled examples, against a known truth."""
