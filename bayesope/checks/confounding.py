@@ -82,9 +82,9 @@ def with_strengths(
             )
         elif reversing is not None:
             message = (
-                f"The lift of {name!r} is in doubt even with no hidden confounder. One that changed "
-                f"the odds of the logged action by a factor of {reversing:.2f}, among rows with "
-                "the same features, might reverse the estimate."
+                f"The lift of {name!r} is in doubt even with no hidden confounder. One that "
+                f"changed the odds of the logged action by a factor of {reversing:.2f}, among rows "
+                "with the same features, might reverse the estimate."
             )
         else:
             message = f"No hidden confounder could move the lift of {name!r}."

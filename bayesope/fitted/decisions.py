@@ -15,8 +15,9 @@ from bayesope.columns.roles import make_plan
 from bayesope.columns.survey import Survey
 from bayesope.limits import check_limit
 from bayesope.problems import InputError
-from bayesope.tables.copies import Batch, Copy, Spool
+from bayesope.tables.copies import Copy
 from bayesope.tables.names import NULL_SPELLINGS, column_key, quoted, rows_phrase
+from bayesope.tables.spools import Batch, Spool
 
 FOLDS = 5
 _FEWEST_ROWS = 100
@@ -107,9 +108,9 @@ class DecisionLog:
         for part in range(len(self.parts)):
             for batch in self._raw(part):
                 key = self._key(batch)
-                rows = np.flatnonzero((wanted.get_indexer(key) >= 0) & (batch["n"] > 0))
-                new, first = np.unique(key[rows], return_index=True)
-                chosen = {alias: values[rows[first]] for alias, values in batch.items()}
+                held = np.flatnonzero((wanted.get_indexer(key) >= 0) & (batch["n"] > 0))
+                new, first = np.unique(key[held], return_index=True)
+                chosen = {alias: values[held[first]] for alias, values in batch.items()}
                 found.append(self._decisions(self._plans[part], chosen | {"n": np.ones(len(new))}))
                 wanted = wanted.difference(new)
         distinct = Decisions(
@@ -214,7 +215,7 @@ class DecisionLog:
         return Decisions(
             contexts=np.column_stack(contexts).astype(float),
             action=action,
-            reward=np.where(count > 0, batch["reward"], 0).clip(None, plan.reward_cap),
+            reward=np.clip(np.where(count > 0, batch["reward"], 0), -LARGEST, plan.reward_cap),
             metrics=metrics,
             mass=np.where(count > 0, count * batch.get("s", 1.0), 0),
             key=key,

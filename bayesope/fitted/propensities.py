@@ -16,8 +16,9 @@ from bayesope.fitted.learners import CrossFit
 from bayesope.fitted.step import Errors, Fitted, trained
 from bayesope.options import flag_of
 from bayesope.problems import Finding, InputError
-from bayesope.tables.copies import ArraySpool, Copy
+from bayesope.tables.copies import Copy
 from bayesope.tables.names import column_key, listing, rows_phrase
+from bayesope.tables.spools import ArraySpool
 
 _FEW_OF_AN_ACTION = 10  # rows
 _SELDOM = 5  # expected rows of the sample, below which an action counts as never taken there
@@ -162,8 +163,7 @@ def _errors(batches: Batches, tilt: np.ndarray, log: DecisionLog, modelled: bool
         rows, reward, *others = totals
         per = rows if log.per is None else others[log.metrics.index(log.per)]
         named = zip(map(column_key, log.metrics), others, strict=True)
-        found = {name: each / rows.clip(_TINY) for name, each in named}
-        return {None: reward / per.clip(_TINY), **found}
+        return {None: reward / per.clip(_TINY), **{n: x / rows.clip(_TINY) for n, x in named}}
 
     before, after = means(0 * tilt), means(tilt)
     moved = {name: _ERROR_LEFT * (after[name] - before[name]) for name in after}

@@ -8,7 +8,7 @@ are those of the mappers in use.
 import os
 import zlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -70,7 +70,7 @@ class TextMappers:
         ]
         self.names = ["words", "letters", "nearest", *["encoder"] * bool(encoder)]
 
-    def label(self, texts: Sequence[str]) -> list[np.ndarray]:
+    def label(self, texts: Iterable[str]) -> list[np.ndarray]:
         """Each mapper's labels. It abstains on a text in which it knows nothing."""
         places: dict[str, int] = {}
         place = [places.setdefault(text_key(text), len(places)) for text in texts]

@@ -36,18 +36,18 @@ def confounded(rows=ROWS, offer=OFFER):
 LOG = confounded()
 
 
-@pytest.fixture(autouse=True)
-def two_folds(monkeypatch):
+@pytest.fixture(scope="module", autouse=True)
+def two_folds():
     """Five would take twice as long, and show nothing more."""
-    for module in ("decisions", "learners", "propensities"):
-        monkeypatch.setattr(f"bayesope.fitted.{module}.FOLDS", 2)
+    with pytest.MonkeyPatch.context() as patch:
+        for module in ("decisions", "learners", "propensities"):
+            patch.setattr(f"bayesope.fitted.{module}.FOLDS", 2)
+        yield
 
 
-@pytest.fixture
-def review(store={}):  # noqa: B006
-    if not store:
-        store["review"] = bayesope.evaluate(LOG, **FITTED)
-    return store["review"]
+@pytest.fixture(scope="module")
+def review(two_folds):
+    return bayesope.evaluate(LOG, **FITTED)
 
 
 def finding(result, code, policy=None):
