@@ -25,12 +25,15 @@ class Moments(NamedTuple):
         return self.odds * np.exp(np.minimum(self.logged @ tilt, _LARGEST_LOG))
 
 
-def find_tilt(batches: Callable[[], Iterable[Moments]], candidates: int, rows: float) -> np.ndarray:
-    """The last moments are the candidates'. Their weights are brought down to their means, but
-    never up: a shortfall may be traffic that the log did not explore, which must stay in view."""
+def find_tilt(
+    batches: Callable[[], Iterable[Moments]], is_exact: np.ndarray, rows: float
+) -> np.ndarray:
+    """The last moments are the candidates'. Unless one's sum `is_exact`, its weights are brought
+    down to it but never up: a shortfall may be traffic that the log did not explore."""
     totals = [(b.mass.sum(), (b.mass * (1 + b.odds)) @ b.logged**2) for b in batches()]
     mass = sum(each for each, _ in totals)
-    scale = np.sqrt(sum(each for _, each in totals) / mass) + 1e-9
+    scale = np.sqrt(sum(each for _, each in totals) / mass)
+    scale[scale == 0] = np.inf  # no tilt could move that moment
 
     def loss(scaled: np.ndarray) -> tuple[float, np.ndarray]:
         tilt, value, slope = scaled / scale, 0.0, np.zeros(len(scale))
@@ -40,7 +43,9 @@ def find_tilt(batches: Callable[[], Iterable[Moments]], candidates: int, rows: f
         ridge = 0.1 / rows  # keeps the tilt finite where the equations have no solution
         return value / mass + ridge * scaled @ scaled / 2, slope / scale / mass + ridge * scaled
 
-    bounds = [(None, None)] * (len(scale) - candidates) + [(None, 0.0)] * candidates
+    free = [(None, None)] * (len(scale) - len(is_exact))
+    limits = [*free, *((None, None if each else 0.0) for each in is_exact)]
     settings = {"ftol": 1e-13, "gtol": 1e-7, "maxiter": 200}
-    found = minimize(loss, 0 * scale, jac=True, bounds=bounds, method="L-BFGS-B", options=settings)
+    start = np.zeros(len(scale))
+    found = minimize(loss, start, jac=True, bounds=limits, method="L-BFGS-B", options=settings)
     return np.asarray(found.x / scale)

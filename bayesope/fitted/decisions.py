@@ -91,7 +91,7 @@ class DecisionLog:
         self.sources = [n for x, n in self._inputs.items() for _ in self._levels.get(x, [0])]
         remedy = "Group the levels of the features, or name fewer."
         check_limit(len(self.sources), MOST_WIDTH, "numbers and levels in --features", remedy)
-        self._per_action = _SCORES + int(self.is_whole.sum())
+        self._per_action = _SCORES + len(self.policies)
         width = len(self.sources) + len(self.actions) * self._per_action
         rate = min(1.0, min(MOST_SAMPLED, _MOST_SAMPLED_NUMBERS // width) / self.rows)
         batches = (batch for part in range(len(parts)) for batch in self._raw(part))
@@ -171,7 +171,7 @@ class DecisionLog:
         return counts
 
     def _raw(self, part: int) -> Iterator[Batch]:
-        width = len(self.actions) * (len(self.sources) + self._per_action) + len(self.policies)
+        width = len(self.actions) * (len(self.sources) + self._per_action)
         numbered = [alias for alias in self._plans[part].fields if _NUMBERED.match(alias)]
         rows = max(min(_NUMBERS_AT_ONCE // width, _ROWS_AT_ONCE), 1)
         return self._read(part, ["action", "unit", *self._inputs, *numbered], rows)

@@ -27,7 +27,7 @@ class CrossFit:
     Only the calibrator sees every sampled row. It gets their out-of-fold scores, and no feature.
     """
 
-    def __init__(self, rows: Decisions, actions: int, seed: int) -> None:
+    def __init__(self, rows: Decisions, actions: int, is_whole: np.ndarray, seed: int) -> None:
         self._actions = actions
         filled = SimpleImputer(add_indicator=True, keep_empty_features=True)
         self._scaler = trained(make_pipeline(filled, StandardScaler()), rows.contexts)
@@ -40,42 +40,33 @@ class CrossFit:
         scores = self._scores(contexts, rows)
         self._calibrator = _fit_calibrator(scores, rows)
         self.probabilities = self._calibrated(scores)  # (row, action) of the sample
-        logged = _reward_inputs(contexts, scores[np.arange(len(scores)), rows.action], rows.action)
-        # The trees work in single precision, so they get rewards of a plain size.
-        self._centre, self._scale = rows.reward.mean(), rows.reward.std() or 1.0
-        reward = (rows.reward - self._centre) / self._scale
-        self._range = rows.reward.min(), rows.reward.max()
-        self._rewards = [
-            _fit_reward(logged[used], reward[used], rows.mass[used]) for used in training
+        logged = _inputs(contexts, scores[np.arange(len(scores)), rows.action], rows.action)
+        self._regressions = [
+            _Regression(logged, target, rows) for target in (rows.reward, *rows.chance.T[~is_whole])
         ]
 
-    def predict(self, rows: Decisions) -> tuple[np.ndarray, np.ndarray]:
-        """Each action's probability and its mean reward, both (row, action).
+    def predict(self, rows: Decisions) -> np.ndarray:
+        """(quantity, row, action): the propensity, the mean reward, and then the probability of
+        each candidate that is given only at the logged action.
 
         Rows that are alike share the mean over their folds. With one fold for them all, a
         prediction would tell of the reward, by which their fold was picked.
         """
         _, first, alike = np.unique(rows.key, return_index=True, return_inverse=True)
-        rows, total = rows.take(first), np.zeros((2, len(first), self._actions))
+        rows = rows.take(first)
+        total = np.zeros((1 + len(self._regressions), len(first), self._actions))
         for turn in range(rows.spread.max()):
             dealt = rows.take(ours := rows.spread > turn)
             total[:, ours] += self._by_fold(replace(dealt, fold=(dealt.fold + turn) % FOLDS))
-        chance, reward = (total / rows.spread[:, None])[:, alike]
-        return chance, reward
+        return (total / rows.spread[:, None])[:, alike]
 
-    def _by_fold(self, rows: Decisions) -> tuple[np.ndarray, np.ndarray]:
+    def _by_fold(self, rows: Decisions) -> np.ndarray:
         contexts, actions = self._scaler.transform(rows.contexts), self._actions
         scores = self._scores(contexts, rows)
-        chance = self._calibrated(scores)
-        reward = np.zeros(chance.shape)
-        for fold, model in enumerate(self._rewards):
-            if size := (held := rows.fold == fold).sum():
-                every = np.tile(np.arange(actions), size)
-                inputs = _reward_inputs(
-                    contexts[held].repeat(actions, 0), _long(scores[held]), every
-                )
-                reward[held] = model.predict(inputs).reshape(-1, actions)
-        return chance, np.clip(self._centre + self._scale * reward, *self._range)
+        every, fold = np.tile(np.arange(actions), len(scores)), rows.fold.repeat(actions)
+        inputs = _inputs(contexts.repeat(actions, 0), _long(scores), every)
+        others = (each.predict(inputs, fold).reshape(-1, actions) for each in self._regressions)
+        return np.array([self._calibrated(scores), *others])
 
     def _calibrated(self, scores: np.ndarray) -> np.ndarray:
         chance = self._calibrator.predict_proba(_long(scores))[:, 1].reshape(-1, self._actions)
@@ -93,6 +84,32 @@ class CrossFit:
         second, best = np.split(np.sort(logs, axis=1)[:, -2:], 2, axis=1)
         margin = logs - np.where(logs == best, second, best)
         return np.concatenate([chance, margin, rows.whole], axis=2)
+
+
+class _Regression:
+    """Of a number that is seen at the logged action, for every action."""
+
+    def __init__(self, inputs: np.ndarray, target: np.ndarray, rows: Decisions) -> None:
+        # The trees work in single precision, so they get numbers of a plain size.
+        self._centre, self._scale = target.mean(), target.std() or 1.0
+        self._range, scaled = (target.min(), target.max()), (target - self._centre) / self._scale
+        self._models = []
+        for used in (rows.fold != fold for fold in range(FOLDS)):
+            model = HistGradientBoostingRegressor(
+                max_iter=int(np.sqrt(used.sum()) / 4) + 1,  # more rows bear more trees
+                learning_rate=0.25,
+                max_leaf_nodes=12,
+                categorical_features=[0],
+                **_BOOSTING,
+            )
+            weight = _weights(rows.mass[used])
+            self._models.append(trained(model, inputs[used], scaled[used], sample_weight=weight))
+
+    def predict(self, inputs: np.ndarray, fold: np.ndarray) -> np.ndarray:
+        scaled = np.zeros(len(inputs))
+        for each in np.unique(fold):
+            scaled[fold == each] = self._models[each].predict(inputs[fold == each])
+        return np.clip(self._centre + self._scale * scaled, *self._range)
 
 
 def _fit_logger(contexts: np.ndarray, action: np.ndarray, mass: np.ndarray, seed: int) -> list[Any]:
@@ -126,23 +143,12 @@ def _fit_calibrator(scores: np.ndarray, rows: Decisions) -> Any:
     return trained(model, _long(scores), taken.ravel(), sample_weight=_weights(rows.mass, actions))
 
 
-def _fit_reward(inputs: np.ndarray, reward: np.ndarray, mass: np.ndarray) -> Any:
-    model = HistGradientBoostingRegressor(
-        max_iter=int(np.sqrt(len(reward)) / 4) + 1,  # more rows bear more trees
-        learning_rate=0.25,
-        max_leaf_nodes=12,
-        categorical_features=[0],
-        **_BOOSTING,
-    )
-    return trained(model, inputs, reward, sample_weight=_weights(mass))
-
-
 def _weights(mass: np.ndarray, repeats: int = 1) -> np.ndarray | None:
     """Boosting is quicker without any."""
     return mass.repeat(repeats) if np.ptp(mass) else None
 
 
-def _reward_inputs(contexts: np.ndarray, scores: np.ndarray, action: np.ndarray) -> np.ndarray:
+def _inputs(contexts: np.ndarray, scores: np.ndarray, action: np.ndarray) -> np.ndarray:
     return np.column_stack([action, scores, contexts])
 
 

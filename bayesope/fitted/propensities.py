@@ -1,5 +1,6 @@
 """`--estimate-propensity`: the columns `propensity`, `predicted_reward` and `predicted_value_*`."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ from bayesope.tables.spools import ArraySpool
 _FEW_OF_AN_ACTION = 10  # rows
 _SELDOM = 5  # expected rows of the sample, below which an action counts as never taken there
 _NOTABLY_DECIDED, _MOSTLY_DECIDED = 0.01, 0.5  # shares of the rows
+_EXPLAINED = 0.9  # of the rows
 _ERROR_LEFT = 0.5  # of a value, as a share of how far balancing moved it
 _TINY = 1e-300
 
@@ -38,6 +40,7 @@ class _Predictions(NamedTuple):
     summed: np.ndarray
     reward: np.ndarray  # (row,) as logged
     metrics: np.ndarray  # (row, metric)
+    chance: np.ndarray  # (row, candidate) of the logged action
     predicted: np.ndarray  # (row,) at the logged action
     value: np.ndarray  # (row, candidate) averaged over its actions, or else over the logger's
 
@@ -47,7 +50,7 @@ class _Predictions(NamedTuple):
 
     def weights(self, tilt: np.ndarray) -> np.ndarray:
         """(row, candidate)"""
-        return self.logged[:, -self.value.shape[1] :] * (1 + self.moments.tilted(tilt))[:, None]
+        return self.chance * (1 + self.moments.tilted(tilt))[:, None]
 
     def expected(self, is_whole: np.ndarray) -> np.ndarray:
         """(row, candidate) what a reward is compared with. Its mean must be known: `value`."""
@@ -77,7 +80,7 @@ class PropensityStep:
         options = request.options
         log = DecisionLog(parts, request, self._action)
         sample = _checked_sample(log)
-        models = CrossFit(sample, len(log.actions), options.seed)
+        models = CrossFit(sample, len(log.actions), log.is_whole, options.seed)
         least = _SELDOM / len(sample.action)
         decided = _decided(log, sample, models.probabilities, least)
         spools = [
@@ -88,7 +91,7 @@ class PropensityStep:
         def batches() -> Iterator[_Predictions]:
             return (batch for spool in spools for batch in spool)
 
-        tilt = find_tilt(lambda: (b.moments for b in batches()), len(log.policies), log.rows)
+        tilt = find_tilt(lambda: (b.moments for b in batches()), log.is_whole, log.rows)
         errors = _errors(batches, tilt, log, modelled=not (options.per or options.logger))
         names = ["propensity", "predicted_reward", *(f"predicted_value_{n}" for n in log.policies)]
         parts = [
@@ -122,27 +125,31 @@ def _checked_sample(log: DecisionLog) -> Decisions:
 
 
 def _predict(models: CrossFit, rows: Decisions, log: DecisionLog, least: float) -> _Predictions:
-    (chance, reward), logged = models.predict(rows), (np.arange(len(rows.action)), rows.action)
+    chance, reward, *guessed = models.predict(rows)
+    logged, usual = (np.arange(len(chance)), rows.action), (chance * reward).sum(1, keepdims=True)
     taken = chance >= least
     is_open = taken.sum(1) > 1
     odds = 1 / chance[logged].clip(least / _SELDOM) - 1
     odds[taken[logged] & ~is_open] = 0  # the only action there: its propensity is exactly 1
-    shapes = np.stack([np.ones(chance.shape), chance, logit(chance.clip(least, 1 - least))], axis=2)
+    of_logger = [np.ones(chance.shape), chance, logit(chance.clip(least, 1 - least))]
+    # With these balanced, a candidate whose other actions are guessed is valued doubly robustly.
+    gains = [each / (each.sum(1, keepdims=True) + _TINY) * (reward - usual) for each in guessed]
+    shapes = np.stack([*of_logger, *gains], axis=2)
     shapes *= (taken & is_open[:, None])[..., None]
 
-    value = np.repeat((chance * reward).sum(1, keepdims=True), len(log.policies), axis=1)
-    whole = value[:, log.is_whole]  # it stands in for actions that the log never took
-    value[:, log.is_whole] += (rows.whole * (reward[..., None] - whole[:, None])).sum(1)
+    value = usual.repeat(len(log.policies), axis=1)  # also for actions that the log never took
+    value[:, log.is_whole] += (rows.whole * (reward - usual)[..., None]).sum(1)
     covered = np.ones(value.shape)
-    taken[logged] = True
     covered[:, log.is_whole] = (rows.whole * taken[..., None]).sum(1)
+    chosen = rows.chance * np.where(log.is_whole, taken[logged][:, None], 1)
     return _Predictions(
         mass=rows.mass,
         odds=odds,
-        logged=np.hstack([shapes[logged], rows.chance]),
+        logged=np.hstack([shapes[logged], chosen]),
         summed=np.hstack([shapes.sum(1), covered]),
         reward=rows.reward,
         metrics=rows.metrics,
+        chance=rows.chance,
         predicted=reward[logged],
         value=value,
     )
@@ -189,8 +196,8 @@ def _assumption(
     )
     if partial := [n for n, whole in zip(log.policies, log.is_whole, strict=True) if not whole]:
         message += (
-            f" Given only at the logged action, {listing(partial, 3)} cannot use the reward model "
-            "in full: give choice_<name>, or policy_<name>_<action> for every action."
+            f" What {listing(partial, 3)} would do besides the logged action was fitted too; it "
+            "is safer given, as choice_<name> or as policy_<name>_<action> for every action."
         )
     if unused:
         message += f" The log's own {listing(unused, 3)} went unused."
@@ -222,25 +229,32 @@ def _decided(
     share = float(np.average(decided, weights=sample.mass))
     if share < _NOTABLY_DECIDED:
         return []
-    outcome = np.where(decided, chance.argmax(1), -1)
-    tree = DecisionTreeClassifier(max_leaf_nodes=4 * len(log.actions), random_state=0)
-    inputs = sample.contexts.clip(-1e30, 1e30)
-    parts: dict[str, float] = {}
-    for name, part in zip(
-        log.sources, trained(tree, inputs, outcome).feature_importances_, strict=True
-    ):
-        parts[name] = parts.get(name, 0.0) + part
-    ranked = sorted(parts, key=lambda name: -parts[name])
-    names = [name for name in ranked if parts[name] >= 0.1 * parts[ranked[0]]]
+    names = _deciding(log, sample, np.where(decided, chance.argmax(1), -1))
     said = f"The features {listing(names, 6)} decide the action outright on {share:.0%} of the rows"
     if share > _MOSTLY_DECIDED:
         raise InputError(
             f"{said}, so the log cannot say what another action would earn. If one of them records "
-            "the action, leave it out. If the logger follows them, review only the rows on which "
-            "it explored, or log some exploration."
+            "the action, leave it out (name separate candidates in --policies). If the logger "
+            "follows them, review only the rows on which it explored, or log some exploration."
         )
     message = (
         f"{said}. Those rows have propensity 1, and a candidate that acts otherwise there may earn "
         "any reward. Log some exploration on such rows."
     )
     return [Finding("action_decided", message, details={"features": names, "share": share})]
+
+
+def _deciding(log: DecisionLog, sample: Decisions, outcome: np.ndarray) -> list[str]:
+    """Those that a small tree leans on. A candidate is named only if the features do not do."""
+    tree = DecisionTreeClassifier(max_leaf_nodes=4 * len(log.actions), random_state=0)
+    inputs, sources = sample.contexts.clip(-1e30, 1e30), log.sources
+    if sample.whole.size and trained(tree, inputs, outcome).score(inputs, outcome) < _EXPLAINED:
+        whole = [f"policy_{name}" for name in np.array(log.policies)[log.is_whole]]
+        inputs = np.hstack([inputs, sample.whole.reshape(len(inputs), -1)])
+        sources = [*sources, *whole * len(log.actions)]
+    parts: Counter[str] = Counter()
+    for name, part in zip(
+        sources, trained(tree, inputs, outcome).feature_importances_, strict=True
+    ):
+        parts[name] += part
+    return [name for name, part in parts.most_common() if part >= 0.1 * max(parts.values())]

@@ -165,7 +165,7 @@ def test_balancing_finds_true_propensities_that_it_can_reach():
     logged = np.column_stack([np.ones(2), policy])
     for odds in ([1.0, 9.0], [2.0, 2.0]):
         batch = Moments(chance, np.array(odds), logged, np.tile([2.0, 1.0], (2, 1)))
-        tilt = find_tilt(lambda: [batch], candidates=1, rows=1e9)  # noqa: B023
+        tilt = find_tilt(lambda: [batch], np.array([False]), 1e9)  # noqa: B023
         assert 1 / (1 + batch.tilted(tilt)) == pytest.approx(chance, abs=1e-4)
 
 
