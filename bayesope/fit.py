@@ -16,6 +16,8 @@ from bayesope.shift.draws import ShiftDraws
 from bayesope.shift.model_options import ModelOptions
 from bayesope.shift.priors import Priors
 from bayesope.shift.start import Start, refine
+from bayesope.tables.names import column_key
+from bayesope.value.allowance import allowing
 from bayesope.value.covariates import regress
 from bayesope.value.metric import Aim, Valuer
 from bayesope.value.resampling import normals
@@ -152,6 +154,11 @@ def value_policies(
         rewards = pool.map(lambda shift: value_reward(reduction, shift, options, aim), models)
         guardrails = dict(zip(guarded, pool.map(guardrail, guarded), strict=True))
         valuations = list(rewards)
+    if errors := reduction.propensity_errors:
+        valuations = [allowing(x, errors[None], sums.policies, options.seed) for x in valuations]
+        for column, each in guardrails.items():
+            own = errors[column_key(column)]
+            guardrails[column] = allowing(each, own, sums.policies, options.seed)
     if reduction.target_rewards is not None:
         rng = np.random.default_rng([options.seed, 3])
         earned = value_target_rewards(

@@ -69,7 +69,7 @@ def learn(options: verbs.Learn) -> Learned:
     policy = learn_policy(training, rows.actions(), shift, reading, lower, recipe)
     policy.training.update(held_out_rows=float(held_out.count.sum()), columns=rows.roles)
     table = held_out.for_review(probability_of_logged(policy, held_out))
-    review = joined(verbs.Evaluate, options, log=table, action=None, lambda_=None)
+    review = joined(verbs.Evaluate, options, log=table, action=None, lambda_=None, features=None)
     others = target, shares, options.labelled, options.label_map
     if has_text(options.log) and not any(map(has_text, others)):
         review = replace(review, encoding="utf-8")  # it has had its effect

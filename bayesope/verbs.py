@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, MISSING, dataclass
 from os import PathLike
 from typing import Any
 
+from bayesope.columns.fitted_options import PropensityOptions, TextOptions
 from bayesope.columns.read_options import (
     AuditOptions,
     HistoryOptions,
@@ -57,6 +58,8 @@ class _Reading(RowOptions, AuditOptions, LabelOptions, MapperOptions, PolicyOpti
 class Evaluate(
     ModelOptions,
     _Reading,
+    PropensityOptions,
+    TextOptions,
     ScoreOptions,
     HistoryOptions,
     RatioOptions,
@@ -89,14 +92,14 @@ class Evaluate(
 
 
 @dataclass(frozen=True, eq=False)
-class Backtest(ModelOptions, _Reading, RatioOptions, HistoryOptions):
+class Backtest(ModelOptions, _Reading, TextOptions, RatioOptions, HistoryOptions):
     log: TableLike = option(
         MISSING, "Logged decisions with their times, and any mappers.", python=_KINDS, metavar="LOG"
     )
 
 
 @dataclass(frozen=True, eq=False)
-class EstimateShift(ModelOptions, _Reading):
+class EstimateShift(ModelOptions, _Reading, TextOptions):
     source: TableLike = option(
         MISSING, "Earlier traffic: mapper_<name>.", python=_KINDS, metavar="SOURCE"
     )

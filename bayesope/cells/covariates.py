@@ -35,12 +35,17 @@ class CovariateSums:
 
 
 def covariate_sums(
-    parts: Mapping[str, Sequence[LogPart]], scores: Sequence[str], target_count: np.ndarray
+    parts: Mapping[str, Sequence[LogPart]],
+    scores: Sequence[str],
+    target_count: np.ndarray,
+    is_fitted: bool = False,
 ) -> CovariateSums | None:
+    """`is_fitted` says that the log's predicted values are ours, and so unlike the target's."""
     log, target = parts.get("log"), parts.get("target")
     if not (log and target):
         return None
-    names = (*scores, *_predicted_in_both(log[0].plan, target))[:MAX_COVARIATES]
+    predicted = [] if is_fitted else _predicted_in_both(log[0].plan, target)
+    names = (*scores, *predicted)[:MAX_COVARIATES]
     if not names:
         return None
     cells = len(target_count)
@@ -84,7 +89,7 @@ def _summed(
     parts: Sequence[LogPart], names: Sequence[str], terms: Sequence[nw.Expr], cells: int
 ) -> np.ndarray:
     """(cell, term)"""
-    total = np.zeros((cells, len(terms)))
+    total = np.zeros((cells + 1, len(terms)))  # the last is for dropped rows
     for part in parts:
         plan, header = part.plan, Header(part.plan.table)
         fields = {
@@ -98,7 +103,7 @@ def _summed(
         summed = rows.with_columns(**named).group_by("cell_factor").agg(nw.col(*named).sum())
         found = plan.table.fetch(summed)
         total[found["cell_factor"].astype(int)] += np.column_stack([found[n] for n in named])
-    return rounded(total)
+    return rounded(total[:-1])
 
 
 def _check_numbers(plan: Plan, fields: Mapping[str, Field]) -> None:

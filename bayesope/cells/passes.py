@@ -17,7 +17,7 @@ from bayesope.tables.table import Field, Frame
 class LogPart:
     plan: Plan
     keys: Columns  # each entry's labels as the engine holds them
-    cell: np.ndarray  # (entry,)
+    cell: np.ndarray  # (entry,); -1 for rows that were dropped
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,8 @@ def _sums(part: LogPart, terms: Sequence[tuple[str, Term]], factor: np.ndarray) 
             predicted_reward=nw.col("predicted") if policy in plan.modelled else None,
             predicted_value=nw.col(f"v{policy}") if policy in plan.modelled else None,
             indicator=lambda comparison: comparison.cast(nw.Float64),
+            propensity=nw.col("propensity"),
+            per=nw.col(f"k{plan.metrics.index(plan.per) + 1}") if plan.per else None,
         )
         value = term(row)
         value = value.cast(nw.Float64) if isinstance(value, nw.Expr) else nw.lit(float(value))

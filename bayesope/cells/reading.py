@@ -1,6 +1,7 @@
 """Read one table, in however many partitions, into sums."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,6 +21,8 @@ from bayesope.columns.plan import Plan, Request
 from bayesope.columns.read_options import duration
 from bayesope.columns.roles import make_plan, recogniser
 from bayesope.columns.survey import Survey
+from bayesope.fitted.step import Errors, Step
+from bayesope.fitted.steps import run_steps
 from bayesope.limits import MAX_CELLS, too_many_cells
 from bayesope.problems import Finding, InputError
 from bayesope.tables.sources import is_path, open_parts
@@ -44,34 +47,44 @@ class Reading(NamedTuple):
     making: Making | None  # None for statistics of version 1
     findings: tuple[Finding, ...] = ()
     maturity: Maturity | None = None
+    propensity_errors: Errors | None = None
 
 
-def read_target(source: Any, request: Request) -> Reading:
+def read_target(source: Any, request: Request, steps: Sequence[Step] = ()) -> Reading:
     """With its own decisions, if they are sound. Rewards that may not have arrived stay unread."""
     if request.options.matures or request.options.per or not request.with_rewards:
-        return read_table(source, replace(request, with_rewards=False))
+        return read_table(source, replace(request, with_rewards=False), steps)
     try:
-        return read_table(source, replace(request, with_decisions=True))
+        return read_table(source, replace(request, with_decisions=True), steps)
     except InputError as error:
-        reading = read_table(source, request)
+        reading = read_table(source, request, steps)
         message = f"The target's own propensities and policies were not used. {error}"
         return reading._replace(findings=(*reading.findings, Finding("decisions_unused", message)))
 
 
-def read_table(source: Any, request: Request) -> Reading:
+def read_table(source: Any, request: Request, steps: Sequence[Step] = ()) -> Reading:
     name = str(source) if is_path(source) else _NAMES.get(request.part or "", "the table")
     source, options = apply_models(source, request)
     request = replace(request, options=options)
-    ours = recogniser(options)
-    parts = list(open_parts(source, name, options.encoding, lambda c: ours(c) or stored.claims(c)))
-    parts, of_audits = with_audits(parts, request, stored.is_stored)
-    survey = Survey([part for part in parts if not stored.is_stored(part)])
-    _check_counted(survey, options.count)
+    steps = [step for step in steps if request.part in step.tables]
+    tests = [recogniser(options), stored.claims, *(step.reads for step in steps)]
+
+    def ours(column: str) -> bool:
+        return any(test(column) for test in tests)
+
+    parts = list(open_parts(source, name, options.encoding, ours))
+    if steps and any(map(stored.is_stored, parts)):
+        raise InputError(f"{steps[0].flag} needs the rows of {name}, not its cell statistics.")
     maturity = None
     if options.matures and request.part == "log":
         latest = periods.latest_time(parts, options)
         until = latest - duration(str(options.matures))
         request, maturity = replace(request, until=until), Maturity(_iso(latest), _iso(until))
+    if fitted := run_steps(steps, parts, request, ours):
+        parts, request = list(fitted.parts), replace(request, options=fitted.options)
+    parts, of_audits = with_audits(parts, request, stored.is_stored)
+    survey = Survey([part for part in parts if not stored.is_stored(part)])
+    _check_counted(survey, options.count)
     asked, repeats, total = asked_sources(request), Repeats(), None
     for part in parts:
         if stored.is_stored(part):
@@ -91,6 +104,12 @@ def read_table(source: Any, request: Request) -> Reading:
         )
     if total is None:
         raise InputError(f"There are no rows in {name}. Give a table with at least one.")
+    if fitted:
+        total = total._replace(
+            roles=fitted.named(total.roles),
+            findings=(*fitted.findings, *total.findings),
+            propensity_errors=fitted.propensity_errors,
+        )
     table = replace(total.table, name=name, fingerprint=_fingerprint(source, total.table))
     if request.part and table.contents.policies and total.scanned is None:
         pairs = policy_pairs(table.contents.policies, options.baseline)  # a file may hold more

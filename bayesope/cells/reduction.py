@@ -30,6 +30,8 @@ from bayesope.cells.taxonomy import label_entries
 from bayesope.columns.plan import Request
 from bayesope.columns.read_options import ReadOptions
 from bayesope.columns.times import PERIOD
+from bayesope.fitted.step import Errors
+from bayesope.fitted.steps import plan_steps
 from bayesope.problems import Finding, InputError
 from bayesope.records import encode
 
@@ -64,6 +66,7 @@ class Reduction:
     period_labels: PeriodLabels | None = None  # None without times, or without labels
     actions: ActionSums | str = "the log has no rewards"  # or why there are none
     covariates: CovariateSums | None = None
+    propensity_errors: Errors | None = None  # None unless the propensities were fitted
     assembly: Assembly | None = field(default=None, repr=False)  # with times, for `before`
 
     def before(self, period: str) -> "Reduction":
@@ -103,12 +106,14 @@ def reduce_tables(
         raise InputError("There is no log. Give a file or a data frame.")
     for_shift = target is not None or options.by_intent
     request = Request("log", options, with_rewards, with_labels=for_shift or bool(options.time))
-    readings = {"log": read_table(log, request)}
+    steps, idle = plan_steps(request)
+    labelled = options.labelled if options.examples is None else options.examples
+    readings = {"log": read_table(log, request, steps)}
     if target is not None:
-        readings["target"] = read_target(target, replace(request, part="target"))
-    if options.labelled is not None and request.with_labels:
-        readings["labelled"] = read_table(options.labelled, replace(request, part="labelled"))
-    unused = unused_options(readings.values(), request, [log, target, options.labelled])
+        readings["target"] = read_target(target, replace(request, part="target"), steps)
+    if labelled is not None and request.with_labels:
+        readings["labelled"] = read_table(labelled, replace(request, part="labelled"), steps)
+    unused = unused_options(readings.values(), request, [log, target, labelled]) + idle
     tables = {part: reading.table for part, reading in readings.items()}
     tables = tables if options.period else in_log_periods(tables)
     described = None
@@ -119,7 +124,7 @@ def reduce_tables(
     assembly = assemble(tables, label_entries(list(tables.values()), options, label_map))
     parts = {
         part: [
-            LogPart(plan, keys, assembly.cell[part][table.places_of(entries)])
+            LogPart(plan, keys, np.append(assembly.cell[part], -1)[table.places_of(entries)])
             for plan, keys, entries in readings[part].scanned or ()
         ]
         for part, table in tables.items()
@@ -137,8 +142,12 @@ def reduce_tables(
     )
     if not with_rewards:
         return found
-    scores = tuple(options.scores or ())
-    covariates = None if options.per else covariate_sums(parts, scores, found.cells.target_count)
+    scores, errors = tuple(options.scores or ()), readings["log"].propensity_errors
+    today = found.cells.target_count
+    covariates = None if options.per else covariate_sums(parts, scores, today, bool(errors))
+    if errors:
+        untested = "they were fitted to these same actions"
+        return replace(found, actions=untested, covariates=covariates, propensity_errors=errors)
     return replace(
         found,
         actions=action_sums(parts["log"], found.cells, tables["log"].contents.period),

@@ -86,6 +86,8 @@ class Row:
     predicted_reward: Any  # None without a reward model
     predicted_value: Any
     indicator: Callable[[Any], Any]  # a comparison as 0.0 or 1.0
+    propensity: Any = None
+    per: Any = None  # the denominator, with --per
 
 
 Term = Callable[[Row], Any]

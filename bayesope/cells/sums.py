@@ -225,11 +225,14 @@ class TableSums:
         return self.take(first, self.combined(entry, len(first)))
 
     def places_of(self, part: "TableSums") -> np.ndarray:
-        """For each entry of a partition that was merged into these, an entry with its labels."""
+        """For each entry of a partition that was merged into these, an entry with its labels.
+
+        It is one past the last where there is none, as for blank rows that were dropped.
+        """
         columns = [*self.labels, *([] if self.audited is None else [None])]
         codes = [text_codes(stacked([self, part], mapper))[1] for mapper in columns]
         first, entry = group_codes(codes, len(self) + len(part))
-        return first[entry[len(self) :]]
+        return np.minimum(first[entry[len(self) :]], len(self))
 
 
 def stacked(tables: Sequence[TableSums], mapper: str | None) -> np.ndarray:

@@ -7,6 +7,11 @@ from bayesope.problems import InputError
 from bayesope.tables.names import Recogniser, after_prefix, column_key, listing, quoted, tidy
 from bayesope.tables.table import Table
 
+_OTHERWISE = {
+    "propensity": " If none was logged, `evaluate --estimate-propensity --features A,B` fits them.",
+    "mappers": " With only text, `evaluate --text COLUMN --examples FILE` builds them.",
+}
+
 
 def recognising(names: Iterable[Any], prefixes: Iterable[str] = ()) -> Recogniser:
     """Whether a column has one of those names, or starts with one of those prefixes."""
@@ -72,7 +77,7 @@ class Header:
         return InputError(
             f"There is no {what} in {self.table.name}, whose columns are "
             f"{listing(filter(None, self.table.columns), 40)}. "
-            f"Name the right one with --{option.replace('_', '-')}."
+            f"Name the right one with --{option.replace('_', '-')}.{_OTHERWISE.get(option, '')}"
         )
 
     def prefixed(self, prefix: str) -> dict[str, int]:

@@ -66,6 +66,7 @@ class Plan:
     fields: dict[str, Field] = field(default_factory=dict)
     derived: dict[str, nw.Expr] = field(default_factory=dict)
     derived_later: dict[str, nw.Expr] = field(default_factory=dict)  # from those
+    by_action: dict[str, dict[str, str]] = field(default_factory=dict)  # p1: {action: our name}
     lookup: Frame | None = None  # a policy table, joined on the columns that it shares with ours
     rules: list[Rule] = field(default_factory=list)
     mappers: dict[str, str] = field(default_factory=dict)  # name: our name

@@ -170,7 +170,7 @@ def _plan_choice(log: _Log, column: int, alias: str) -> None:
 def _plan_by_action(log: _Log, group: dict[str, int], alias: str) -> None:
     assert log.action is not None
     plan, logged = log.plan, log.logged_action().str.replace_all(policy_forms.GAPS, "_")
-    parts = {action: f"{alias}_{number}" for number, action in enumerate(group)}
+    parts = plan.by_action[alias] = {action: f"{alias}_{n}" for n, action in enumerate(group)}
     for action, column in group.items():
         log.header.give(column, "policy, by action")
         plan.read_number(parts[action], column, 0, ALMOST_ONE, PROBABILITY)

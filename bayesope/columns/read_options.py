@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeAlias
 
+from bayesope.columns.fitted_options import PropensityOptions, TextOptions
 from bayesope.columns.guardrails import parse_guardrail
 from bayesope.limits import MAX_COVARIATES, MAX_METRICS, MAX_SEGMENT_COLUMNS, check_limit
 from bayesope.options import Options, names, option
@@ -301,12 +302,15 @@ class ReadOptions(
     RatioOptions,
     LaunchOptions,
     ScoreOptions,
+    PropensityOptions,
+    TextOptions,
 ):
     """All that reading a table takes."""
 
     target_shares: Any = option(None, "Any stated mixes, which are read in the same encoding.")
     by_intent: bool = option(False, "Keep the labels with no target, as a forecast needs.")
     to_audit: bool = option(False, "Rows are being picked for labels, so one mapper is enough.")
+    seed: int = option(0, "That of the folds, where columns are fitted.")
 
     @property
     def metrics(self) -> dict[str, str]:

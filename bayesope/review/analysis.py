@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayesope.cells.reduction import Reduction
+from bayesope.checks.confounding import exposures
 from bayesope.checks.support import lacking_intents
 from bayesope.fit import Posterior, convergence_of, sample_shifts, value_policies
 from bayesope.frequentist.panel import frequentist_panel
@@ -66,6 +67,7 @@ def analyse(reduction: Reduction, question: Question, backtest: Backtest | None 
         backtest=backtest,
     )
     grounds.warnings.extend([*_unsupported_mixes(grounds, draws, mixes)])
+    grounds.warnings.extend(exposures(reduction, shifts.shown, mix))
     other = posterior.independent
     independent = (_named(posterior, other, mix), convergence_of(other)) if other else None
     review = storage.as_json(conclude(grounds, draws, mixes, independent))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesope.checks.confounding import with_strengths
 from bayesope.checks.findings import Doubt, NextStep, Stakes, coded
 from bayesope.checks.registry import doubts_of
 from bayesope.records import interval, joined
@@ -38,6 +39,9 @@ def conclude(
             decision.cautions(contest, main.policies),
         )
         criteria = replace(grounds.criteria, min_lift=float(np.median(contest.margin)))
+        judged = {name: (each.verdict, each.lift) for name, each in main.policies.items()}
+        margin = criteria.direction * criteria.min_lift
+        kept = with_strengths(kept, judged, margin, criteria.baseline)
         grounds = replace(grounds, criteria=criteria, warnings=[*kept, *warnings])
     if independent:
         other = review_mix(grounds, independent[0])

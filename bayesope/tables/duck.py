@@ -6,7 +6,7 @@ import os
 import re
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
@@ -19,7 +19,7 @@ import numpy as np
 
 from bayesope.problems import InputError
 from bayesope.tables.names import HASH_DIGITS, ISO_TIME, LARGEST_WHOLE, SPACES, WHOLE_WITH_POINT
-from bayesope.tables.table import NO_INTEGER, ROW, EngineTable, Field, Frame
+from bayesope.tables.table import NO_INTEGER, ROW, SMALL, EngineTable, Field, Frame
 
 _TOKEN = uuid.uuid4().hex
 _INTEGERS = {"tinyint", "smallint", "integer", "bigint", "utinyint", "usmallint", "uinteger"}
@@ -149,6 +149,15 @@ class DuckTable(EngineTable):
             alias: np.ma.filled(values.astype(float), np.nan) if np.ma.isMA(values) else values
             for alias, values in found.items()
         }
+
+    def save(self, used: Sequence[bool], path: Path) -> None:
+        chosen = (f"{f'#{at + 1}' if each else 0} AS c{at}" for at, each in enumerate(used))
+        with reading(self.name):
+            relation = self.relation.project(", ".join(chosen))
+            self._scanned(lambda: relation.write_parquet(str(path), row_group_size=SMALL))
+
+    def holds_numbers(self, column: int) -> bool:
+        return self._types[column] in _NUMBERS
 
     def _scanned(self, fetch: Callable[[], Any]) -> Any:
         """DuckDB hears Ctrl-C only between tasks, and one task may be the whole scan."""

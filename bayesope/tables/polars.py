@@ -1,8 +1,9 @@
 """Polars frames, eager or lazy, reduced by its streaming engine."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import narwhals as nw
@@ -43,6 +44,16 @@ class PolarsTable(EngineTable):
         with _reading(self.name):
             found = frame.to_native().collect(engine="streaming")
         return {column.name: column.to_numpy() for column in found}
+
+    def save(self, used: Sequence[bool], path: Path) -> None:
+        def column(at: int) -> pl.Expr:
+            stored = self._types[at]
+            plain = stored.is_numeric() or stored in (pl.Boolean, pl.Date, pl.Datetime)
+            return pl.nth(at) if plain else self._text(at)
+
+        chosen = {f"c{at}": column(at) if each else pl.lit(0) for at, each in enumerate(used)}
+        with _reading(self.name):
+            self._frame.select(**chosen).sink_parquet(path)
 
     def _integers(self, at: int) -> pl.Expr | None:
         fits = self._types[at].is_integer() and self._types[at] not in (pl.UInt64, pl.Int128)

@@ -1,8 +1,10 @@
 """PySpark frames. Every step is a native Spark expression, so executors need no Python."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import narwhals as nw
@@ -13,7 +15,8 @@ from pyspark.sql import Column, functions, types
 
 from bayesope.problems import InputError
 from bayesope.tables.names import HASH_DIGITS, ISO_TIME, LARGEST_WHOLE, SPACES, WHOLE_WITH_POINT
-from bayesope.tables.table import NO_INTEGER, ROW, EngineTable, Field, Frame
+from bayesope.tables.spools import Batch, Spool
+from bayesope.tables.table import NO_INTEGER, ROW, SMALL, EngineTable, Field, Frame
 
 _SPARK_TYPES = {int: "bigint", float: "double", str: "string"}
 
@@ -57,6 +60,26 @@ class SparkTable(EngineTable):
             column.name: np.array([row[number] for row in rows], dtype=_dtype(column.dataType))
             for number, column in enumerate(native.schema.fields)
         }
+
+    def save(self, used: Sequence[bool], path: Path) -> None:
+        """Through the driver, a partition at a time, as the text that a CSV file would hold."""
+
+        def column(at: int) -> Column:
+            if isinstance(self._types[at], types.TimestampType):
+                return functions.date_format(f"c{at}", "yyyy-MM-dd'T'HH:mm:ss.SSSXXX")
+            return self._text(at)
+
+        def batches(rows: Iterator[Any]) -> Iterator[Batch]:
+            size = SMALL
+            while size == SMALL:
+                texts = [[text or "" for text in row] for row in islice(rows, SMALL)]
+                size = len(texts)
+                columns = np.array(texts, object).reshape(size, len(used)).T
+                yield {f"c{at}": values for at, values in enumerate(columns)}
+
+        chosen = (column(at) if each else functions.lit("") for at, each in enumerate(used))
+        with _reading(self.name):
+            Spool(batches(self._frame.select(*chosen).toLocalIterator())).save(path)
 
     def _integers(self, at: int) -> Column | None:
         if not isinstance(self._types[at], types.IntegralType):

@@ -1,7 +1,8 @@
 """A table of rows in some engine."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import narwhals as nw
@@ -57,6 +58,10 @@ class Table(ABC):
 
 class EngineTable(Table):
     """One that reads its fields itself, as against a view of another."""
+
+    @abstractmethod
+    def save(self, used: Sequence[bool], path: Path) -> None:
+        """As Parquet, with the columns c0, c1... Those not used are constant."""
 
     def _read(self, field: Field) -> Any:
         """The engine's expression for a field."""

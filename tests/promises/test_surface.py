@@ -14,6 +14,8 @@ from tests.promises import reviews, surface
 
 RELEASED = json.loads(Path(__file__).with_name("released.json").read_bytes())
 VERBS = bayesope.evaluate, bayesope.estimate_shift, bayesope.reduce, bayesope.learn
+# Their answers depend on scikit-learn's version: see tests/fitted.
+FITTED = {"estimate_propensity", "text", "examples", "encoder"}
 
 
 def test_released_names_keep_their_parameters_places_and_defaults():
@@ -46,7 +48,7 @@ def test_the_stored_reviews_use_every_option():
     options = {name for verb in VERBS for name in surface.parameters(verb)}
     options |= {each.name for each in fields(bayesope.SamplerSettings)}
     unused = {name for name in options if not re.search(rf'\b{name}(=|": )', source)}
-    assert unused == {"log", "source", "target", "table", "out"}  # given by position
+    assert unused == {"log", "source", "target", "table", "out"} | FITTED  # five by position
 
 
 @pytest.mark.parametrize("verb", VERBS)

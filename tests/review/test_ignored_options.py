@@ -89,6 +89,11 @@ OPTIONS = {
     "scores": "n",
     "sequential": True,
     "simultaneous": True,
+    "estimate_propensity": True,
+    "features": "guess",
+    "text": "country",
+    "examples": RICH,
+    "encoder": "absent",
 }
 ELSEWHERE = {"model", "progress"}  # the first is named in the result, and the second is called
 ECHOES = {"provenance", "columns", "inputs", "criteria", "warnings", "roles", "path"}

@@ -13,6 +13,9 @@ import pytest
 
 import bayesope
 from bayesope.problems import InputError
+from bayesope.tables.copies import Copy
+from bayesope.tables.sources import open_parts
+from bayesope.tables.table import Field
 from tests import worlds
 from tests.cells.tables import (
     GROUPS,
@@ -187,3 +190,13 @@ def test_the_audit_loop_agrees(convert):
     options = {"rows": 40, "row_id": "id", "audits": log[["id"]][:150].assign(intent="refund")}
     sheet = bayesope.audit(convert(log), target, **options)
     assert sheet.equals(bayesope.audit(log, target, **options)) and sheet["id"].min() >= "0150"
+
+
+def test_a_copy_keeps_what_each_engine_reads(convert):
+    times = pd.to_datetime(["2024-03-01 23:30", None, "2024-03-02 00:30"], utc=True)
+    frame = pd.DataFrame({"when": times, "label": ["007", None, "é"], "x": [0.1, 2.0, None]})
+    (table,) = open_parts(convert(frame), "the log", "utf-8", lambda column: True)
+    copy = Copy(table, lambda column: True).with_columns(["new"], [[np.arange(3.0)]])
+    fields = {"a": Field(0, "time"), "b": Field(1, "text"), "c": Field(2, "number")}
+    np.testing.assert_equal(copy.fetch(copy.select(fields)), table.fetch(table.select(fields)))
+    assert [*next(copy.batches({"new": Field(3, "number")}, 3))["new"]] == [0, 1, 2]
