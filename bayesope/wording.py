@@ -26,6 +26,11 @@ def percent(share: float | None, signed: bool = False) -> str:
     return f"{share:{'+' if signed and share else ''},.{places}%}"
 
 
+def share(part: float) -> str:
+    """Of traffic, in a sentence."""
+    return f"{part:.0%}" if 0.045 <= part <= 0.99 else percent(part)
+
+
 def chance(probability: float) -> str:
     """A probability from a few thousand draws, which cannot show certainty."""
     if 0.005 <= probability <= 0.995:

@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayesope.checks.findings import Pair
+from bayesope.checks.segments import SegmentWorth
 from bayesope.records import Interval, interval
+from bayesope.review import terms
 from bayesope.review.summary import Review, Shares
-from bayesope.wording import LOGGING_POLICY, baseline_name, level_text
+from bayesope.wording import level_text
 
 Series = dict[str, Sequence[Interval | float | None]]
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7")  # Okabe and Ito's: for any colour vision
@@ -25,6 +27,7 @@ class Forest:
     series: dict[str, list[Interval | None]]  # one entry for each label
     reference: float | None = None  # where to draw a line
     ratios: bool = False
+    in_percent: bool = False
 
     def extent(self) -> tuple[float, float]:
         """The axis. A comparison's very wide interval runs off it, so that the answer shows."""
@@ -74,11 +77,18 @@ def by_change(shift: Mapping[str, Shares], most: int | None = None) -> list[str]
 def shares(review: Review, most: int | None = None) -> Forest:
     intents = by_change(review.shift, most)
     series = {
-        "Target": [review.shift[intent].target_share for intent in intents],
-        "Log": [review.shift[intent].source_share for intent in intents],
+        _now(review): [review.shift[intent].target_share for intent in intents],
+        "The log's traffic": [review.shift[intent].source_share for intent in intents],
     }
-    axis = f"Share of traffic, with {level_text(review.level)} intervals"
-    return _forest("The mix of intents", axis, intents, series, 0.0)
+    axis = f"Share of traffic, with {level_text(review.level)} ranges"
+    title = "The mix of intents"
+    if len(intents) < len(review.shift):
+        title += f": the {len(intents)} of {len(review.shift)} that moved most"
+    return replace(_forest(title, axis, intents, series, 0.0), in_percent=True)
+
+
+def _now(review: Review) -> str:
+    return "Today's traffic" if review.forecast is None else "The stated mix"
 
 
 def spectral_psi(review: Review, intent: str) -> Interval:
@@ -103,32 +113,49 @@ def values(review: Review) -> Forest:
     series: Series = {
         "Posterior": [*(policy.value for policy in policies), logging.value if logging else None],
         "IS-lambda": [*(policy.is_lambda for policy in policies), None],
-        "Unshifted (SNIPS)": [
+        "Unshifted (SNIPS)" if review.shift else "SNIPS": [
             *(policy.estimates.get("snips") for policy in policies),
             logging.mean_reward if logging else None,
         ],
     }
     axis = f"Mean reward, with {level_text(review.level)} intervals"
-    return _forest("Value", axis, [*review.policies, LOGGING_POLICY], series, None)
+    return _forest("Value", axis, [*review.policies, terms.CURRENT_POLICY], series, None)
 
 
-def lifts(review: Review) -> Forest:
-    criteria = review.criteria
-    names = list(review.candidates)
+def lifts(review: Review, most: int | None = None, with_independent: bool = True) -> Forest:
+    criteria, names = review.criteria, [*terms.ranked(review)][:most]
     policies = [review.policies[name] for name in names]
     series: Series = {"Lift": [policy.lift for policy in policies]}
     if review.shift:
         series = {
-            "On the target": series["Lift"],
-            "On the log's mix": [policy.on_log.lift for policy in policies if policy.on_log],
+            _now(review): series["Lift"],
+            "The log's traffic": [policy.on_log.lift for policy in policies if policy.on_log],
         }
-    if review.independent:
+    if review.independent and with_independent:
         other = review.independent.policies
         series["If the mappers were independent"] = [other[name].lift for name in names]
-    side = "left" if criteria.lower_is_better else "right"
-    axis = f"Change in mean reward, with {level_text(review.level)} intervals; {side} is better"
-    title = f"Lift over {baseline_name(criteria.baseline)}"
+    axis = _change_axis(review) + "; the dashed line is the margin" * bool(criteria.min_lift)
+    title = f"Lift over {terms.against(review)}"
     return _forest(title, axis, names, series, criteria.direction * criteria.min_lift)
+
+
+def _change_axis(review: Review) -> str:
+    side = "left" if review.criteria.lower_is_better else "right"
+    return f"Change in the metric, with {level_text(review.level)} ranges; {side} is better"
+
+
+def by_harm(levels: Mapping[str, SegmentWorth]) -> list[str]:
+    """The harmed segments first, and then the largest."""
+    return sorted(levels, key=lambda level: (not levels[level].harmed, -levels[level].share))
+
+
+def segments(review: Review, name: str, column: str, most: int) -> Forest:
+    levels = review.policies[name].by_segment[column]
+    shown = by_harm(levels)[:most]
+    labels = [level + " (harmed)" * levels[level].harmed for level in shown]
+    part = f" ({len(shown)} of {len(levels)})" * (len(shown) < len(levels))
+    series = {"Lift": [levels[level].lift for level in shown]}
+    return _forest(f"Lift of {name} by {column}{part}", _change_axis(review), labels, series, 0.0)
 
 
 def checked_pairs(review: Review) -> list[Pair]:

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 
+from bayesope.review import terms
+from bayesope.review.backtest_records import PolicyTrial
+from bayesope.review.forests import by_harm
 from bayesope.review.guardrails import change_text
 from bayesope.review.planning import Needs
 from bayesope.review.summary import Review
 from bayesope.review.tables import Table
 from bayesope.wording import (
-    LOGGING_POLICY,
     MISSING,
     VERDICT_WORDS,
     level_text,
@@ -17,7 +19,7 @@ from bayesope.wording import (
 )
 
 GUARDRAIL_WORDS = {"holds": "Holds", "broken": "Broken", "cannot_tell": "Cannot tell"}
-_MOST_CANDIDATES, _MOST_INTENTS = 3, 6  # as columns
+_MOST_INTENTS = 6  # as columns
 
 
 def guardrails(review: Review) -> Table | None:
@@ -38,21 +40,20 @@ def guardrails(review: Review) -> Table | None:
 
 
 def segments(review: Review, most: int | None = None) -> Iterator[Table]:
-    """One for each candidate and column, with the harmed segments first and then the largest."""
-    for name, policy in review.candidates.items():
-        for column, levels in policy.by_segment.items():
-            ranked = sorted(levels.items(), key=lambda each: (not each[1].harmed, -each[1].share))
-            rows = [
-                [
-                    level + " (harmed)" * x.harmed,
-                    percent(x.share),
-                    span(x.value),
-                    span(x.lift, True),
-                ]
-                for level, x in ranked[:most]
-            ]
-            note = "Small segments are pulled towards the rest." + _part(len(rows), len(levels), "")
-            yield Table(f"{name}, by {column}", ["Segment", "Traffic", "Value", "Lift"], rows, note)
+    """Of the leading candidates that could still ship."""
+    for name in terms.contenders(review):
+        for column in review.policies[name].by_segment:
+            yield segment(review, name, column, most)
+
+
+def segment(review: Review, name: str, column: str, most: int | None = None) -> Table:
+    levels = review.policies[name].by_segment[column]
+    rows = [
+        [level + " (harmed)" * x.harmed, percent(x.share), span(x.value), span(x.lift, True)]
+        for level, x in ((level, levels[level]) for level in by_harm(levels)[:most])
+    ]
+    note = "Small segments are pulled towards the rest." + _part(len(rows), len(levels), "")
+    return Table(f"{name}, by {column}", ["Segment", "Traffic", "Value", "Lift"], rows, note)
 
 
 def _part(shown: int, total: int, which: str = "last ") -> str:
@@ -62,7 +63,7 @@ def _part(shown: int, total: int, which: str = "last ") -> str:
 def periods(review: Review, most: int | None = None) -> Table | None:
     if not (history := review.history):
         return None
-    names, shown = list(review.candidates)[:_MOST_CANDIDATES], history.periods[-(most or 0) :]
+    names, shown = terms.leading(review), history.periods[-(most or 0) :]
     rows = [
         [each.period, number(each.rows), number(each.logging_policy.estimate)]
         + [span(each.policies[name].lift, signed=True) for name in names]
@@ -118,22 +119,31 @@ def backtest(review: Review) -> Table | None:
     return Table("Backtest", header, rows, note, text_columns=(0, 1))
 
 
+def trials(review: Review, name: str | None) -> dict[str, PolicyTrial]:
+    """A backtest's, by period: of a candidate, or for None of the logging policy."""
+    return {
+        each.period: trial
+        for each in (review.backtest.periods if review.backtest else ())
+        if (trial := each.logging_policy if name is None else each.policies.get(name))
+    }
+
+
 def backtest_periods(review: Review, most: int | None = None) -> Table | None:
     if not (found := review.backtest):
         return None
-    names = [LOGGING_POLICY, *list(review.candidates)[:_MOST_CANDIDATES]]
+    tried = {name: trials(review, name) for name in [None, *terms.leading(review)]}
     shown = found.periods[-(most or 0) :]
     rows = [
         [
             each.period,
-            name,
+            terms.CURRENT_POLICY if name is None else name,
             span(trial.predicted),
             span(trial.observed),
             "yes" if trial.hit else "no",
         ]
         for each in shown
-        for name in names
-        if (trial := {LOGGING_POLICY: each.logging_policy, **each.policies}[name])
+        for name, by_period in tried.items()
+        if (trial := by_period.get(each.period))
     ]
     header, note = (
         ["Period", "Policy", "Predicted", "Observed", "Hit"],
@@ -151,7 +161,8 @@ def plan(policies: Mapping[str, Needs], power: float) -> Table:
     header = ["Policy", "Verdict", "Log rows", "Target rows", "Audits", "A/B test"]
     note = (
         f"Further rows of one kind that would give a verdict {power:.0%} of the time, if the lift "
-        "is as estimated. The A/B test's rows are those of both arms."
+        "is as estimated. No number means that no amount of that kind would. The A/B test's rows "
+        "are those of both arms."
     )
     listed = [[name, VERDICT_WORDS[each.verdict], *rows(each)] for name, each in policies.items()]
     return Table("What would settle it", header, listed, note, text_columns=(0, 1))

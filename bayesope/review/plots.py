@@ -13,7 +13,7 @@ import xarray as xr
 from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
 from scipy.stats import rankdata
 
 from bayesope.checks.findings import Pair
@@ -21,7 +21,8 @@ from bayesope.review.confusions import SMALLEST_PRINTED, Confusions
 from bayesope.review.forests import COLOURS, Forest, checked_pairs
 from bayesope.review.named_draws import NamedDraws
 from bayesope.review.summary import Review
-from bayesope.wording import LOGGING_POLICY, level_text, printable
+from bayesope.review.terms import CURRENT_POLICY
+from bayesope.wording import level_text, printable
 
 MARKERS = ("o", "s", "D", "^")
 ROWS_PER_PANEL = 50
@@ -70,6 +71,8 @@ def forest(chart: Forest) -> Figure:
         if logarithmic:
             axes.set_xscale("symlog", linthresh=1)
             axes.xaxis.set_major_formatter(FuncFormatter(lambda tick, _: f"{tick:g}"))
+        if chart.in_percent:
+            axes.xaxis.set_major_formatter(PercentFormatter(1))
         axes.set_xlim(low, high)
         tidy_axes(axes)
     title = lettering.title(chart.title)
@@ -176,7 +179,7 @@ def _draw_pairs(axes: Axes, pairs: Sequence[Pair]) -> None:
 
 def ranks(draws: NamedDraws) -> Figure:
     """Rank histograms by chain (Vehtari et al., 2021). Chains that agree look flat."""
-    names = (LOGGING_POLICY, *draws.policies) if draws.policies else ()
+    names = (CURRENT_POLICY, *draws.policies) if draws.policies else ()
     lettering = Lettering([*names, *draws.intents])
     quantities = {
         f"{kind}: {tick}": values[..., index]

@@ -41,6 +41,11 @@ def with_options(run: Provenance, changed: Mapping[str, Any]) -> Provenance:
     return Provenance(command, {**run.options, **changed}, run.versions)
 
 
+def saving_command(run: Provenance) -> str | None:
+    """The command that also writes the report. Where a result was saved is no part of it."""
+    return run.command and f"{run.command} --out review"
+
+
 def _chosen(record: Any, prefix: str = "", nested: bool = False) -> Iterator[tuple[str, Any]]:
     for option in fields(record):
         name, value = option.name, getattr(record, option.name)

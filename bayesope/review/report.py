@@ -2,27 +2,37 @@
 
 from __future__ import annotations
 
-import base64
-import math
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jinja2
-import numpy as np
 
 from bayesope import wording
-from bayesope.review import confusions, forests, sentences, tables
-from bayesope.review.forests import COLOURS, Forest
+from bayesope.review import (
+    cautions,
+    confusions,
+    forests,
+    group_tables,
+    page_charts,
+    provenance,
+    reasons,
+    sentences,
+    sliders,
+    tables,
+    terms,
+)
+from bayesope.review.mix import outcomes
 from bayesope.review.named_draws import NamedDraws
+from bayesope.review.planning import USUAL_POWER
 from bayesope.review.summary import Review
 
 if TYPE_CHECKING:
     import xarray as xr
 
-MOST_INTENTS = 20  # in a chart or table that is open when the page loads
-SLIDER_NUMBERS = 400_000  # embedded draws of intents' values, at two bytes each
-FEWEST_SLIDER_DRAWS, MOST_SLIDER_DRAWS = 100, 4_000
+MOST_CANDIDATES = 8  # with a line of the decision, a paragraph and a row of the what-if
+MOST_ROWS = 12  # of a chart, a table or the sliders, before the rest are folded
+MOST_PERIODS = 60  # in a table; the charts have them all
 
 
 @cache
@@ -35,11 +45,18 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(
-        tables=tables,
+        cautions=cautions,
+        charts=page_charts,
+        forests=forests,
+        groups=group_tables,
+        reasons=reasons,
         say=sentences,
+        tables=tables,
+        terms=terms,
         wording=wording,
-        colours=COLOURS,
-        most=MOST_INTENTS,
+        most_candidates=MOST_CANDIDATES,
+        most_periods=MOST_PERIODS,
+        most_rows=MOST_ROWS,
     )
     return environment
 
@@ -49,65 +66,23 @@ def notebook_tables(review: Review) -> str:
 
 
 def render_report(review: Review, draws: NamedDraws, tree: xr.DataTree) -> str:
-    charts: dict[str, Forest] = {}
-    if review.policies:
-        charts |= {"lifts": forests.lifts(review), "values": forests.values(review)}
-    if review.shift:
-        charts["shares"] = forests.shares(review, MOST_INTENTS)
-    if forests.checked_pairs(review):
-        charts["pairs"] = forests.pairs(review, 6)
-    has_sliders = review.policies and len(review.shift) > 1
     page = _templates().get_template("report.html")
     return page.render(
         review=review,
-        charts={name: _Chart(forest, *forest.extent()) for name, forest in charts.items()},
-        sliders=_slider_data(draws, review) if has_sliders else None,
-        intents=draws.intents,
-        policies=draws.policies,
+        candidates=terms.ranked(review),
+        warnings=cautions.cautions(review),
+        plan=_plan(review, draws),
+        what_if=sliders.what_if(review, draws, MOST_CANDIDATES),
         confusion=confusions.excerpt(tree) if review.mappers else None,
         smallest_printed=confusions.SMALLEST_PRINTED,
+        command=provenance.saving_command(review.provenance),
     )
 
 
-@dataclass(frozen=True)
-class _Chart:
-    """A forest drawn in HTML, where it fits any screen and the browser letters any script."""
-
-    forest: Forest
-    low: float
-    high: float
-
-    def place(self, value: float) -> float:
-        """Percent of the way along the axis."""
-        return round(100 * min(max((value - self.low) / (self.high - self.low), 0), 1), 2)
-
-    def ticks(self) -> list[tuple[float, str]]:
-        """At most six round numbers, away from the ends."""
-        least = (self.high - self.low) / 6
-        unit = 10.0 ** math.floor(math.log10(least))
-        step = next(unit * multiple for multiple in (1, 2, 5, 10) if unit * multiple >= least)
-        values = step * np.arange(math.ceil(self.low / step), self.high / step) + 0.0
-        return [(self.place(tick), f"{tick:,.10g}") for tick in values if 3 < self.place(tick) < 97]
-
-
-def _slider_data(draws: NamedDraws, review: Review) -> dict[str, Any]:
-    """Evenly spaced draws of each intent's value, as 16-bit steps between their extremes."""
-    values = draws.intent_value.reshape(-1, *draws.intent_value.shape[2:])
-    room = np.clip(SLIDER_NUMBERS // values[0].size, FEWEST_SLIDER_DRAWS, MOST_SLIDER_DRAWS)
-    kept = np.linspace(0, len(values) - 1, min(room, len(values))).astype(int)
-    values = values[kept].astype(float)
-    low, step = values.min(axis=0), np.ptp(values, axis=0) / 65_535
-    steps = np.round((values - low) / np.where(step > 0, step, 1)).astype("<u2")
-    return {
-        "draws": len(values),
-        "low": low.tolist(),
-        "step": step.tolist(),
-        "steps": base64.b64encode(steps.transpose(1, 2, 0).tobytes()).decode(),
-        "mixes": {
-            "target": draws.target_share.mean(axis=(0, 1), dtype=float).tolist(),
-            "log": draws.source_share.mean(axis=(0, 1), dtype=float).tolist(),
-        },
-        "baseline": draws.index(review.criteria.baseline),
-        "direction": review.criteria.direction,
-        "level": review.level,
-    }
+def _plan(review: Review, draws: NamedDraws) -> tables.Table | None:
+    """A result saved before there were plans keeps the advice that it was given."""
+    names = [name for name, policy in terms.ranked(review).items() if policy.next_step]
+    if not (names and review.decision):
+        return None
+    found = outcomes(replace(review, has_shift=False), draws)  # spares explaining each intent
+    return group_tables.plan({name: found[name][1] for name in names[:MOST_ROWS]}, USUAL_POWER)

@@ -3,131 +3,153 @@
 from collections.abc import Iterator
 
 from bayesope.checks.findings import Drift, coded
+from bayesope.review import reasons, terms
+from bayesope.review.forests import by_change
 from bayesope.review.looks import FIRST_LOOKS
-from bayesope.review.summary import Policy, Review
-from bayesope.wording import (
-    MISSING,
-    VERDICT_WORDS,
-    baseline_name,
-    chance,
-    level_text,
-    listing,
-    number,
-    percent,
-    span,
-)
+from bayesope.review.summary import Review
+from bayesope.review.verdict import margin_text
+from bayesope.wording import MISSING, chance, level_text, listing, number, percent, span
 
 # By the lower limit of the scale. Pure shifts of real mappers seldom reach the second.
 _DRIFT_SIZES = ((0.05, "strong"), (0.02, "clear"), (0.0, "little or no"))
 _NOTABLE_SILENCE = 0.01
 
 
+def leader(review: Review) -> str | None:
+    """The candidate that the headline is about."""
+    names = [name for name in terms.contenders(review) if name != review.criteria.baseline]
+    return names[0] if names else None
+
+
 def headline(review: Review) -> str:
     if not review.policies:
-        return "How the mix of intents has moved"
-    openings = {"ship": "Ship", "do_not_ship": "Do not ship", "cannot_tell": "Cannot tell for"}
-    names = {
-        opening: [name for name, found in review.candidates.items() if found.verdict == verdict]
-        for verdict, opening in openings.items()
-    }
-    return " ".join(f"{opening} {listing(found, 3)}." for opening, found in names.items() if found)
+        return _shift_headline(review)
+    if (name := leader(review)) is None:
+        return f"Nothing to compare: {review.criteria.baseline} is the baseline"
+    policy, count = review.policies[name], len(review.candidates)
+    if policy.verdict == "cannot_tell":
+        return f"Nothing ships yet: the verdict on {name} is open"
+    if policy.verdict == "do_not_ship":
+        return f"Do not ship {name}" if count == 1 else f"Ship none of the {count} candidates"
+    if not policy.lift.estimate:
+        return f"Ship {name}: it leaves {terms.metric(review)} as it is"
+    size = terms.change(policy.lift, policy.relative_lift)[0].lstrip("+-")
+    verb = "raises" if policy.lift.estimate > 0 else "lowers"
+    loses = review.criteria.direction * policy.lift.estimate < 0
+    return f"Ship {name}: it {verb} {terms.metric(review)} by {size}{', within the margin' * loses}"
+
+
+def _shift_headline(review: Review) -> str:
+    moved = {i: x for i, x in review.shift.items() if not x.psi.lower <= 1 <= x.psi.upper}
+    if not moved:
+        return "No intent's share of traffic has clearly moved"
+    return f"The mix has moved: {reasons.movement(review, by_change(moved)[0])} of traffic"
 
 
 def scope(review: Review) -> str:
     """What was judged, on what traffic and against what."""
-    traffic = "the log's own traffic"
-    if review.forecast is not None:
-        traffic = f"the stated mix {review.forecast}"
-    elif review.has_shift:
-        traffic = f"the target's traffic ({_rows(review, 'target')} rows)"
-    elif "target" in review.inputs and any(each.by_segment for each in review.policies.values()):
-        traffic = f"the target's mix of segments ({_rows(review, 'target')} rows)"
+    log, traffic = f"{review.inputs['log'].rows:,.0f}", terms.traffic(review)
+    if review.forecast is None and terms.follows_target(review):
+        traffic += f" (a sample of {review.inputs['target'].rows:,.0f} rows)"
     if history := review.history:
-        traffic += f", for the {history.period} of {history.valued_period}"
-    intervals = f"Intervals hold {level_text(review.level)} of the posterior."
+        when = "on" if history.period == "day" else f"in the {history.period} of"
+        traffic += f" {when} {history.valued_period}"
+    said = [f"From {log} past rows (the log) to {traffic}."]
+    if review.policies:
+        said = [
+            f"Judged from {log} past decisions (the log), for {traffic}, against "
+            f"{terms.against(review)}.{' Lower is better.' * review.criteria.lower_is_better}"
+        ]
+    level = level_text(review.level)
+    if review.decision and review.decision.widening > 1:
+        level = f"at least {level}"
+    said.append(f"The chance that a range holds the true figure is {level}.")
     if review.fitted_level:
         fitted = level_text(review.fitted_level)
-        intervals += (
-            f" The frequentist bounds, and any drift, periods and segments, are at {fitted}."
+        said.append(
+            f"The frequentist bounds, and any drift, periods and segments, are at {fitted}."
         )
-    if not review.policies:
-        return f"The shift from {_rows(review, 'log')} source rows to {traffic}. {intervals}"
-    criteria = review.criteria
-    against = baseline_name(criteria.baseline)
-    if review.running_logger and criteria.baseline is None:
-        against = f"the running logger, {review.running_logger}"
     if maturity := review.facts.maturity:
-        intervals += (
-            f" Rows after {maturity.until.replace('T', ' ')} UTC are left out as too young."
-        )
+        said.append(f"Rows after {maturity.until.replace('T', ' ')} UTC are left out as too young.")
+    return " ".join(said)
+
+
+def rule(review: Review) -> str:
+    """What it takes to ship."""
+    criteria = review.criteria
+    bar = f"the margin of {margin_text(criteria)}" if criteria.min_lift else "no change"
+    guarded = ", every guardrail holds" * bool(criteria.guardrails)
     return (
-        f"Judged from {_rows(review, 'log')} logged decisions, on {traffic}, against "
-        f"{against}. {'Lower is better. ' * criteria.lower_is_better}"
-        f"{intervals}"
+        f"A candidate ships when the whole range of its change in {terms.measure(review)} (its "
+        f"lift) is better than {bar}{guarded}, and no warning holds it back."
     )
 
 
-def decision(review: Review) -> Iterator[str]:
-    """What holds for the candidates together, and how often the verdicts may be read."""
-    found, criteria = review.decision, review.criteria
-    if found and found.best and len(found.ranking) > 1:
-        said = f"{found.best} leads. The chance that it is best is {chance(found.prob_best or 0)}."
-        if any(
-            x.verdict == "broken"
-            for each in review.policies.values()
-            for x in each.guardrails.values()
-        ):
-            said += " That leaves out those that break a guardrail."
-        if found.prob_false_ship is not None:
-            said += (
-                " The chance that some candidate marked ship is no better than "
-                f"{baseline_name(criteria.baseline)} is {chance(found.prob_false_ship)}."
-            )
-        yield said + " The intervals hold for all candidates at once." * criteria.simultaneous
-    if found and criteria.sequential:
-        horizon = (
-            "" if review.history else f", up to {FIRST_LOOKS} times (without limit under --time)"
-        )
+def choice(review: Review) -> Iterator[str]:
+    """What holds for the candidates together."""
+    found = review.decision
+    if not (found and found.best and len(found.ranking) > 1):
+        return
+    guardrails = [x for each in review.policies.values() for x in each.guardrails.values()]
+    among = ", of those that break no guardrail," * any(x.verdict == "broken" for x in guardrails)
+    yield f"The chance that {found.best} is the best{among} is {chance(found.prob_best or 0)}."
+    best = review.policies[found.best]
+    if ahead := [
+        name
+        for name, each in review.candidates.items()
+        if each.verdict == "cannot_tell"
+        and review.criteria.direction * (each.lift.estimate - best.lift.estimate) > 0
+    ]:
+        yield f"More may be gained with {listing(ahead, 3)}, where the verdict is still open."
+    if found.prob_false_ship is not None:
         yield (
-            f"These verdicts may be read once a day as the log grows{horizon}. The intervals are "
-            f"{found.widening:.2f} times as wide as for a single look."
+            "The chance that some candidate marked Ship is no better than "
+            f"{terms.against(review)} is {chance(found.prob_false_ship)}."
         )
+
+
+def looks(review: Review) -> Iterator[str]:
+    """How often the verdicts may be read, and what that costs."""
+    criteria = review.criteria
+    if criteria.sequential:
+        horizon = f", up to {FIRST_LOOKS} times (without limit under --time)" * (not review.history)
+        yield f"These verdicts may be read once a day as the log grows{horizon}."
     elif review.policies:
         yield "A verdict is for a single look. To read it every day, add --sequential."
-
-
-def _rows(review: Review, table: str) -> str:
-    return f"{review.inputs[table].rows:,.0f}"
-
-
-def explanation(review: Review, policy: Policy) -> list[str]:
-    """The reason for a verdict, then whatever a reader must know before acting on it."""
-    said = [policy.reason, *_reversal(review, policy)]
-    if (drifted := policy.with_drift) and coded(review.warnings, "reward_drifted"):
-        said.append(
-            f"With the drift in rewards allowed for: {VERDICT_WORDS[drifted.verdict].lower()}, "
-            f"on a lift of {span(drifted.lift, signed=True)}."
+    holding = ["on every day"] * criteria.sequential
+    holding += ["for all candidates at once"] * criteria.simultaneous
+    if holding and review.decision:
+        yield (
+            f"The ranges are {review.decision.widening:.2f} times as wide as usual, so that they "
+            f"hold {' and '.join(holding)}."
         )
-    if policy.next_step:
-        said.append(policy.next_step.message)
-    return said
 
 
-def _reversal(review: Review, policy: Policy) -> list[str]:
-    """Say so when the log alone would have given the opposite answer."""
-    if not (policy.on_log and policy.by_intent):
-        return []
-    on_log, now = policy.on_log.lift, policy.lift.estimate
-    if on_log.lower <= 0 <= on_log.upper or on_log.estimate * now >= 0:
-        return []
-    parts = {intent: entry.lift_change for intent, entry in policy.by_intent.items()}
-    cause = max(parts, key=lambda intent: parts[intent] * now)
-    won = review.criteria.direction * on_log.estimate > 0
-    unsure = policy.lift.lower <= 0 <= policy.lift.upper
-    return [
-        f"It {'wins' if won else 'loses'} on the log's mix, by {span(on_log, signed=True)}. "
-        f"The shift {'may turn' if unsure else 'turns'} that round, most of all through {cause}."
-    ]
+def backtest_headline(review: Review) -> str:
+    assert review.backtest is not None
+    tally = review.backtest.values.review
+    return f"Backtest: {tally.hits} of {tally.trials} predictions held"
+
+
+def backtest(review: Review) -> str:
+    assert review.backtest is not None
+    assert review.history is not None
+    ours, plain = review.backtest.values.review, review.backtest.values.ignoring_shift
+    return (
+        f"Each {review.history.period} was predicted from the earlier ones. What then happened "
+        f"fell in the predicted range, noise included, {ours.hits / ours.trials:.0%} of the time, "
+        f"where {level_text(review.level)} is the aim. The typical error in "
+        f"{terms.measure(review)} was {number(ours.error)}. A plain average of earlier rows held "
+        f"{plain.hits / plain.trials:.0%} of the time, with an error of {number(plain.error)}."
+    )
+
+
+def propensities(review: Review) -> tuple[str, str]:
+    """The test's status, and what it found."""
+    if (found := review.propensities) is None:
+        return "not_tested", "Not tested: this result holds no test of them."
+    opening = {"passed": "Passed. ", "failed": "Failed. "}.get(found.status, "")
+    return found.status, opening + found.reason
 
 
 def drift(review: Review) -> str:

@@ -4,21 +4,22 @@ Each function gives None when the review has nothing for that table.
 """
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from bayesope.records import Interval
+from bayesope.review import cautions, terms
 from bayesope.review.forests import by_change, spectral_psi
 from bayesope.review.summary import Policy, Review
 from bayesope.sampling.convergence import MAX_R_HAT
 from bayesope.wording import (
-    LOGGING_POLICY,
     MISSING,
     VERDICT_WORDS,
-    baseline_name,
     chance,
     decimals,
+    limits,
     listing,
     number,
     percent,
@@ -93,8 +94,8 @@ def shift(review: Review, most: int | None = None) -> Table | None:
 
 
 def values(review: Review) -> Table | None:
-    logging, limits = review.logging_policy, review.reward_range
-    if not (logging and limits):
+    logging, ends = review.logging_policy, review.reward_range
+    if not (logging and ends):
         return None
     rows = [
         [
@@ -107,14 +108,16 @@ def values(review: Review) -> Table | None:
         ]
         for name, policy in review.policies.items()
     ]
-    rows.append([LOGGING_POLICY, span(logging.value), *[MISSING] * 3, number(logging.mean_reward)])
+    rows.append(
+        [terms.CURRENT_POLICY, span(logging.value), *[MISSING] * 3, number(logging.mean_reward)]
+    )
     header = ["Policy", "Posterior", "IS-lambda bound", "Bernstein bound", "Spectral", "Unshifted"]
     if not review.shift:
         header, rows = [*header[:4], "SNIPS"], [[*row[:4], row[5]] for row in rows]
     bounds = [policy.is_lambda for policy in review.policies.values()]
     notes = [
-        f"Rewards range from {number(limits.low)} to {number(limits.high)}, "
-        f"{_RANGE_SOURCES[limits.source]}."
+        f"Rewards range from {number(ends.low)} to {number(ends.high)}, "
+        f"{_RANGE_SOURCES[ends.source]}."
     ]
     if review.per:
         notes = [
@@ -145,14 +148,15 @@ def lifts(review: Review) -> Table | None:
             chance(policy.prob_best),
             number(policy.expected_loss),
         ]
-        for name, policy in review.candidates.items()
+        for name, policy in terms.ranked(review).items()
     ]
     header = ["Policy", "Verdict", "Lift", "Relative", "Better", "Best", "Expected loss"]
     note = (
-        "Better and best are probabilities. Expected loss is the mean of what shipping gives up, "
-        "taking 0 where it gains."
+        f"A lift is a change in {terms.measure(review)}. Better and best are chances, and heed no "
+        "margin or guardrail. Expected loss is the mean of what shipping gives up, taking 0 where "
+        "it gains."
     )
-    title = f"Lift over {baseline_name(review.criteria.baseline)}"
+    title = f"Lift over {terms.against(review)}"
     return _table(title, header, rows, note, text_columns=(0, 1))
 
 
@@ -171,7 +175,7 @@ def change(review: Review, name: str, most: int) -> Table | None:
     if rest := moves[most:]:
         sums = [form(sum(each)) for each in zip(*rest, strict=True)]
         rows.append([f"({len(rest)} others)", MISSING, MISSING, *sums])
-    before, after = (number(found.value.estimate) for found in (policy.on_log, policy))
+    before, after = (limits(found.value)[0] for found in (policy.on_log, policy))
     header = ["Intent", "Value", "Lift", "Moves the value by", "Moves the lift by"]
     note = (
         "An intent moves a value by its change in share, times how far it lies from the average, "
@@ -185,10 +189,13 @@ def weights(review: Review) -> Table | None:
     rows, largest = [], review.facts.largest_rows
     for name, carried in largest.policies.items() if largest else ():
         found = review.policies[name].weights
+        effective = number(found.effective_sample_size)
+        if reweighted := cautions.reweighted_rows(review, name):
+            effective = f"{found.effective_sample_size:.1f}, then {reweighted:.1f}"
         rows.append(
             [
                 name,
-                number(found.effective_sample_size),
+                effective,
                 f"{found.mean:.3f}{' (off)' * (name in off)}",
                 number(found.largest),
                 percent(carried.largest_row),
@@ -200,8 +207,13 @@ def weights(review: Review) -> Table | None:
         header, rows = header[:-1], [row[:-1] for row in rows]
     note = (
         "Weights are policy / propensity, and average 1 when the log covers the policy. Top is "
-        "the share of the unshifted estimate that the largest weighted rewards carry."
+        "the share of the estimate on the log that the largest weighted rewards carry."
     )
+    if any(cautions.reweighted_rows(review, row[0]) for row in rows):
+        note += (
+            f" Effective rows are counted {cautions.before_weighing(review)}. A second count is "
+            "after that, as in the warning."
+        )
     return _table("Weights", header, rows, note)
 
 
@@ -270,22 +282,24 @@ def forecasts(review: Review) -> Table | None:
     return _table("Stated mixes", header, rows, text_columns=(0, 1, 2))
 
 
-def estimates(review: Review) -> Table | None:
-    policies = review.policies.values()
+def estimates(review: Review, names: Sequence[str]) -> Table | None:
+    policies = [review.policies[name] for name in names]
     points = [policy.estimates for policy in policies]
     bounds = [vars(policy.bounds) for policy in policies]
     rows = [
         [name, *(number(found[name]) for found in points)]
         for name in (points[0] if points else ())
         if any(found[name] is not None for found in points)
+        and (review.shift or not name.endswith("_shifted"))
     ]
     rows += [
         [f"{name} bound", *(span(found[name]) for found in bounds)]
         for name, bound in (bounds[0].items() if bounds else ())
-        if isinstance(bound, Interval)
+        if isinstance(bound, Interval) and not math.isnan(bound.estimate)
     ]
     note = "ips, snips, dm, dr and their kin ignore the shift, unless the name ends in _shifted."
-    return _table("Frequentist estimates and bounds", ["Estimator", *review.policies], rows, note)
+    title = f"Frequentist estimates and bounds: {listing(names)}"
+    return _table(title, ["Estimator", *names], rows, note if review.shift else "")
 
 
 def inputs(review: Review) -> Table | None:

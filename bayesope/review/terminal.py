@@ -12,7 +12,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from bayesope.records import decode
-from bayesope.review import group_tables, sentences, tables
+from bayesope.review import cautions, group_tables, reasons, sentences, tables, terms
 from bayesope.review.planning import Needs
 from bayesope.review.summary import Review
 from bayesope.review.tables import Table
@@ -25,7 +25,7 @@ RULE_UNDER_HEAD = box.Box("    \n    \n -- \n    \n    \n    \n    \n    \n", as
 
 
 def as_text(review: Review, extra: Iterable[Table] = (), colour: bool = False) -> str:
-    """The evidence, any `extra` tables, the warnings and, last of all, the verdicts."""
+    """The decision, the evidence, any `extra` tables, the warnings, and each verdict's reason."""
     shown = [
         tables.columns(review.columns),
         tables.shift(review, MOST_INTENTS),
@@ -46,13 +46,17 @@ def as_text(review: Review, extra: Iterable[Table] = (), colour: bool = False) -
         group_tables.backtest(review),
         *extra,
     ]
-    parts: list[RenderableType] = [_text(sentences.scope(review)), Text()]
+    parts: list[RenderableType] = [*_decision(review), _text(sentences.scope(review)), Text()]
     for table in filter(None, shown):
         parts += _table(table)
     if drift := sentences.drift(review):
         parts += [Text("Drift", "bold"), _indented(drift), Text()]
     if review.propensities:
-        parts += [Text("Propensities", "bold"), _indented(review.propensities.reason), Text()]
+        parts += [
+            Text("Propensities", "bold"),
+            _indented(sentences.propensities(review)[1]),
+            Text(),
+        ]
     parts += [
         _text(sentences.sampling(review), "dim"),
         *_warnings(review),
@@ -101,17 +105,33 @@ def _table(table: Table) -> list[RenderableType]:
     return [_text(table.title, "bold"), Padding(grid, (0, 0, 0, 2)), *note, Text()]
 
 
+def _decision(review: Review) -> list[RenderableType]:
+    parts: list[RenderableType] = []
+    if review.backtest:
+        parts += [_text(sentences.backtest_headline(review), "bold")]
+        parts += [_text(sentences.backtest(review)), Text()]
+    parts.append(_text(sentences.headline(review), "bold"))
+    if (name := sentences.leader(review)) is not None:
+        parts.append(_text(reasons.earnings(review, name)))
+    return parts
+
+
 def _warnings(review: Review) -> list[RenderableType]:
-    lines = [_indented(f"{found.code}: {found.message}") for found in review.warnings]
+    lines: list[RenderableType] = []
+    for each in cautions.cautions(review):
+        lines += [_indented(f"{each.code}: {message}") for message in each.messages]
+        lines += [Padding(_text(each.effect, "bold"), (0, 0, 0, 4))] * bool(review.policies)
     return [Text(), Text("Warnings", "bold yellow"), *lines] if lines else []
 
 
 def _verdicts(review: Review) -> list[RenderableType]:
     parts: list[RenderableType] = []
-    for name, policy in review.candidates.items():
+    for name, policy in terms.ranked(review).items():
         verdict = Text(VERDICT_WORDS[policy.verdict], COLOURS[policy.verdict])
         parts += [Text(), Text.assemble(_text(f"{name}: ", "bold"), verdict)]
-        parts += map(_indented, sentences.explanation(review, policy))
-    for sentence in sentences.decision(review):
-        parts += [Text(), _text(sentence)]
+        parts += map(_indented, reasons.explanation(review, name))
+    if len(review.candidates) > 1:  # the last lines are those that stay on the screen
+        parts += [Text(), _text(sentences.headline(review), "bold")]
+    if closing := " ".join([*sentences.choice(review), *sentences.looks(review)]):
+        parts += [*[Text()] * (len(review.candidates) == 1), _text(closing)]
     return parts

@@ -7,15 +7,18 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
 from bayesope.records import Interval
 from bayesope.review.forests import COLOURS
-from bayesope.review.group_tables import leading_intents
+from bayesope.review.group_tables import leading_intents, trials
 from bayesope.review.plots import Lettering, Plot, tidy_axes
 from bayesope.review.summary import Review
-from bayesope.wording import LOGGING_POLICY, level_text
+from bayesope.review.terms import CURRENT_POLICY
+from bayesope.wording import level_text
 
 _MOST_PANELS = 6
+_CROWDED = 60  # periods, past which the marks are thin
 _SHADES = (*COLOURS, "#e69f00", "#56b4e9", "#c8ccd2")  # the last is for all other intents
 
 
@@ -31,7 +34,8 @@ def history(review: Review) -> Figure:
         ahead = [review.history.valued_period], [review.policies[name].lift]
         _bars(axes, *ahead, COLOURS[1], marker="s", label="This review")
         axes.axhline(0, color="#566173", linestyle="--", linewidth=1)
-        axes.set_title(f"Lift of {title}", loc="left", fontsize=11, **lettering.style)
+        unstable = ": not stable" * (not review.history.stable[name])
+        axes.set_title(f"Lift of {title}{unstable}", loc="left", fontsize=11, **lettering.style)
     _legend(panels[0])
     if intents:
         shares = np.array([[each.mix[intent] for each in periods] for intent in intents])
@@ -42,24 +46,24 @@ def history(review: Review) -> Figure:
             text.set(**lettering.style)
         panels[-1].set_title("The mix of intents", loc="left", fontsize=11)
         panels[-1].set_ylim(0, 1)
+        panels[-1].yaxis.set_major_formatter(PercentFormatter(1))
     figure.supxlabel(f"With {level_text(review.level)} intervals", fontsize=9)
     return figure
 
 
 def backtest(review: Review) -> Figure:
     assert review.backtest is not None
-    names = [LOGGING_POLICY, *review.candidates][:_MOST_PANELS]
-    (figure, panels), lettering = _panels(len(names)), Lettering(names)
-    for axes, name, title in zip(panels, names, lettering.ticks(names), strict=True):
-        trials = {
-            each.period: trial
-            for each in review.backtest.periods
-            if (trial := {LOGGING_POLICY: each.logging_policy, **each.policies}[name])
-        }
-        expected = [each.expected for each in trials.values()]
-        _bars(axes, list(trials), expected, COLOURS[0], marker="_", label="Predicted")
-        for hit, label, colour in ((True, "Observed: hit", "#1c2430"), (False, "Miss", COLOURS[1])):
-            seen = {day: each.observed.estimate for day, each in trials.items() if each.hit == hit}
+    names = [None, *review.candidates][:_MOST_PANELS]
+    labels = [CURRENT_POLICY if name is None else name for name in names]
+    (figure, panels), lettering = _panels(len(names)), Lettering(labels)
+    for axes, name, title in zip(panels, names, lettering.ticks(labels), strict=True):
+        tried = trials(review, name)
+        expected = [each.expected for each in tried.values()]
+        _bars(axes, list(tried), expected, COLOURS[0], marker="_", label="Predicted")
+        plain = [each.ignoring_shift.predicted.estimate for each in tried.values()]
+        axes.plot(_dates(list(tried)), plain, "--", c=COLOURS[2], label="Plain average")
+        for hit, label, colour in ((True, "Held", "#1c2430"), (False, "Missed", COLOURS[1])):
+            seen = {day: each.observed.estimate for day, each in tried.items() if each.hit == hit}
             marker = "o" if hit else "X"
             axes.plot(_dates(list(seen)), list(seen.values()), marker, c=colour, ms=5, label=label)
         axes.set_title(f"Value of {title}", loc="left", fontsize=11, **lettering.style)
@@ -92,8 +96,9 @@ def _bars(
     **line: Any,
 ) -> None:
     estimate, lower, upper = np.reshape([[*vars(each).values()] for each in found], (-1, 3)).T
-    axes.vlines(_dates(days), lower, upper, color=colour, linewidth=2.5, alpha=0.6)
-    axes.plot(_dates(days), estimate, marker, color=colour, markersize=5, **line)
+    size = 1 if len(days) <= _CROWDED else 0.3
+    axes.vlines(_dates(days), lower, upper, color=colour, linewidth=2.5 * size, alpha=0.45)
+    axes.plot(_dates(days), estimate, marker, color=colour, markersize=5 * size, **line)
 
 
 def _legend(axes: Axes, *entries: Any) -> Any:

@@ -1,109 +1,333 @@
-"""The report in a real browser, and users' text everywhere that it is shown."""
+"""What the report says, how it behaves in a real browser, and users' text wherever it is shown."""
 
+import base64
 import html
+import io
 import json
 import re
+import shlex
 import shutil
-import subprocess
+from dataclasses import replace
+from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
+from matplotlib.image import imread
 
+import bayesope
+from bayesope.problems import Finding
+from bayesope.review import cautions
 from tests import worlds
+from tests.review.browser import Browser
 
-# The page is loaded in a frame as narrow as a phone, which a headless window cannot be.
-HARNESS = """<!doctype html><meta charset="utf-8"><pre id="found"></pre>
-<iframe style="width:360px;height:700px;border:0" srcdoc="{page}"></iframe>
-<script>
-onload = () => {{
-  const page = frames[0].document, all = (query) => [...page.querySelectorAll(query)];
-  const cells = (row) => [...row.cells].map((cell) => cell.textContent);
-  const answers = () => all("#answers tbody tr").map(cells);
-  const move = (slider, to) => {{ slider.value = to; slider.dispatchEvent(new Event("input")); }};
-  all("details").forEach((details) => details.open = true);
-  const found = {{start: answers(), text: page.body.innerText, trouble: frames[0].trouble}};
-  found.labels = all("#sliders bdi").map((label) => label.textContent);
-  move(all("#sliders input")[0], 100);
-  move(all("#sliders input")[2], 25);
-  found.moved = answers();
-  found.shares = all("#sliders output").map((output) => output.textContent);
-  all("#mix button")[0].click();
-  found.reset = answers();
-  found.overflow = page.documentElement.scrollWidth - page.documentElement.clientWidth;
-  found.images = all("img").length;
-  found.scripts = all("script").length;
-  document.getElementById("found").textContent = JSON.stringify(found);
-  document.querySelector("iframe").remove();
-}};
-</script>"""
-WATCH = """<script>var trouble = [];
-onerror = alert = (what) => trouble.push(String(what));
-addEventListener("securitypolicyviolation", (event) => trouble.push(event.blockedURI));
-</script>"""
+# By name, the best comes last but one. `hasty` gains most and costs too much.
+CANDIDATES = {
+    "alpha": (0.6, 0.6, 0.4),
+    "beta": (0.7, 0.5, 0.35),
+    "fickle": (0.9, 0.9, 0.9),
+    "gamma": (0.52, 0.5, 0.48),
+    "hasty": (0.9, 0.9, 0.02),
+    "mild": (0.65, 0.5, 0.45),
+    "wise": (0.9, 0.9, 0.3),
+    "yonder": (0.1, 0.1, 0.9),
+}
+ANSWERS = "all('#answers tbody tr').map((row) => [...row.cells].map((cell) => cell.textContent))"
+SHARES = "all('#sliders output').map((output) => output.textContent)"
+THUMBS = "all('#sliders input').map((slider) => slider.valueAsNumber.toFixed(1) + '%')"
+# Elements that reach past the page's edge, or whose contents reach past their own.
+CUT = """all('details').forEach((details) => details.open = true);
+all('main *').filter((each) => each.getBoundingClientRect().right > innerWidth + 0.5
+  || each.matches('td, th, dd, li') && each.scrollWidth > each.clientWidth + 1
+).map((each) => each.outerHTML.slice(0, 150))"""
 
 
-def browse(page, folder):
-    browser = shutil.which("chromium") or shutil.which("chromium-browser")
-    if browser is None:
-        pytest.skip("needs Chromium (apt-get install chromium)")
-    harness = folder / "harness.html"
-    watched = page.replace("<head>", f"<head>{WATCH}", 1)
-    harness.write_text(HARNESS.format(page=html.escape(watched)), "utf-8")
-    offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
-    flags = ["--headless", "--no-sandbox", f"--user-data-dir={folder / 'profile'}", *offline]
-    shown = subprocess.run(
-        [browser, *flags, "--dump-dom", harness.as_uri()],
-        capture_output=True,
-        timeout=120,
-        check=True,
+def text_of(page):
+    """Without the styles, the scripts and the tags."""
+    body = re.search("<main>(.*)</main>", page, re.S)[1]
+    return " ".join(html.unescape(re.sub("<.*?>", " ", body, flags=re.S)).split())
+
+
+def first_screen(page):
+    return text_of(
+        page.replace('<section id="reasons">', "</main>").split("</main>")[0] + "</main>"
     )
-    return json.loads(
-        html.unescape(re.search('id="found">(.*?)</pre>', shown.stdout.decode(), re.S)[1])
+
+
+def launch_tables():
+    rng = np.random.default_rng(0)
+    intent = rng.choice(3, 20_000, p=worlds.SOURCE)
+    log = worlds.decisions(rng, intent, policies=CANDIDATES).rename(columns={"reward": "solved"})
+    second = log.policy_fickle > 0.5
+    log = log.assign(
+        intent=np.array(worlds.INTENTS)[intent],
+        day=np.datetime64("2026-01-05") + 7 * (log.index.to_numpy() % 6),
+        country=rng.choice(["Chile", "Japan"], len(log), p=[0.9, 0.1]),
+        cost=1 + 0.5 * ((intent == 2) & ~second),
+        views=1 + 4 * intent,
     )
+    log.loc[(log.country == "Japan") & (log.policy_wise > 0.5), "solved"] = 0
+    counts = {"intent": worlds.INTENTS, "count": np.multiply(worlds.TARGET, 4_000).round()}
+    return log, pd.DataFrame(counts)
 
 
 @pytest.fixture(scope="module")
-def seen(hostile, tmp_path_factory):
-    return browse(hostile.to_html(), tmp_path_factory.mktemp("browser"))
+def launch():
+    """Its margin is the estimate of `mild`, which is surely better all the same."""
+    options = {"time": "day", "segment": "country", "guardrail": "cost<=+9%"}
+    found = bayesope.evaluate(*launch_tables(), reward="solved", **options)
+    return found.judge(f"{100 * found.policies['mild'].relative_lift.estimate:.1f}%")
+
+
+@pytest.fixture(scope="module")
+def ratio():
+    options = {"per": "views", "policies": ["fickle", "mild", "wise"], "baseline": "mild"}
+    return bayesope.evaluate(*launch_tables(), reward="solved", sequential=True, **options)
+
+
+@pytest.fixture(scope="module")
+def backtest():
+    log = launch_tables()[0].drop(columns="intent")
+    return bayesope.backtest(log, reward="solved", time="day", policies=["wise"])
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    if program is None:
+        pytest.skip("needs Chromium (apt-get install chromium)")
+    tab = Browser(program, tmp_path_factory.mktemp("profile"))
+    yield tab
+    tab.close()
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    def opened(result, *size, **settings):
+        (tmp_path / "report.html").write_text(result.to_html(), "utf-8")
+        browser.open(tmp_path / "report.html", *size, **settings)
+        return browser
+
+    yield opened
+    assert browser.trouble == []
+
+
+def drag(tab, slider, *stops):
+    tab.run(
+        f"""const slider = all('#sliders input')[{slider}];
+        for (const stop of {list(stops)}) {{
+          slider.value = stop; slider.dispatchEvent(new Event('input'));
+        }}
+        slider.dispatchEvent(new Event('change'))"""
+    )
+
+
+def brightness(tab, query):
+    """Of each pixel of the first such element, from 0 to 1."""
+    box = tab.run(
+        f"""const element = all('{query}')[0]; element.scrollIntoView();
+        const {{x, y, width, height}} = element.getBoundingClientRect();
+        ({{x: x + scrollX, y: y + scrollY, width, height, scale: 1}})"""
+    )
+    image = base64.b64decode(tab.send("Page.captureScreenshot", clip=box)["data"])
+    return imread(io.BytesIO(image))[..., :3].mean(-1)
 
 
 def test_the_page_is_whole_and_small(saved):
     page = (saved / "report.html").read_text("utf-8")
     assert len(page.encode()) < 1_000_000
-    assert all(link.startswith(("#", "data:")) for link in re.findall('(?:src|href)="(.*?)"', page))
-    order = [
-        page.index(f'id="{part}"')
-        for part in ("verdict", "evidence", "assumptions", "warnings", "reproduce")
-    ]
+    links = re.findall('(?:src|href)="(.*?)"', page)
+    assert all(link == "data:," or f'id="{link.removeprefix("#")}"' in page for link in links)
+    parts = "decision", "reasons", "what-if", "evidence", "assumptions", "reproduce"
+    order = [page.index(f'id="{part}"') for part in parts]
     assert order == sorted(order)
-    assert "<h1>Ship good. Do not ship fickle.</h1>" in page
     summary = json.loads((saved / "summary.json").read_bytes())
     assert summary["inputs"]["log"]["fingerprint"] in page
     assert f"numpyro {summary['provenance']['versions']['numpyro']}" in page
 
 
-def test_the_page_loads_cleanly_and_fits_a_phone(seen):
-    assert seen["trouble"] == []
-    assert seen["overflow"] == 0
+def test_the_first_screen_says_what_ships_and_why_the_others_do_not(launch):
+    said, wise = first_screen(launch.to_html()), launch.policies["wise"]
+    headline = f'Ship wise: it raises "solved" by {wise.relative_lift.estimate:.1%}'
+    assert said.startswith(headline)
+    assert launch.summary().startswith(headline)
+    assert f"With wise {wise.value.estimate:.3f}" in said
+    for pattern in (
+        r'Ship wise \S+ Better than the current policy[^.]*\.\d%[^.]*\. [^.]*"country" is Japan',
+        r"Ship beta \S+ Good enough, but behind wise",
+        r"Cannot tell mild \S+ The chance that it is better is >99%, but it must pass the margin",
+        r"Do not ship gamma \S+ Falls short of the margin",
+        r"Do not ship fickle \S+ Worse .* travel grew from 10% to 60% of traffic, and it loses",
+        r'Do not ship hasty \S+ Better, but breaks a guardrail: "cost" changes by \+1\d',
+        r"No verdict changes: .*some segments are harmed",
+        r"Not tested : whether the log has the right chance",
+    ):
+        assert re.search(pattern, said), (pattern, said)
+    assert not re.search("target|mapper|logging|posterior|shift|propensit", said, re.I)
 
 
-def test_sliders_agree_with_what_if(seen, hostile):
-    assert seen["shares"] == ["75.0%", "0.0%", "25.0%"]
-    expected = hostile.what_if({seen["labels"][0]: 0.75, seen["labels"][2]: 0.25})["policies"]
-    for (_, *cells), policy in zip(seen["moved"][:-1], expected.values(), strict=True):
+def test_the_page_has_each_part_of_a_launch_review(launch, ratio):
+    said = text_of(launch.to_html())
+    for part in (
+        "Lift of wise by week: stable",
+        "Shares of the intents by week",
+        "Japan (harmed)",
+        "hasty cost Broken at most +9%",
+        launch.policies["mild"].next_step.message,
+        f"{launch.plan()['policies']['mild']['ab_test_rows']:,}",
+        "The chance that some candidate marked Ship is no better",
+    ):
+        assert part in said
+    daily = text_of(ratio.to_html())
+    assert [each.count("single look") for each in (said, daily)] == [1, 0]
+    assert f"{ratio.record.decision.widening:.2f} times as wide" in daily
+    assert daily.startswith('Ship wise: it raises "solved" per "views" by')
+    assert re.findall(r"(\w+), by country", launch.summary()) == ["wise", "beta", "alpha"]
+
+
+def test_a_backtest_leads_its_page(backtest):
+    tally, page = backtest.backtest.values.review, backtest.to_html()
+    assert text_of(page).startswith(f"Backtest: {tally.hits} of {tally.trials} predictions held")
+    assert page.index('class="plot"') < page.index('id="decision"')
+
+
+def test_a_review_with_no_target_says_nothing_of_a_shift(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    worlds.plain_log().to_csv("log.csv", index=False)
+    page = bayesope.evaluate("log.csv").to_html()
+    assert not re.findall("shift|target|today", text_of(page), re.I)
+    printed = html.unescape(re.search("<pre>(.*?)</pre>", page)[1])
+    assert command(*shlex.split(printed)[1:])[0] == 0
+    assert Path("review/report.html").read_text("utf-8") == page
+
+
+def test_a_warning_says_whether_it_holds_a_verdict_back():
+    old = bayesope.load(Path(__file__).with_name("version_2"))
+    said = first_screen(old.to_html())
+    assert said.startswith("Nothing ships yet: the verdict on good is open")
+    assert "Holds back the verdict on good, fickle: the computation did not settle." in said
+    assert "No verdict changes: an intent that is common today is rare" in said
+    (unknown,) = cautions.cautions(replace(old.record, warnings=[Finding("small_log", "Few.")]))
+    assert cautions.overview(old.record, [unknown]) == ["No verdict changes: small log."]
+
+
+def test_two_counts_of_effective_rows_come_with_the_reason():
+    intent = np.arange(400) < 12
+    log = worlds.decisions(np.random.default_rng(0), intent * 1).assign(intent=intent)
+    found = bayesope.evaluate(log, pd.DataFrame({"intent": [False, True], "count": [100, 900]}))
+    plain = found.policies["good"].weights.effective_sample_size
+    (weighed,) = (
+        each.details["effective_sample_size"]
+        for each in found.warnings
+        if (each.code, each.policy) == ("weak_overlap", "good")
+    )
+    said = text_of(found.to_html())
+    assert f"{plain:.1f}, then {weighed:.1f}" in said
+    assert f"{plain:.1f} effective rows before the rows are weighed to match today's" in said
+
+
+def test_many_candidates_are_grouped_by_cause():
+    chances = {f"p{n}": n / 40 for n in [*range(6), *range(34, 41)]}
+    log = worlds.decisions(np.random.default_rng(0), np.zeros(2_000, int), policies=chances)
+    found = bayesope.evaluate(log)
+    said, verdicts = first_screen(found.to_html()), [x.verdict for x in found.policies.values()]
+    assert said.startswith("Ship p40")
+    assert f"Ship {verdicts.count('ship') - 4} more Good enough, but behind p40: p36, p35" in said
+    assert f"Do not ship {verdicts.count('do_not_ship')} more Worse than the current" in said
+
+
+@pytest.mark.parametrize("size", [(1280, 720), (390, 844)])
+def test_eight_verdicts_fit_the_first_screen_with_no_script(show, launch, size):
+    tab = show(launch, *size, scripts=False)
+    lines = tab.run("all('.standings li').map((line) => line.getBoundingClientRect().bottom)")
+    assert len(lines) == 8
+    assert max(lines) < size[1]
+    assert tab.run(ANSWERS)[0][1].startswith(f"{launch.policies['wise'].value.estimate:.3f} [")
+
+
+@pytest.mark.parametrize("kind", ["hostile", "ratio"])
+def test_sliders_agree_with_what_if(show, kind, request):
+    result = request.getfixturevalue(kind)
+    tab = show(result)
+    labels = tab.run("all('#sliders bdi').map((label) => label.textContent)")
+    drag(tab, 0, 100)
+    drag(tab, 2, 25)
+    assert tab.run(SHARES) == ["75.0%", "0.0%", "25.0%"]
+    expected = result.what_if({labels[0]: 0.75, labels[2]: 0.25})["policies"]
+    rows = tab.run(ANSWERS)[:-1]
+    assert len(rows) == 2
+    for name, *cells in rows:
         for cell, key in zip(cells[:2], ("value", "lift"), strict=True):
-            shown = [float(number) for number in re.findall(r"[-+\d.]+", cell)]
-            assert shown == pytest.approx(
-                list(policy[key].values()), abs=0.03 * worlds.width(policy[key]) + 5e-4
+            shown, wanted = re.findall(r"[-+\d.]+", cell), expected[name][key]
+            # Half of the draws give a tail to about 1% of the width, and rounding adds up to 5%.
+            assert [*map(float, shown)] == pytest.approx(
+                [*wanted.values()], abs=0.08 * worlds.width(wanted)
             )
-    assert seen["reset"] == seen["start"] != seen["moved"]
 
 
-def test_labels_stay_text_in_the_page(seen):
-    assert seen["labels"] == sorted(worlds.HOSTILE)
-    assert seen["images"] == 0
-    assert seen["scripts"] == 3  # the draws, the sliders and this test's own
-    for text in ("<img src=x onerror=alert(1)>", "mapper_</script><b>$a^$", "{{7*7}}[/red]"):
-        assert text in seen["text"]
+def test_sliders_start_at_the_decision_and_lose_nothing(show, result):
+    tab = show(result)
+    start, shares = tab.run(ANSWERS), tab.run(SHARES)
+    now, best, change = tab.run("all('.tiles b').map((figure) => figure.textContent)")
+    assert [x.split()[0] for x in (start[-1][1], *start[0][1:3])] == [now, best, change]
+    drag(tab, 0, 100)
+    drag(tab, 0, 80, float(shares[0][:-1]))
+    assert [float(x[:-1]) for x in tab.run(SHARES)] == pytest.approx(
+        [float(x[:-1]) for x in shares], abs=0.15
+    )
+    drag(tab, 1, 70)
+    chosen = tab.run(ANSWERS), tab.run(SHARES)
+    tab.leave_and_come_back()
+    assert (tab.run(ANSWERS), tab.run(THUMBS)) == chosen == (tab.run(ANSWERS), tab.run(SHARES))
+    assert chosen[0] != start
+    tab.run("all('#what-if button')[1].click()")
+    on_log = result.policies["good"].on_log.lift.estimate
+    assert tab.run(ANSWERS)[0][2].startswith(f"{on_log:+.3f} [")
+    tab.run("all('#what-if button')[0].click()")
+    assert (tab.run(ANSWERS), tab.run(THUMBS)) == (start, shares)
+
+
+@pytest.mark.parametrize("kind", ["launch", "hostile", "backtest"])
+def test_nothing_is_cut_on_a_phone_or_on_paper(show, kind, request):
+    tab = show(request.getfixturevalue(kind), 360, 700)
+    assert tab.run(CUT) == []
+    tab.emulate(688, 1000, medium="print")  # A4, less its margins
+    assert tab.run(CUT) == []
+
+
+def test_print_has_the_folded_tables_and_the_chosen_mix(show, result):
+    tab = show(result, scheme="dark")
+    drag(tab, 0, 12)
+    tab.run(
+        "addEventListener('beforeprint', () => window.shut = all('details:not([open])').length)"
+    )
+    tab.send("Page.printToPDF", pageRanges="1")
+    assert tab.run("[shut, all('details[open]').length]") == [0, 0]
+    tab.emulate(688, 1000, medium="print", scheme="dark")
+    printed = tab.run("all('#what-if')[0].innerText")
+    assert all(part in printed for part in ("Your own mix", "12.0%", tab.run(ANSWERS)[0][2]))
+    assert np.median(brightness(tab, "h1")) > 0.9
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+@pytest.mark.parametrize("forced", ["none", "active"])
+def test_text_and_charts_show_in_every_theme(show, launch, scheme, forced):
+    tab = show(launch, 500, 400, scheme=scheme, forced=forced)
+    for query in ("h1", ".mark", ".plot g"):
+        pixels = brightness(tab, query)
+        paper = np.median(pixels)
+        assert (paper < 0.2) if scheme == "dark" else (paper > 0.9)
+        assert (np.abs(pixels - paper) > 0.4).sum() > 40, query
+
+
+def test_labels_stay_text_in_the_page(show, hostile):
+    tab = show(hostile)
+    labels = tab.run("all('#sliders bdi').map((label) => label.textContent)")
+    assert sorted(labels) == sorted(worlds.HOSTILE)
+    assert tab.run("[all('img').length, all('script').length]") == [0, 2]
+    text = tab.run("document.body.textContent")
+    for label in ("<img src=x onerror=alert(1)>", "mapper_</script><b>$a^$", "{{7*7}}[/red]"):
+        assert label in text
 
 
 def test_labels_stay_text_in_the_terminal_and_a_notebook(hostile, monkeypatch):
@@ -111,6 +335,6 @@ def test_labels_stay_text_in_the_terminal_and_a_notebook(hostile, monkeypatch):
     text, table = hostile.summary(), hostile._repr_html_()
     assert all(label in text for label in (*worlds.HOSTILE, "{{7*7}}[/red]", "\\x1b[2J"))
     assert "\x1b" not in text
-    assert "<table>" in table
+    assert "<table" in table
     assert not re.search("<(script|img)", table)
     assert all(label in html.unescape(table) for label in worlds.HOSTILE)

@@ -2,36 +2,73 @@
 (() => {
   "use strict";
   const data = JSON.parse(document.getElementById("draws").textContent);
-  const bytes = Uint8Array.from(atob(data.steps), (character) => character.charCodeAt(0));
-  const steps = new DataView(bytes.buffer); // (policy, intent, draw), 16 bits each
-  const sliders = [...document.querySelectorAll("#sliders input")];
-  let shares = [];
+  const all = (query) => [...document.querySelectorAll(query)];
+  const sliders = all("#sliders input"), buttons = all("#what-if button");
+  const rows = all("#answers tbody tr"); // the baseline's is last
+  const [value, per] = [data.value, data.per].map((packed) => packed && unpack(packed));
+  const page = String(data.mixes[0].shares); // tells this report from an earlier one in its place
 
-  function valueDraws(policy) {
-    const value = new Float64Array(data.draws);
-    shares.forEach((share, intent) => {
-      const start = (policy * shares.length + intent) * data.draws;
-      const low = data.low[policy][intent], step = data.step[policy][intent];
-      for (let draw = 0; draw < data.draws; draw++) {
-        value[draw] += share * (low + step * steps.getUint16(2 * (start + draw), true));
-      }
+  // `named` is a place in data.mixes, or null for the reader's own mix. While one slider is
+  // `moved`, the others keep the proportions of `basis`, so that even 100% loses nothing.
+  let state = history.state?.page === page ? history.state : named(0);
+
+  function named(index) {
+    return { page, named: index, shares: data.mixes[index].shares, moved: null, basis: null };
+  }
+
+  function move(moved, chosen) {
+    const others = (shares) => shares.map((share, intent) => (intent === moved ? 0 : share));
+    const sum = (shares) => shares.reduce((total, share) => total + share);
+    const sources = [state.shares, data.mixes[0].shares, sliders.map(() => 1)];
+    const basis = state.moved === moved ? state.basis : sources.map(others).find(sum);
+    const scale = (1 - chosen) / sum(basis);
+    const shares = basis.map((share, intent) => (intent === moved ? chosen : scale * share));
+    return { page, named: null, shares, moved, basis };
+  }
+
+  // [policy][intent][draw]
+  function unpack({ draws, low, step, steps }) {
+    const bytes = new DataView(Uint8Array.from(atob(steps), (byte) => byte.charCodeAt(0)).buffer);
+    let at = 0;
+    return low.map((lows, policy) => lows.map((least, intent) => new Float64Array(draws).map(
+      () => least + step[policy][intent] * bytes.getUint16(2 * at++, true),
+    )));
+  }
+
+  // In a ratio, an intent counts by its share times its denominator.
+  function onMix(policy) {
+    return value[policy][0].map((_, draw) => {
+      let total = 0, weights = 0;
+      state.shares.forEach((share, intent) => {
+        const weight = per ? share * per[policy][intent][draw] : share;
+        total += weight * value[policy][intent][draw];
+        weights += weight;
+      });
+      return total / weights;
     });
-    return value;
   }
 
-  function quantile(sorted, probability) {
-    const at = probability * (sorted.length - 1), below = Math.floor(at);
-    return sorted[below] + (at - below) * (sorted[Math.ceil(at)] - sorted[below]);
-  }
-
-  function span(draws, signed) {
+  function interval(draws, widening, [least, most] = [-Infinity, Infinity]) {
     const sorted = draws.slice().sort(), tail = (1 - data.level) / 2;
-    const ends = [0.5, tail, 1 - tail].map((probability) => quantile(sorted, probability));
+    const ends = [0.5, tail, 1 - tail].map((probability) => {
+      const at = probability * (sorted.length - 1), below = Math.floor(at);
+      return sorted[below] + (at - below) * (sorted[Math.ceil(at)] - sorted[below]);
+    });
+    least = Math.min(least, sorted[0]);
+    most = Math.max(most, sorted.at(-1));
+    return ends.map((end) => Math.min(Math.max(ends[0] + widening * (end - ends[0]), least), most));
+  }
+
+  // As wording.span.
+  function span(ends, signed) {
     const width = ends[2] - ends[1];
-    const decimals = width > 1e-100 ? Math.max(0, 1 - Math.floor(Math.log10(width))) : 2;
-    const [estimate, lower, upper] = ends.map(
-      (end) => (signed && end > 0 ? "+" : "") + end.toFixed(decimals),
-    );
+    const size = Math.min(width, Math.max(10 * Math.abs(ends[0]), width / 100));
+    const decimals = Math.min(Math.max(1 - Math.floor(Math.log10(size)), 0), 20);
+    const digits = width > 1e-9 * Math.abs(ends[0])
+      ? { minimumFractionDigits: decimals, maximumFractionDigits: decimals }
+      : { maximumSignificantDigits: 3 };
+    const form = new Intl.NumberFormat("en-US", { ...digits, signDisplay: signed ? "always" : "auto" });
+    const [estimate, lower, upper] = ends.map(form.format);
     return `${estimate} [${lower}, ${upper}]`;
   }
 
@@ -42,31 +79,48 @@
     return probability < 0.005 ? "<1%" : `${Math.round(100 * probability)}%`;
   }
 
-  function show(mix) {
-    shares = mix;
-    sliders.forEach((slider, intent) => {
-      slider.value = 100 * shares[intent];
-      slider.nextElementSibling.textContent = `${(100 * shares[intent]).toFixed(1)}%`;
+  function answers() {
+    const values = rows.map((_, policy) => onMix(policy)), baseline = values.pop();
+    const rivals = values.map((own) => {
+      const lift = own.map((drawn, draw) => drawn - baseline[draw]);
+      const worth = interval(own, data.widening, data.range ?? undefined);
+      return [span(worth, false), span(interval(lift, data.widening), true), chance(lift)];
     });
-    const baseline = valueDraws(data.baseline);
-    for (const row of document.querySelectorAll("#answers tbody tr")) {
-      const policy = Number(row.dataset.policy), value = valueDraws(policy);
-      const lift = value.map((drawn, draw) => drawn - baseline[draw]);
-      row.cells[1].textContent = span(value, false);
-      row.cells[2].textContent = policy === data.baseline ? "-" : span(lift, true);
-      row.cells[3].textContent = policy === data.baseline ? "-" : chance(lift);
-    }
+    return [...rivals, [span(interval(baseline, 1), false), "-", "-"]];
   }
 
-  // The other intents keep their proportions, and fill what the moved one leaves.
-  sliders.forEach((slider, moved) => slider.addEventListener("input", () => {
-    const chosen = slider.valueAsNumber / 100;
-    const rest = shares.reduce((sum, share, intent) => sum + (intent === moved ? 0 : share), 0);
-    const part = (share) => (rest > 0 ? share / rest : 1 / (shares.length - 1));
-    show(shares.map((share, intent) => (intent === moved ? chosen : (1 - chosen) * part(share))));
-  }));
-  for (const button of document.querySelectorAll("#mix button")) {
-    button.addEventListener("click", () => show(data.mixes[button.dataset.mix]));
+  // As `figure` in parts.html.
+  function write(cell, text) {
+    const [estimate, ends] = text.split(/ (?=\[)/);
+    cell.textContent = estimate;
+    if (ends) cell.append(" ", Object.assign(document.createElement("span"), { textContent: ends }));
   }
-  show(data.mixes.target);
+
+  function show(next) {
+    state = next;
+    const mix = data.mixes[state.named];
+    sliders.forEach((slider, intent) => {
+      slider.value = 100 * state.shares[intent];
+      slider.nextElementSibling.textContent = `${(100 * state.shares[intent]).toFixed(1)}%`;
+    });
+    buttons.forEach((button, index) => button.setAttribute("aria-pressed", index === state.named));
+    document.getElementById("mix-name").textContent = mix ? mix.name : "Your own mix";
+    (mix ? mix.rows : answers()).forEach((cells, policy) => {
+      cells.forEach((text, column) => write(rows[policy].cells[1 + column], text));
+    });
+  }
+
+  // The mix is kept with the page's place in the history, so Back and Reload return to it.
+  const keep = () => history.replaceState(state, "");
+  sliders.forEach((slider, intent) => {
+    slider.addEventListener("input", () => show(move(intent, slider.valueAsNumber / 100)));
+    slider.addEventListener("change", keep);
+  });
+  buttons.forEach((button, index) => button.addEventListener("click", () => {
+    show(named(index));
+    keep();
+  }));
+  addEventListener("hashchange", keep);
+  addEventListener("pageshow", () => show(state));
+  [...sliders, ...buttons].forEach((control) => (control.disabled = false));
 })();
