@@ -73,10 +73,10 @@ class Caution:
     @property
     def effect(self) -> str:
         if self.holds_back:
-            return f"Holds back the verdict on {listing(self.holds_back, 3)}."
+            return f"This holds back the verdict on {listing(self.holds_back, 3)}."
         if self.leaves_open:
-            return f"May be why the verdict on {listing(self.leaves_open, 3)} is open."
-        return "Changes no verdict."
+            return f"This may be why the verdict on {listing(self.leaves_open, 3)} is open."
+        return "This changes no verdict."
 
 
 def cautions(review: Review) -> list[Caution]:
@@ -131,10 +131,8 @@ def before_weighing(review: Review) -> str:
 def overview(review: Review, found: Sequence[Caution]) -> list[str]:
     """A line for each that bears on a verdict, and one for the rest."""
     bearing = [each for each in found if each.holds_back or each.leaves_open]
-    lines = [f"{each.effect.removesuffix('.')}: {topic(each.code)}." for each in bearing]
+    lines = [f"{topic(each.code).capitalize()}. {each.effect}" for each in bearing]
     if rest := [topic(each.code) for each in found[len(bearing) :]]:
-        topics = "; ".join(rest[:3]) + f"; and {len(rest) - 3} more" * (len(rest) > 3)
-        lines.append(
-            f"No verdict changes: {topics}." if review.policies else f"{topics.capitalize()}."
-        )
+        effect = " This changes no verdict." if len(rest) == 1 else " These change no verdict."
+        lines.append(f"{'; '.join(rest).capitalize()}.{effect * bool(review.policies)}")
     return lines

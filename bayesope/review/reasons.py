@@ -155,7 +155,7 @@ def _reversal(review: Review, policy: Policy) -> Iterator[str]:
     shares = review.shift[intent]
     moved = shares.target_share.estimate - shares.source_share.estimate
     if moved * (part.lift.estimate - on_log.estimate) / part.lift_change < 0.5:
-        cause = f"its results on {intent} have changed since"
+        cause = f"its results on {_named(intent)} have changed since"
     else:
         there = "wins" if direction * part.lift.estimate > 0 else "loses"
         cause = f"{movement(review, intent)} of traffic, and it {there} there"
@@ -173,7 +173,12 @@ def movement(review: Review, intent: str) -> str:
     verb = "grew" if after > before else "shrank"
     if review.forecast is not None:
         verb = "would grow" if after > before else "would shrink"
-    return f"{intent} {verb} from {share(before)} to {share(after)}"
+    return f"{_named(intent)} {verb} from {share(before)} to {share(after)}"
+
+
+def _named(intent: str) -> str:
+    """A number would read as a quantity."""
+    return intent if intent[:1].isalpha() else f"intent {intent}"
 
 
 def _harm(policy: Policy) -> Iterator[str]:

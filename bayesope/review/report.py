@@ -85,4 +85,6 @@ def _plan(review: Review, draws: NamedDraws) -> tables.Table | None:
     if not (names and review.decision):
         return None
     found = outcomes(replace(review, has_shift=False), draws)  # spares explaining each intent
-    return group_tables.plan({name: found[name][1] for name in names[:MOST_ROWS]}, USUAL_POWER)
+    table = group_tables.plan({name: found[name][1] for name in names[:MOST_ROWS]}, USUAL_POWER)
+    idle = ["Target rows"] * ("target" not in review.inputs) + ["Audits"] * (not review.mappers)
+    return table.without(idle)

@@ -47,6 +47,12 @@ class Table:
     note: str = ""
     text_columns: tuple[int, ...] = (0,)  # the others hold numbers
 
+    def without(self, headings: Sequence[str]) -> "Table":
+        kept = [at for at, heading in enumerate(self.header) if heading not in headings]
+        header, *rows = ([row[at] for at in kept] for row in (self.header, *self.rows))
+        text_columns = tuple(new for new, old in enumerate(kept) if old in self.text_columns)
+        return Table(self.title, header, rows, self.note, text_columns)
+
 
 def _table(*parts: Any, **named: Any) -> Table | None:
     table = Table(*parts, **named)

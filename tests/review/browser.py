@@ -71,7 +71,6 @@ class Browser:
     def open(self, path, width=1280, height=800, scripts=True, **media):
         self.emulate(width, height, **media)
         self.send("Emulation.setScriptExecutionDisabled", value=not scripts)
-        self._load("Page.navigate", url="about:blank")
         self._load("Page.navigate", url=path.as_uri())
 
     def emulate(self, width, height, medium="", scheme="light", forced="none"):

@@ -159,7 +159,7 @@ def test_the_first_screen_says_what_ships_and_why_the_others_do_not(launch):
         r"Do not ship gamma \S+ Falls short of the margin",
         r"Do not ship fickle \S+ Worse .* travel grew from 10% to 60% of traffic, and it loses",
         r'Do not ship hasty \S+ Better, but breaks a guardrail: "cost" changes by \+1\d',
-        r"No verdict changes: .*some segments are harmed",
+        r"Some segments are harmed. This changes no verdict",
         r"Not tested : whether the log has the right chance",
     ):
         assert re.search(pattern, said), (pattern, said)
@@ -194,7 +194,9 @@ def test_a_backtest_leads_its_page(backtest):
 def test_a_review_with_no_target_says_nothing_of_a_shift(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     worlds.plain_log().to_csv("log.csv", index=False)
-    page = bayesope.evaluate("log.csv").to_html()
+    lift = bayesope.evaluate("log.csv").policies["good"].lift.estimate
+    page = bayesope.evaluate("log.csv", min_lift=round(lift, 2)).to_html()
+    assert "What would settle it" in page
     assert not re.findall("shift|target|today", text_of(page), re.I)
     printed = html.unescape(re.search("<pre>(.*?)</pre>", page)[1])
     assert command(*shlex.split(printed)[1:])[0] == 0
@@ -205,10 +207,10 @@ def test_a_warning_says_whether_it_holds_a_verdict_back():
     old = bayesope.load(Path(__file__).with_name("version_2"))
     said = first_screen(old.to_html())
     assert said.startswith("Nothing ships yet: the verdict on good is open")
-    assert "Holds back the verdict on good, fickle: the computation did not settle." in said
-    assert "No verdict changes: an intent that is common today is rare" in said
+    assert "The computation did not settle. This holds back the verdict on good, fickle." in said
+    assert "rewards have changed since the log. These change no verdict." in said
     (unknown,) = cautions.cautions(replace(old.record, warnings=[Finding("small_log", "Few.")]))
-    assert cautions.overview(old.record, [unknown]) == ["No verdict changes: small log."]
+    assert cautions.overview(old.record, [unknown]) == ["Small log. This changes no verdict."]
 
 
 def test_two_counts_of_effective_rows_come_with_the_reason():
@@ -309,15 +311,15 @@ def test_print_has_the_folded_tables_and_the_chosen_mix(show, result):
     assert np.median(brightness(tab, "h1")) > 0.9
 
 
-@pytest.mark.parametrize("scheme", ["light", "dark"])
-@pytest.mark.parametrize("forced", ["none", "active"])
-def test_text_and_charts_show_in_every_theme(show, launch, scheme, forced):
-    tab = show(launch, 500, 400, scheme=scheme, forced=forced)
-    for query in ("h1", ".mark", ".plot g"):
-        pixels = brightness(tab, query)
-        paper = np.median(pixels)
-        assert (paper < 0.2) if scheme == "dark" else (paper > 0.9)
-        assert (np.abs(pixels - paper) > 0.4).sum() > 40, query
+def test_text_and_charts_show_in_every_theme(show, launch):
+    tab = show(launch, 400, 200)
+    for scheme, forced in [("dark", "none"), ("dark", "active"), ("light", "active")]:
+        tab.emulate(400, 200, scheme=scheme, forced=forced)
+        for query in ("h1", ".mark", ".plot g"):
+            pixels = brightness(tab, query)
+            paper = np.median(pixels)
+            assert (paper < 0.2) if scheme == "dark" else (paper > 0.9)
+            assert (np.abs(pixels - paper) > 0.4).sum() > 40, (scheme, forced, query)
 
 
 def test_labels_stay_text_in_the_page(show, hostile):

@@ -67,7 +67,8 @@
     const digits = width > 1e-9 * Math.abs(ends[0])
       ? { minimumFractionDigits: decimals, maximumFractionDigits: decimals }
       : { maximumSignificantDigits: 3 };
-    const form = new Intl.NumberFormat("en-US", { ...digits, signDisplay: signed ? "always" : "auto" });
+    const signDisplay = signed && ends.some(Boolean) ? "always" : "auto";
+    const form = new Intl.NumberFormat("en-US", { ...digits, signDisplay });
     const [estimate, lower, upper] = ends.map(form.format);
     return `${estimate} [${lower}, ${upper}]`;
   }
@@ -82,7 +83,10 @@
   function answers() {
     const values = rows.map((_, policy) => onMix(policy)), baseline = values.pop();
     const rivals = values.map((own) => {
-      const lift = own.map((drawn, draw) => drawn - baseline[draw]);
+      const lift = own.map((drawn, draw) => {
+        const change = drawn - baseline[draw];
+        return Math.abs(change) <= 1e-12 * Math.abs(drawn) ? 0 : change; // a tie, but for rounding
+      });
       const worth = interval(own, data.widening, data.range ?? undefined);
       return [span(worth, false), span(interval(lift, data.widening), true), chance(lift)];
     });
