@@ -41,6 +41,7 @@ _TOPICS = {
     "tables_disagree": "today's own decisions contradict the log",
     "target_older": "the sample of today's traffic is older than the log",
     "traffic_unsupported": "some of today's traffic is unlike any in the log",
+    "unexplored": "the lift rests on a guess at actions that the log never took",
     "weak_overlap": "a few logged rows carry the estimate",
     "weights_off": "the log does not cover what a candidate would do",
     "wide_margin": "the margin accepts a large loss",

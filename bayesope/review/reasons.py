@@ -48,7 +48,7 @@ def _cause(review: Review, name: str) -> str:
         worse = _is_worse(review, policy)
         return f"Worse than {terms.against(review)}" if worse else "Short of the margin"
     if cautions.blocking_codes(policy):
-        return "Held back by a warning"
+        return "Held back by a check"
     return "Too close to call" if _is_open(review, policy) else "Perhaps past a guardrail's limit"
 
 
@@ -83,7 +83,7 @@ def _of_verdict(review: Review, name: str) -> str:
         return f"Falls short of {margin}, the least gain that ships."
     said_open = []
     if codes := cautions.blocking_codes(policy):
-        said_open.append(f"Held back by a warning: {'; '.join(map(cautions.topic, codes))}.")
+        said_open.append(f"Held back by a check: {'; '.join(map(cautions.topic, codes))}.")
     if _is_open(review, policy):
         said_open.insert(0, _too_close(review, policy))
     if unsure := _guardrails(policy, "cannot_tell"):

@@ -81,7 +81,7 @@ def rule(review: Review) -> str:
     guarded = ", every guardrail holds" * bool(criteria.guardrails)
     return (
         f"A candidate ships when the whole range of its change in {terms.measure(review)} (its "
-        f"lift) is better than {bar}{guarded}, and no warning holds it back."
+        f"lift) is better than {bar}{guarded}, and no check holds it back."
     )
 
 
