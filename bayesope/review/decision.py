@@ -10,7 +10,11 @@ from bayesope.review.summary import Decision, Judgement
 from bayesope.review.verdict import Contest
 from bayesope.wording import number, span
 
-CODES = ("worse_than_running", "wide_margin")  # warnings that follow from the criteria
+CODES = (
+    "worse_than_running",
+    "wide_margin",
+    "unexplored",
+)  # warnings that follow from the criteria
 _WIDE_MARGIN = 0.05  # of the baseline's value
 
 
@@ -49,6 +53,13 @@ def cautions(contest: Contest, judged: Mapping[str, Judgement]) -> Iterator[Find
                 f"by {span(lift, signed=True)}. Leave out --baseline to judge it against that."
             )
             yield Finding("worse_than_running", message, name, {"lift": lift.estimate})
+    for name in (name for name, each in judged.items() if "unexplored" in each.held_back_by):
+        message = (
+            f"The log may have missed some actions of {name!r} or of its baseline, and the "
+            "interval allows any reward there. The verdict would rest on that guess. Log more "
+            "rows, or explore more."
+        )
+        yield Finding("unexplored", message, name)
     value = abs(float(np.median(contest.baseline)))
     if criteria.relative_min_lift is None and _WIDE_MARGIN * value < -criteria.min_lift < min(
         value, 1

@@ -11,7 +11,7 @@ import numpy as np
 from bayesope.tables.duck import DuckTable, connect, reading
 from bayesope.tables.names import Recogniser, column_key
 from bayesope.tables.spools import Batch, Spool, parquet_source
-from bayesope.tables.table import Field, Table
+from bayesope.tables.table import EngineTable, Field, Table
 from bayesope.tables.text import Scratch
 
 REPLACED = "(replaced) "  # before the name of a column that an added one stands in for
@@ -28,6 +28,7 @@ class Copy(DuckTable):
             self.may_have_blank_rows = original.may_have_blank_rows
         if self.may_have_blank_rows:  # any column may show that a row is not blank
             used = [True] * len(used)
+        assert isinstance(original, EngineTable)
         original.save(used, scratch.path)
         self._sources = [parquet_source([scratch.path])]
         self._held: list[object] = [scratch]

@@ -127,7 +127,7 @@ def test_the_demo_ships_one_router_and_catches_the_other(command, monkeypatch):
     assert status == 0
     for expected in ("The known truth", "CLINC150", "balanced: Ship", "specialist: Do not ship"):
         assert expected in out
-    assert "It wins on the log's mix" in out
+    assert "It would have won on the log's traffic" in " ".join(out.split())
     truth = json.loads((DATA / "truth.json").read_bytes())["policies"]
     for name, found in summaries[0]["policies"].items():
         assert worlds.near(found["value"], truth[name]["value"])

@@ -25,7 +25,8 @@ def near(interval, truth):
 
 
 def test_one_verdict_covers_the_guardrails(command, tmp_path):
-    limits = ["cost <= +50%", "COST>=-50%", "complaint<=+30%"]
+    close = bayesope.evaluate(LOG, TARGET, reward="complaint").policies["new"].lift.estimate + 1e-3
+    limits = ["cost <= +50%", "COST>=-50%", f"complaint<={close:+f}"]
     result = bayesope.evaluate(LOG, TARGET, guardrail=limits)
     found, alone = result.policies["new"], bayesope.evaluate(LOG, TARGET, reward="cost")
     assert (found.verdict, found.held_back_by) == ("cannot_tell", ["guardrail:complaint"])

@@ -83,7 +83,7 @@ def test_a_guess_at_missed_traffic_ships_nothing():
     log = pd.DataFrame({"reward": [0, 1, 0, 1], "count": [9_530, 32, 433, 5]})
     found = bayesope.evaluate(log.assign(propensity=0.0125, policy_new=[0, 0, 0.25, 0.25]))
     assert found.policies["new"].lift.lower > 0
-    assert (found.policies["new"].held_back_by, codes(found)) == (["unexplored"], set())
+    assert (found.policies["new"].held_back_by, codes(found)) == (["unexplored"], {"unexplored"})
 
 
 def test_a_far_logger_does_not_spoil_a_close_one():

@@ -16,7 +16,7 @@ INTERVAL = {"estimate", "lower", "upper"}
 def test_the_documented_keys_are_there(result):
     summary = json.loads(json.dumps(result.to_dict(), allow_nan=False))
     assert summary == result.to_dict()
-    assert (summary["format_version"], summary["level"]) == (2, 0.9)
+    assert (summary["format_version"], summary["level"]) == (3, 0.9)
     assert set(summary["sampler"]) == {"r_hat", "ess_bulk", "ess_tail", "divergences"}
     assert list(summary["shift"]) == list(summary["independent"]["shift"]) == list(INTENTS)
     assert set(summary["shift"]["travel"]) == {
@@ -49,8 +49,8 @@ def test_a_winner_on_the_log_that_loses_on_the_target_is_caught(result):
     assert policies["fickle"]["on_log"]["lift"]["lower"] > 0
     assert (policies["fickle"]["verdict"], policies["good"]["verdict"]) == ("do_not_ship", "ship")
     text = " ".join(result.summary().split())
-    assert "It wins on the log's mix" in text
-    assert "most of all through travel" in text
+    assert "It would have won on the log's traffic, but travel grew" in text
+    assert "of traffic, and it loses there" in text
 
 
 def test_the_intents_parts_add_up_to_the_change(result):

@@ -9,10 +9,10 @@ from scipy.stats import norm
 from bayesope.checks.findings import Sensitivity, SharedError, Variances, Weights
 from bayesope.problems import Finding
 from bayesope.records import Interval
+from bayesope.review import verdict as verdicts
 from bayesope.review.mix import review_mix
 from bayesope.review.named_draws import NamedDraws
 from bayesope.review.summary import Criteria, Logged, RewardRange, Rows
-from bayesope.review.verdict import judge
 
 SD = 0.01
 NORMAL = norm.ppf((np.arange(4_000) + 0.5) / 4_000).reshape(4, -1, 1)
@@ -28,6 +28,12 @@ def draws_of(unexplored=0.0, source=(0.5, 0.5), target=(0.5, 0.5), **lifts):
     return NamedDraws(("a", "b"), tuple(lifts), *shares, np.stack(value, axis=2), gaps)
 
 
+def judge(draws, level, criteria, doubts):
+    unset = dict.fromkeys(["history", "per", "reward_range"])
+    grounds = SimpleNamespace(level=level, criteria=criteria, **unset)
+    return verdicts.judge(verdicts.Contest(grounds, draws), doubts)
+
+
 def review(draws, *codes, details=None, mean=1.0, variance=None, **criteria):
     variance = {"rewards": 0, "source_shift": 0, "target_shift": 0, "shared_error": 0} | (
         variance or {"rewards": SD**2}
@@ -40,6 +46,10 @@ def review(draws, *codes, details=None, mean=1.0, variance=None, **criteria):
         level=0.9,
         criteria=Criteria(**criteria),
         has_shift=True,
+        history=None,
+        per=None,
+        row_spread=0.5,
+        inputs={"log": SimpleNamespace(rows=10_000), "target": SimpleNamespace(rows=5_000)},
         rows=Rows(10_000, 5_000, 0),
         reward_range=RewardRange(0, 1, "unit"),
         shared_error=SharedError(rate, rate, 0.05),
@@ -143,10 +153,13 @@ def test_the_rows_advised_are_those_of_a_power_calculation():
 
 
 def test_the_advice_follows_the_largest_source_of_variance():
-    variance = {"rewards": 0.3 * SD**2, "shared_error": 0.7 * SD**2}
-    step = review(draws_of(new=(-0.1, 0.11)), variance=variance).next_step
-    assert step.remedy == "audit"
-    assert "may not settle" in step.message
+    def advice(lift, **parts):
+        variance = {source: part * SD**2 for source, part in parts.items()}
+        return review(draws_of(new=(-0.1, 0.1 + 2 * lift)), variance=variance).next_step
+
+    assert advice(0.015, rewards=0.3, shared_error=0.7).remedy == "audit"
+    assert "together would" in advice(0.01, rewards=0.5, target_shift=0.5).message
+    assert advice(0.01, rewards=0.5, drift=0.5).rows is None
     assert review(draws_of(new=0.1)).next_step is None
 
 
