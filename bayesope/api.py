@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from bayesope import verbs
-from bayesope.columns.guardrails import parse_guardrail
+from bayesope.columns.guardrails import Limit, parse_guardrail
 from bayesope.columns.read_options import LabelOptions, ReadOptions
 from bayesope.limits import check_valuation_size
 from bayesope.options import takes
@@ -138,16 +138,25 @@ def question(verb: str, options: ModelOptions, reduction: "Reduction") -> "Quest
     from bayesope.review.provenance import describe_run
     from bayesope.review.summary import Criteria
 
-    limits = map(parse_guardrail, asked.guardrail or ())
-    spelt: dict[str, str] = {}
-    guardrails = [
-        replace(each, column=spelt.setdefault(column_key(each.column), each.column))
-        for each in limits
-    ]
-    margin = margin_of(asked.min_lift)
+    margin, guardrails = margin_of(asked.min_lift), _guardrails(asked, reduction)
     criteria = joined(Criteria, asked, baseline=baseline, guardrails=guardrails, **margin)
     model = joined(ModelOptions, options, model=options.loaded_model)
     return Question(model, criteria, mixes, asked.lambda_, describe_run(verb, options), logger)
+
+
+def _guardrails(asked: verbs.Evaluate, reduction: "Reduction") -> list[Limit]:
+    """With one spelling for each column."""
+    spelt: dict[str, str] = {}
+    limits, groups = [], reduction.breakdown
+    for limit in map(parse_guardrail, asked.guardrail or ()):
+        column = spelt.setdefault(column_key(limit.column), limit.column)
+        if limit.relative and groups and not groups.metric(column).totals[..., 1].any():
+            raise InputError(
+                f"{column!r} is 0 throughout the log, so a percentage of it means nothing. Give "
+                f"its guardrail a limit in the column's units, as in '{column}<=+0.001'."
+            )
+        limits.append(replace(limit, column=column))
+    return limits
 
 
 def _baseline(

@@ -10,11 +10,10 @@ import numpy as np
 from bayesope.cells.assembly import Assembly, Range, range_of, summed_rewards
 from bayesope.cells.facts import Maturity
 from bayesope.cells.statistics import WEIGHT, WEIGHTED_REWARD, RewardSums
-from bayesope.cells.sums import Contents, TableSums, combine, group_codes, rounded, text_codes
+from bayesope.cells.sums import Contents, TableSums, group_codes, rounded, text_codes
 from bayesope.columns import times
-from bayesope.columns.read_options import DAY
 from bayesope.columns.roles import LOGGER, SEGMENT
-from bayesope.columns.times import PERIOD
+from bayesope.columns.times import CLOSING, PERIOD
 from bayesope.tables.names import column_key, label_key
 
 UNFILLED = "(empty)"  # the segment of rows that have none
@@ -38,7 +37,6 @@ class Breakdown:
     per: str | None  # the metric that divides the reward
     per_products: np.ndarray | None  # (entry, pair) of w w r k, with k that metric
     period: str | None  # day, week, month or quarter
-    latest_time: np.ndarray  # (entry,) in seconds since 1970
 
     @property
     def segments(self) -> dict[str, Levels]:
@@ -47,18 +45,23 @@ class Breakdown:
         return {role[len(SEGMENT) :]: each for role, each in held if role.startswith(SEGMENT)}
 
     @property
-    def latest_logger(self) -> str | None:
-        """Of those still logging on the last day, the one with most rows in the last period.
+    def closing_shares(self) -> dict[str, float]:
+        """Each logger's share of the log's last day. Empty without times."""
+        if LOGGER not in self.levels or PERIOD not in self.levels:
+            return {}
+        made, periods, closing = (self.levels[role] for role in (LOGGER, PERIOD, CLOSING))
+        last = (periods.code == periods.code.max()) & (closing.code == closing.code.max())
+        rows = np.bincount(made.code, self.rewards.totals[:, 0, WEIGHT] * last)
+        return dict(zip(made.names, (rows / rows.sum()).tolist(), strict=True))
 
-        Without times it is known only if there is just one.
-        """
-        if (made := self.levels.get(LOGGER)) is None:
-            return None
-        if (periods := self.levels.get(PERIOD)) is None:
-            return made.names[0] if len(made.names) == 1 else None
-        day = combine("max", self.latest_time // DAY, made.code, len(made.names))
-        rows = np.bincount(made.code, self.rewards.rows * (periods.code == periods.code.max()))
-        return made.names[(rows * (day == day.max())).argmax()]
+    @property
+    def latest_logger(self) -> str | None:
+        """The busiest on the last day. Without times it is known only if there is just one."""
+        names, shares = (
+            self.levels[LOGGER].names if LOGGER in self.levels else (),
+            self.closing_shares,
+        )
+        return max(shares, key=shares.__getitem__, default=names[0] if len(names) == 1 else None)
 
     def steps_ahead(self, maturity: Maturity | None) -> int:
         """From the log's last period to the target's or, without one, to the next to come."""
@@ -79,7 +82,7 @@ def break_down(assembly: Assembly, rewards: RewardSums | None) -> Breakdown | No
     if rewards is None or not (table.levels or contents.metrics):
         return None
     worth = assembly.cells.target_count.sum()
-    levels = {role: _levels(role, table, target, worth) for role in table.levels}
+    levels = {role: _levels(role, table, target, worth) for role in sorted(table.levels)}
     first, entry = group_codes([cell, *(each.code for each in levels.values())], len(cell))
 
     def summed(of: TableSums, limits: tuple[Range, str]) -> RewardSums:
@@ -98,7 +101,6 @@ def break_down(assembly: Assembly, rewards: RewardSums | None) -> Breakdown | No
         per=contents.per,
         per_products=across,
         period=contents.period,
-        latest_time=combine("max", table.sums.latest_time, entry, len(first)),
     )
 
 

@@ -7,14 +7,18 @@ import narwhals as nw
 import numpy as np
 
 from bayesope.cells import stored
+from bayesope.cells.facts import Maturity
 from bayesope.cells.sums import TableSums, combine, text_codes
 from bayesope.columns import times
 from bayesope.columns.header import Header
 from bayesope.columns.plan import Plan, check_values
 from bayesope.columns.read_options import ReadOptions
-from bayesope.columns.times import PERIOD
+from bayesope.columns.roles import LOGGER
+from bayesope.columns.times import CLOSING, PERIOD
 from bayesope.problems import InputError
 from bayesope.tables.table import Table
+
+_FEW, _MONTHS_AWAY = 0.005, 3  # of the rows; and beyond twice the span of all the others
 
 
 def latest_time(parts: Sequence[Table], options: ReadOptions) -> float:
@@ -53,10 +57,38 @@ def in_periods(table: TableSums, period: str) -> TableSums:
     return replace(table, levels=levels, contents=replace(table.contents, period=period)).compact()
 
 
-def in_log_periods(tables: dict[str, TableSums]) -> dict[str, TableSums]:
-    """Every table, in periods that suit the log. Any --period has had its effect already."""
+def in_log_periods(
+    tables: dict[str, TableSums], period: str | None, maturity: Maturity | None
+) -> dict[str, TableSums]:
+    """Every table in that period, or in one that suits the log."""
     log = tables["log"]
-    if log.contents.period is None:
+    if (held := log.contents.period) is None:
         return tables
-    period = times.usual_period(log.levels[PERIOD], log.contents.period)
+    _refuse_strays(log, maturity)
+    period = period or times.usual_period(log.levels[PERIOD], held)
+    starts, code = text_codes(log.levels[PERIOD])
+    numbers = times.numbers(starts, period)
+    times.check_periods(len(set(numbers)), period, log.name)
+    if LOGGER in log.levels:
+        closing = np.append(np.diff(numbers) > 0, True).astype(str).astype(object)
+        tables = tables | {"log": replace(log, levels=log.levels | {CLOSING: closing[code]})}
     return {part: in_periods(table, period) for part, table in tables.items()}
+
+
+def _refuse_strays(log: TableSums, maturity: Maturity | None) -> None:
+    """A few dates far from all others would decide the period, or what counts as young."""
+    starts, code = text_codes(log.levels[PERIOD])
+    rows = np.bincount(code, log.sums.rows).cumsum()
+    ends = [starts[at] for at in rows.searchsorted(np.array([_FEW, 1 - _FEW]) * rows[-1])]
+    first, last, *extremes = times.numbers([*ends, starts[0], starts[-1]], "day")
+    far = 2 * (last - first) + _MONTHS_AWAY * 31
+    strays = [starts[0]] * bool(first - extremes[0] > far) + [starts[-1]] * bool(
+        extremes[1] - last > far
+    )
+    if maturity and times.numbers([maturity.until[:10]], "day")[0] - last > far:
+        strays.append(maturity.latest[:10])
+    if strays:
+        raise InputError(
+            f"Nearly all of {log.name} lies between {ends[0]} and {ends[1]}, but a few rows have "
+            f"times as far off as {strays[0]}. Correct or remove those rows."
+        )

@@ -1,5 +1,6 @@
 """Read one table, in however many partitions, into sums."""
 
+import contextlib
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,12 +20,13 @@ from bayesope.columns.contexts import apply_models
 from bayesope.columns.header import Header
 from bayesope.columns.plan import Plan, Request
 from bayesope.columns.read_options import duration
-from bayesope.columns.roles import make_plan, recogniser
+from bayesope.columns.roles import Unlabelled, make_plan, recogniser
 from bayesope.columns.survey import Survey
 from bayesope.fitted.step import Errors, Step
 from bayesope.fitted.steps import run_steps
 from bayesope.limits import MAX_CELLS, too_many_cells
 from bayesope.problems import Finding, InputError
+from bayesope.tables.names import column_key, listing
 from bayesope.tables.sources import is_path, open_parts
 from bayesope.tables.table import Table
 
@@ -50,10 +52,53 @@ class Reading(NamedTuple):
     propensity_errors: Errors | None = None
 
 
-def read_target(source: Any, request: Request, steps: Sequence[Step] = ()) -> Reading:
-    """With its own decisions, if they are sound. Rewards that may not have arrived stay unread."""
-    if request.options.matures or request.options.per or not request.with_rewards:
-        return read_table(source, replace(request, with_rewards=False), steps)
+def read_log_and_target(
+    log: Any, target: Any, request: Request, steps: Sequence[Step]
+) -> tuple[dict[str, Reading], Request]:
+    """A target with its own decisions needs no mappers, and the request then reads no labels."""
+
+    def both(request: Request) -> dict[str, Reading]:
+        # The last day tells which logger is running, so loggers' periods are made from days.
+        by_day = (
+            replace(request.options, period=None) if request.options.logger else request.options
+        )
+        found = {"log": read_table(log, replace(request, options=by_day), steps)}
+        if target is not None:
+            found["target"] = _read_target(target, replace(request, part="target"), steps)
+        return found
+
+    try:
+        return both(request), request
+    except Unlabelled:
+        bare, options = replace(request, with_labels=False), request.options
+        if target is not None and not (options.by_intent or options.mappers):
+            with contextlib.suppress(InputError):
+                if (found := both(bare))["target"].table.contents.policies:
+                    return found, bare
+        raise
+
+
+def _read_target(source: Any, request: Request, steps: Sequence[Step]) -> Reading:
+    """With a warning of any outcomes in it that the review has no use for."""
+    options = request.options
+    barred = "--matures" if options.matures else "--per" if options.per else None
+    if barred or not request.with_rewards:
+        reading = read_table(source, replace(request, with_rewards=False), steps)
+    else:
+        reading = _with_decisions(source, request, steps)
+    outcomes = [*options.metrics, *[options.reward or "reward"] * bool(barred)]
+    held = [name for name in reading.roles if column_key(name) in map(column_key, outcomes)]
+    if not (held and request.with_rewards):
+        return reading
+    message = (
+        f"The target's {listing(held)} went unused: guardrails, and a reward under --per or "
+        "--matures, are valued from the log alone. To judge by today's decisions, add them to "
+        "the log."
+    )
+    return reading._replace(findings=(*reading.findings, Finding("decisions_unused", message)))
+
+
+def _with_decisions(source: Any, request: Request, steps: Sequence[Step]) -> Reading:
     try:
         return read_table(source, replace(request, with_decisions=True), steps)
     except InputError as error:

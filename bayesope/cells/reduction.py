@@ -21,7 +21,7 @@ from bayesope.cells.label_map import LabelMap, read_label_map
 from bayesope.cells.making import Making
 from bayesope.cells.passes import EngineRows, LogPart
 from bayesope.cells.periods import in_log_periods
-from bayesope.cells.reading import read_table, read_target
+from bayesope.cells.reading import read_log_and_target, read_table
 from bayesope.cells.reconciling import reconcile
 from bayesope.cells.repeats import saved_among_parts
 from bayesope.cells.statistics import CellStatistics, LoggedRows, RewardSums
@@ -108,14 +108,12 @@ def reduce_tables(
     request = Request("log", options, with_rewards, with_labels=for_shift or bool(options.time))
     steps, idle = plan_steps(request)
     labelled = options.labelled if options.examples is None else options.examples
-    readings = {"log": read_table(log, request, steps)}
-    if target is not None:
-        readings["target"] = read_target(target, replace(request, part="target"), steps)
+    readings, request = read_log_and_target(log, target, request, steps)
     if labelled is not None and request.with_labels:
         readings["labelled"] = read_table(labelled, replace(request, part="labelled"), steps)
     unused = unused_options(readings.values(), request, [log, target, labelled]) + idle
     tables = {part: reading.table for part, reading in readings.items()}
-    tables = tables if options.period else in_log_periods(tables)
+    tables = in_log_periods(tables, options.period, readings["log"].maturity)
     described = None
     if not (options.by_intent or (target is not None and tables["target"].texts)):
         unused += [_NO_LABELS] * bool(target is not None and tables["log"].texts)

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 
 from bayesope.cells.mapper_likelihood import possible_intents
 from bayesope.cells.reduction import PeriodLabels
-from bayesope.cells.statistics import NOT_RUN
+from bayesope.cells.statistics import NOT_RUN, RewardSums
 from bayesope.checks.findings import Doubt, NextStep, Stakes, Worth, coded
 from bayesope.columns import times
 from bayesope.columns.roles import LOGGER
@@ -19,7 +19,7 @@ from bayesope.records import Interval, interval, normal_interval
 from bayesope.sampling.arrays import TINY
 from bayesope.shift.start import refine
 from bayesope.value.history import FEWEST_PERIODS
-from bayesope.value.levels import LevelValues, level_values
+from bayesope.value.levels import LevelValues, chance_if_alike, level_values, overall_means
 from bayesope.wording import number
 
 _FALSE_ALARMS = 0.02  # of unstable lifts, over all candidates
@@ -74,11 +74,12 @@ def describe_history(posterior: Posterior) -> tuple[History | None, list[Finding
         )
         for at, name in enumerate(levels.names)
     ]
+    # A lift is over the logger of its time, so only one logger's periods are compared.
     era, least = np.zeros(len(rows), int), _FALSE_ALARMS / len(sums.policies)
     if (made := valuer.breakdown.levels.get(LOGGER)) and not aim.baseline:
         era = sparse.coo_array((sums.rows, (levels.code, made.code))).toarray().argmax(1)
     stable = {
-        policy: _chance_if_steady(lift[:, p], lift_noise[:, p], era) > least
+        policy: chance_if_alike(lift[:, p], lift_noise[:, p], era) > least
         for p, policy in enumerate(sums.policies, 1)
     }
     scale, last = posterior.draws.history_scale, times.numbers(levels.names[-1:], length)
@@ -86,10 +87,18 @@ def describe_history(posterior: Posterior) -> tuple[History | None, list[Finding
     history = History(
         length, valued, None if scale is None else interval(scale, level), stable, periods
     )
-    findings = [
-        *_unstable(history),
-        *_collapsed(_on_one_mix(posterior, own), history, (None, *sums.policies)),
-    ]
+    names, findings = (None, *sums.policies), [*_unstable(history)]
+    if per := valuer.breakdown.per:
+        for entries in (sums, valuer.breakdown.metric(per)):
+            plain = overall_means(entries, np.ones(len(entries.rows)))[:1]
+            fitted = plain.repeat(len(posterior.reduction.cells.audited), axis=0)
+            findings += _collapsed(_on_one_mix(posterior, entries, fitted), history, names)
+    else:
+        steady = _on_one_mix(posterior, sums, posterior.valuations[0].fitted)
+        findings += _collapsed(steady, history, names)
+    for column, valuation in posterior.guardrails.items():
+        of_column = _on_one_mix(posterior, valuer.breakdown.metric(column), valuation.fitted)
+        findings += _collapsed(of_column, history, names, column)
     if scale is None:
         message = (
             f"The log spans {len(periods)} {length}{'s' * (len(periods) > 1)}, and it takes "
@@ -123,17 +132,6 @@ def _mixes(labels: PeriodLabels) -> list[dict[str, float]]:
     return mixes
 
 
-def _chance_if_steady(seen: np.ndarray, noise: np.ndarray, era: np.ndarray) -> float:
-    """Cochran's Q, within each logger's era: a lift is over the logger of its time."""
-    known = np.isfinite(seen) & (noise > 1e-12 * noise.max())
-    seen, weight, era = seen[known], 1 / noise[known], era[known]
-    freedom = len(seen) - len(set(era))
-    if not freedom or np.ptp(seen) < 1e-12:
-        return 1.0
-    mean = np.bincount(era, weight * seen)[era] / np.bincount(era, weight)[era]
-    return float(special.chdtrc(freedom, weight @ (seen - mean) ** 2))
-
-
 def _unstable(history: History) -> Iterator[Finding]:
     for name in (name for name, stable in history.stable.items() if not stable):
         lifts = [each.policies[name].lift for each in history.periods]
@@ -151,21 +149,20 @@ def _unstable(history: History) -> Iterator[Finding]:
         yield Finding("lift_unstable", message, name)
 
 
-def _on_one_mix(posterior: Posterior, own: LevelValues) -> LevelValues:
+def _on_one_mix(posterior: Posterior, entries: RewardSums, fitted: np.ndarray) -> LevelValues:
     """Without what a change in the mix of intents, or of logger, explains."""
     groups = posterior.reduction.breakdown
-    if groups is None or groups.per:
-        return own
-    fitted, code = posterior.valuations[0].fitted[groups.cell], groups.levels[PERIOD].code
+    assert groups is not None
+    fitted, code = fitted[groups.cell], groups.levels[PERIOD].code
     ones = np.ones(len(code))
     if made := groups.levels.get(LOGGER):
-        fitted[:, 0] += level_values(groups.rewards, made.code, ones, fitted).residual[made.code, 0]
-    found = level_values(groups.rewards, code, ones, fitted)
+        fitted[:, 0] += level_values(entries, made.code, ones, fitted).residual[made.code, 0]
+    found = level_values(entries, code, ones, fitted)
     return replace(found, value=found.residual + found.share @ (found.value - found.residual))
 
 
 def _collapsed(
-    own: LevelValues, history: History, names: tuple[str | None, ...]
+    own: LevelValues, history: History, names: tuple[str | None, ...], column: str | None = None
 ) -> Iterator[Finding]:
     """The sharpest fall towards 0 in the last periods, against how earlier ones varied."""
     known = np.isfinite(own.value).all(1)
@@ -190,18 +187,19 @@ def _collapsed(
             found.append((score[policy], cut, policy, before[policy], after[policy]))
     if found:
         _, cut, policy, before, after = max(found)
-        whose = f"that {names[policy]!r} would earn" if policy else "in the log"
+        whose = f"The guardrail {column!r}" if column else "The reward"
+        whose += f" under {names[policy]!r}" if policy else " in the log"
         message = (
-            f"The reward {whose} falls from {number(before)} to {number(after)} in the last "
+            f"{whose} falls from {number(before)} to {number(after)} in the last "
             f"{len(value) - cut} of {len(value)} periods, from {starts[cut]}. If those rewards "
             "have not arrived yet, leave the rows out with --matures. If the fall is real, "
             "review the rows since then alone."
         )
-        details = {"since": str(starts[cut]), "before": before, "after": after}
+        details = {"since": str(starts[cut]), "before": before, "after": after, "column": column}
         yield Finding("rewards_collapsed", message, details=details)
 
 
 def collapse_doubts(stakes: Stakes) -> Iterator[Doubt]:
-    if coded(stakes.warnings, "rewards_collapsed"):
+    if any(not each.details.get("column") for each in coded(stakes.warnings, "rewards_collapsed")):
         step = NextStep("log_rows", None, "Wait for the rewards to arrive, or give --matures.")
         yield Doubt("rewards_collapsed", "the latest rewards may not have arrived", next_step=step)

@@ -108,7 +108,8 @@ def wrong_propensities(test: PropensityTest) -> Iterator[Finding]:
         message = (
             f"{test.reason} So they are not the logger's real chances, and the values may be "
             "biased. Look for a later step that overrides or drops decisions, or use "
-            "--estimate-propensity."
+            "--estimate-propensity. If `action` is not the decision, name the right column with "
+            "--action, or drop it."
         )
         yield Finding("propensities_wrong", message, details=vars(test.worst))
 

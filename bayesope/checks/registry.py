@@ -63,6 +63,7 @@ CHECKS = [
         precedence=1,
     ),
     Check(loggers.unknown_logger, loggers.logger_doubts, precedence=1),
+    Check(loggers.unlike_loggers),
     Check(reward_drift.drifted_rewards),
     Check(loggers.disagreeing_tables, loggers.disagreement_doubts),
     Check(lambda evidence: evidence.of_history, history.collapse_doubts, precedence=1),

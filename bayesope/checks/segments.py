@@ -53,8 +53,11 @@ def _by_level(posterior: Posterior, levels: Levels) -> dict[str, dict[str, Segme
         beyond_noise = np.sqrt(
             max(1 - whole.variance(contrast[None]).item() / (draws.var() + TINY), 0)
         )
-        common = draws.mean() - whole.value[0] @ contrast + beyond_noise * (draws - draws.mean())
+        correction = draws.mean() - whole.value[0] @ contrast
+        common = correction + beyond_noise * (draws - draws.mean())
         pooled = partly_pooled(own.value[known] @ contrast, noise, len(draws), rng)
+        # What moved the whole, such as drift, may have moved some segments and not others.
+        pooled += correction * np.sqrt(1 - own.share[known]) * rng.standard_normal(pooled.shape)
         found = iter(np.clip(pooled + common[:, None], *limits).T)
         return [interval(next(found), level) if each else _UNKNOWN for each in known]
 

@@ -19,6 +19,7 @@ class Limit:
     at_most: bool  # otherwise at least
     change: float
     relative: bool  # the change is a share of the baseline's value
+    signed: bool = True  # it was typed with + or -, as a change would be
 
     def __str__(self) -> str:
         change = f"{100 * self.change:+g}%" if self.relative else f"{self.change:+g}"
@@ -40,4 +41,6 @@ def parse_guardrail(text: Any) -> Limit:
             f"--guardrail is {text!r}. Give a column, <= or >=, and the change allowed against the "
             "baseline, as in 'cost<=+2%' or 'rating>=-0.5'. In a shell, keep the quotes."
         )
-    return Limit(found[1], found[2][0] in "<≤", *change)
+    return Limit(
+        found[1], found[2][0] in "<≤", *change, signed=found[3].strip()[0] in "+-\N{MINUS SIGN}"
+    )

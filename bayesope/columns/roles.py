@@ -30,6 +30,10 @@ LOGGER, SEGMENT = "logger", "segment "  # grouping roles; the second is followed
 _EVERY_TABLE: tuple[Part, ...] = ("log", "target", "labelled")
 
 
+class Unlabelled(InputError):
+    """A table has no mapper column."""
+
+
 @dataclass(frozen=True)
 class Role:
     """The meaning of one column, which the option of the same name chooses."""
@@ -97,6 +101,8 @@ def make_plan(header: Header, part: Part, request: Request, survey: Survey) -> P
             role.plan(plan, header, options)
     if request.with_decisions and "reward" in plan.fields:
         _plan_decisions(plan, header, options)
+    if not plan.fields:  # only a target that is read without labels can have nothing else
+        raise header.lacks("reward column", "reward")
     if request.until is not None:  # a bad time stays, to be refused
         plan.conditions = (nw.col("time").is_null() | (nw.col("time") <= request.until),)
     return plan
@@ -122,7 +128,13 @@ def _claim(header: Header, name: str, role: str) -> int | None:
 
 
 def _plan_segments(plan: Plan, header: Header, options: ReadOptions) -> None:
+    outcomes = {role: getattr(options, role) or role for role in ("action", "reward", "propensity")}
     for name in options.segment or ():
+        for role in (role for role, own in outcomes.items() if column_key(own) == column_key(name)):
+            raise InputError(
+                f"--segment {name} is the {role}, which a candidate would change. Give a column "
+                "that is fixed before the decision."
+            )
         if (column := _claim(header, name, "segment")) is not None:
             plan.group_by(SEGMENT + name, column)
         elif plan.part == "log":
@@ -201,7 +213,7 @@ def _plan_mappers(plan: Plan, header: Header, options: ReadOptions) -> None:
     check_limit(len(mappers), MAX_MAPPERS, "mappers", "Choose among them with --mappers.")
     if not mappers and (plan.part == "labelled" or not ("audited" in plan.fields or plan.groups)):
         wanted = listing(options.mappers) if options.mappers else "mapper_<name>"
-        raise header.lacks(f"mapper column ({wanted})", "mappers")
+        raise Unlabelled(header.lacks(f"mapper column ({wanted})", "mappers"))
     plan.read_mappers({name: header.give(column, "mapper") for name, column in mappers.items()})
 
 

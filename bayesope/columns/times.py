@@ -13,6 +13,7 @@ from bayesope.limits import MAX_DAYS, MAX_PERIODS, check_limit
 from bayesope.tables.table import Field, Table
 
 PERIOD = "period"  # the grouping role
+CLOSING = "closing"  # another, beside loggers: "True" on the last day of a period that has rows
 _EARLIEST, _LATEST = -25_202 * DAY, 47_482 * DAY  # 1901 and 2100: every fourth year is a leap year
 _EPOCHS = 3.2e8, 2e9  # seconds, 1980 to 2033. Others could be digits of a date, as 2026010512 is
 _WANTED = (
@@ -43,6 +44,12 @@ def seconds(plan: Plan, column: int) -> nw.Expr:
         within = (number >= _EPOCHS[0] * scale) & (number < _EPOCHS[1] * scale)
         time = nw.when(within).then(number / scale).otherwise(time)
     return time
+
+
+def seconds_of(plan: Plan, stamps: np.ndarray) -> np.ndarray:
+    """The same, of values of the plan's field `stamp` that have left the engine."""
+    frame = nw.from_dict({"stamp": stamps}, backend="pandas")
+    return np.asarray(frame.select(time=plan.derived["time"])["time"].to_numpy(), float)
 
 
 def _holds_numbers(table: Table, column: int) -> bool:

@@ -13,6 +13,7 @@ from bayesope.columns.plan import LARGEST, Plan, Request, Rule, check_values
 from bayesope.columns.policy_forms import gapless
 from bayesope.columns.roles import make_plan
 from bayesope.columns.survey import Survey
+from bayesope.columns.times import seconds_of
 from bayesope.limits import check_limit
 from bayesope.problems import InputError
 from bayesope.tables.copies import Copy
@@ -75,7 +76,7 @@ class DecisionLog:
         aliases = (f"p{number}" for number in range(1, len(self.policies) + 1))
         self.is_whole = np.array([alias not in plan.fields for alias in aliases])
         self._inputs = {f"x{n}": name for n, name in enumerate(self.features)}
-        for alias in ("position", "logger_key", "time"):  # a logger differs by each of these
+        for alias in ("position", "logger_key", "stamp"):  # a logger differs by each of these
             if alias in plan.fields:
                 self._inputs[alias] = plan.table.columns[plan.fields[alias].column]
         self.inputs = list(dict.fromkeys(self._inputs.values()))
@@ -178,17 +179,17 @@ class DecisionLog:
 
     def _read(self, part: int, aliases: Sequence[str], rows: int) -> Iterator[Batch]:
         """The count `n` is 0 on rows that the scan passes over: blank, weightless or too young."""
-        known, wanted = self._plans[part].fields, {*aliases, "reward", "n", "s", "time"}
+        known, wanted = self._plans[part].fields, {*aliases, "reward", "n", "s", "stamp"}
         for batch in self.parts[part].batches({x: known[x] for x in known if x in wanted}, rows):
             counts = ~np.isnan(batch["reward"]) & (batch.get("s", 1.0) > 0)
             if self._until is not None:
-                counts &= batch["time"] <= self._until
+                counts &= seconds_of(self._plans[part], batch["stamp"]) <= self._until
             yield batch | {"n": np.where(counts, batch.get("n", 1.0), 0.0)}
 
     def _key(self, batch: Batch, only: Sequence[str] = ()) -> np.ndarray:
         """A hash of what each row holds that bears on the fit."""
         aliases = only or sorted(alias for alias in batch if alias[0] not in "nk")
-        columns = {x: batch[x] if x in ("unit", "time") else _coarse(batch[x]) for x in aliases}
+        columns = {x: batch[x] if x in ("unit", "stamp") else _coarse(batch[x]) for x in aliases}
         content = pd.util.hash_pandas_object(pd.DataFrame(columns), index=False).to_numpy()
         return pd.util.hash_array(content + np.uint64(self._seed))
 

@@ -83,7 +83,14 @@ def aim_of(reduction: Reduction, question: Question, mix: np.ndarray | None = No
     if groups is None:
         return Aim(baseline, criteria.direction, mix=mix)
     steps = groups.steps_ahead(reduction.facts.maturity)
-    return Aim(baseline, criteria.direction, question.logger or groups.latest_logger, steps, mix)
+    return Aim(
+        baseline,
+        criteria.direction,
+        question.logger or groups.latest_logger,
+        steps,
+        mix,
+        not question.logger,
+    )
 
 
 def _named(

@@ -10,11 +10,8 @@ from bayesope.review.summary import Decision, Judgement
 from bayesope.review.verdict import Contest
 from bayesope.wording import number, span
 
-CODES = (
-    "worse_than_running",
-    "wide_margin",
-    "unexplored",
-)  # warnings that follow from the criteria
+# The warnings that follow from the criteria, and so are made again by `judge`.
+CODES = ("worse_than_running", "wide_margin", "unexplored", "limit_loose")
 _WIDE_MARGIN = 0.05  # of the baseline's value
 
 
@@ -60,6 +57,17 @@ def cautions(contest: Contest, judged: Mapping[str, Judgement]) -> Iterator[Find
             "rows, or explore more."
         )
         yield Finding("unexplored", message, name)
+    for limit in (each for each in criteria.guardrails if not (each.signed or each.relative)):
+        seen = [x.guardrails[limit.column] for x in judged.values() if limit.column in x.guardrails]
+        if (
+            seen
+            and limit.change > (level := abs(seen[0].value.estimate - seen[0].lift.estimate)) / 2
+        ):
+            message = (
+                f"The guardrail on {limit.column} bounds the change, not the level: it asks for "
+                f"{limit} from the baseline's {number(level)}. If that is meant, write the + sign."
+            )
+            yield Finding("limit_loose", message, details={"column": limit.column})
     value = abs(float(np.median(contest.baseline)))
     if criteria.relative_min_lift is None and _WIDE_MARGIN * value < -criteria.min_lift < min(
         value, 1

@@ -3,13 +3,18 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from bayesope.checks.findings import coded
 from bayesope.columns.guardrails import Limit
 from bayesope.review.named_draws import NamedDraws
 from bayesope.review.summary import Criteria, Grounds, Guardrail, Judgement
 from bayesope.wording import percent, span
 
 _VERDICTS = {"do_not_ship": "broken", "cannot_tell": "cannot_tell", "ship": "holds"}  # worst first
-_OF_THE_REWARD = ("rewards_collapsed", "tables_disagree")  # warnings that say nothing of the rest
+_OF_THE_REWARD = (
+    "rewards_collapsed",
+    "tables_disagree",
+    "loggers_differ",
+)  # warnings that say nothing of the rest
 
 
 def as_question(grounds: Grounds, draws: NamedDraws, limit: Limit) -> tuple[Grounds, NamedDraws]:
@@ -29,6 +34,8 @@ def as_question(grounds: Grounds, draws: NamedDraws, limit: Limit) -> tuple[Grou
     values = draws.guardrails[limit.column]
     own = replace(draws, intent_value=values, intent_per=None, log_value=None, drifted_value=None)
     warnings = [each for each in grounds.warnings if each.code not in _OF_THE_REWARD]
+    late = coded(grounds.warnings, "rewards_collapsed")
+    warnings += [replace(x, details={}) for x in late if x.details.get("column") == limit.column]
     grounds = replace(grounds, criteria=criteria, policies=policies, warnings=warnings)
     return replace(grounds, reward_range=metric.range, row_spread=metric.row_spread), own
 

@@ -127,13 +127,15 @@ def outcomes(
                 doubts[name].append(Doubt("reward_drifted", clause, next_step=_NEWER_LOG))
     limits = [each for each in criteria.guardrails if each.column in draws.guardrails]
     others = [Contest(*guardrails.as_question(grounds, draws, limit)) for limit in limits]
-    of_limits, found = [judge(other, _doubts(other)) for other in others], {}
+    of_others = [_doubts(other) for other in others]
+    of_limits, found = list(map(judge, others, of_others)), {}
     for name, judgement in judge(contest, doubts).items():
         if name != criteria.baseline:
             own = list(zip(limits, (each[name] for each in of_limits), strict=True))
             judgement = guardrails.guarded(judgement, own)
         contests = [contest, *others] if name != criteria.baseline else []
-        needed = needs(name, judgement, contests, doubts[name], power)
+        every = [doubt for each in (doubts, *of_others) for doubt in each[name]]
+        needed = needs(name, judgement, contests, every, power)
         outcome = joined(
             Outcome, judgement, next_step=needed.next_step, with_drift=drifted.get(name)
         )

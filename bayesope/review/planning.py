@@ -99,11 +99,13 @@ def _instead_of_rows(
 ) -> NextStep | None:
     """A warning that more rows would not lift has its own remedy."""
     blocking, warnings = judged.held_back_by, contest.grounds.warnings
+    blocking = [
+        *blocking,
+        *(code for each in judged.guardrails.values() for code in each.held_back_by),
+    ]
     steps = [doubt.next_step for code in blocking for doubt in doubts if doubt.code == code]
     if not steps and any((each.code, each.policy) == ("weights_off", name) for each in warnings):
         return EXPLORE
-    if not (steps or is_open):  # a doubt holds a guardrail back
-        steps = [doubt.next_step for doubt in doubts]
     weak = [doubt.next_step for doubt in doubts if doubt.code == "audit_needed"]
     return next(filter(None, [*steps, *weak]), None if is_open else EXPLORE)
 

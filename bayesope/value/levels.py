@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import special
 
 from bayesope.cells.statistics import WEIGHT, WEIGHTED_REWARD, RewardSums, UnitSums
 from bayesope.cells.sums import group_codes
@@ -73,6 +74,17 @@ def level_values(
     # A row's part in its own centre takes that part from the lift, so it is put back.
     residual = common + own + own_part * (foreseen - foreseen[:, :1])
     return LevelValues(foreseen + residual, residual, covariance, size[:, 0] / size.sum())
+
+
+def chance_if_alike(seen: np.ndarray, noise: np.ndarray, era: np.ndarray) -> float:
+    """Of estimates that differ so much within each era, by Cochran's Q."""
+    known = np.isfinite(seen) & (noise > 1e-12 * noise.max())
+    seen, weight, era = seen[known], 1 / noise[known], era[known]
+    freedom = len(seen) - len(set(era))
+    if not freedom or np.ptp(seen) < 1e-12:
+        return 1.0
+    mean = np.bincount(era, weight * seen)[era] / np.bincount(era, weight)[era]
+    return float(special.chdtrc(freedom, weight @ (seen - mean) ** 2))
 
 
 def _buckets(units: UnitSums, level: np.ndarray) -> np.ndarray:

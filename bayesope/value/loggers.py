@@ -4,6 +4,7 @@ A logger counts as one over the second moment of its weights, which is the best 
 rewards are equally noisy (Agarwal, Basu, Schnabel and Joachims, 2017). No reward bears on it.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +14,7 @@ from bayesope.sampling.arrays import TINY, summing
 from bayesope.value import resampling
 from bayesope.value.resampling import Score
 
+_ROUNDS = 10
 _BY_CHANCE = 2.0  # standard errors
 
 
@@ -43,10 +45,12 @@ def with_running(sums: RewardSums) -> RewardSums:
     )
 
 
-def balanced(sums: RewardSums, worth: np.ndarray, group: np.ndarray) -> RewardSums:
-    """Weights times their row's `worth` (entry, policy), scaled to average 1 in each group."""
-    by_group, rows = summing(group, group.max() + 1), sums.totals[:, :1, WEIGHT]
-    times = worth * (by_group @ rows / (by_group @ (worth * rows) + TINY))[group]
+def balanced(sums: RewardSums, worth: np.ndarray, groups: Sequence[np.ndarray]) -> RewardSums:
+    """Weights times their row's `worth` (entry, policy), raked to average 1 in every group."""
+    times, rows = worth, sums.totals[:, :1, WEIGHT]
+    for group in [*groups] * (_ROUNDS if len(groups) > 1 else 1):
+        by_group = summing(group, group.max() + 1)
+        times = times * (by_group @ rows / (by_group @ (times * rows) + TINY))[group]
     first, second = sums.pairs.T
     units = sums.units and replace(
         sums.units, totals=sums.units.totals * times[sums.units.cell, :, None]

@@ -20,7 +20,7 @@ from bayesope.shift.draws import ShiftDraws, mean_psi
 from bayesope.shift.priors import Priors
 from bayesope.value import history, loggers, segments
 from bayesope.value.attribution import cell_growth
-from bayesope.value.levels import level_values, merged
+from bayesope.value.levels import LevelValues, level_values, merged
 from bayesope.value.valuation import Valuation, policy_values
 from bayesope.value.weighing import Weighing
 
@@ -36,6 +36,7 @@ class Aim:
     running: str | None = None  # the logger that lifts are measured against
     steps: int = 1  # from the log's last period to the one wanted
     mix: np.ndarray | None = None  # a stated mix of intents, which stands in for a target
+    is_inferred: bool = False  # the running logger, from the times
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,22 @@ class Valuer:
             intent_per=denominator,
         )
         return replace(valuation, draws=draws)
+
+    def by_logger(self, fitted: np.ndarray) -> LevelValues:
+        """With what segments and measured drift explain left out of the residuals."""
+        groups, entries = self.breakdown, self.breakdown.rewards
+        fitted = fitted[groups.cell]
+        if groups.per:
+            entries = self.weighing.linearised(0 * groups.cell, self.factor)[0]
+        for levels in [
+            *groups.segments.values(),
+            *([groups.levels[PERIOD]] if self.uses_history else []),
+        ]:
+            fitted = (
+                fitted
+                + level_values(entries, levels.code, self.factor, fitted).residual[levels.code]
+            )
+        return level_values(entries, groups.levels[LOGGER].code, self.factor, fitted)
 
     def cell_sums(self) -> RewardSums:
         """The reward's, as the loggers are weighed."""

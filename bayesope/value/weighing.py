@@ -47,7 +47,8 @@ class Weighing:
             return entries
         running = [self.running in (name, None) for name in made.names]
         worth = np.column_stack([loggers.trust(entries, made.code), running])
-        return loggers.balanced(loggers.with_running(entries), worth[made.code], group)
+        groups = [*(each.code for each in self.breakdown.segments.values()), group]
+        return loggers.balanced(loggers.with_running(entries), worth[made.code], groups)
 
     def shown(self, weighed: RewardSums) -> list[int]:
         size = self.breakdown.rewards.totals.shape[1]

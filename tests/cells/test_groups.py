@@ -21,7 +21,7 @@ def whole():
 def test_each_level_holds_the_sums_of_its_rows(whole):
     groups = whole.breakdown
     assert_same(whole, reduce(LOG, **RICH))
-    weeks = (LOG.day - np.timedelta64(1, "D") * LOG.day.dt.weekday).dt.strftime("%Y-%m-%d")
+    weeks = (LOG.day - np.timedelta64(1, "D") * LOG.day.dt.day_of_week).dt.strftime("%Y-%m-%d")
     for role, column in {"segment country": LOG.country, "logger": LOG.v, "period": weeks}.items():
         levels = groups.levels[role]
         assert levels.names == tuple(sorted(set(column)))

@@ -133,13 +133,14 @@ def test_a_unit_stays_in_one_fold_and_other_columns_pass_through(monkeypatch):
         learners.CrossFit, "__init__", lambda *given: seen.append(given[1]) or fit(*given)
     )
     log = LOG.assign(person=LOG.index % 90, cost=2 * LOG.reward, land=LOG.user.str[0])
-    log = log.assign(day=pd.Timestamp("2024-03-01") + pd.to_timedelta(LOG.index % 2, "D"))
+    log = log.assign(day=pd.Timestamp("2024-03-01") + pd.to_timedelta(LOG.index % 3, "D"))
     found = bayesope.evaluate(
         log.assign(number=log.person),
         estimate_propensity=True,
         features="user,number",
         unit="person",
         time="day",
+        matures="1d",
         segment="land",
         guardrail="cost<=+1%",
     )

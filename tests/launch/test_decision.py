@@ -162,3 +162,13 @@ def test_a_plan_is_the_textbook_sample_size(command, tmp_path):
     assert "No practical number" in command("plan", tmp_path, "--min-lift", lift)[1]
     assert result.plan("-50%")["policies"]["new"]["next_step"] is None
     assert command("plan", tmp_path, "--power", "80")[0] == 2
+
+
+def test_limits_and_segments_that_cannot_be_meant():
+    assert [each.code for each in bayesope.evaluate(LOG, guardrail="cost<=2").warnings] == [
+        "limit_loose"
+    ]
+    with pytest.raises(InputError, match="is 0 throughout the log"):
+        bayesope.evaluate(LOG.assign(cost=0), guardrail="cost<=+2%")
+    with pytest.raises(InputError, match="is the reward, which a candidate would change"):
+        bayesope.evaluate(LOG, segment="Reward")

@@ -151,3 +151,21 @@ def test_a_backtest_without_mappers_owns_up_to_its_misses(tmp_path):
         bayesope.InputError, match="No day has 30 rows of its own and as many before"
     ):
         bayesope.backtest(weekly([0.5]), time="day")
+
+
+def test_a_guardrail_that_has_not_arrived_does_not_hold():
+    log = weekly(np.full(8, 0.5))
+    log["refund"] = log.reward * (log.day < log.day.max() - np.timedelta64(7, "D"))
+    found = bayesope.evaluate(log, time="day", guardrail="refund<=+0.3").policies["new"]
+    assert (found.verdict, found.held_back_by) == ("cannot_tell", ["guardrail:refund"])
+    assert "--matures" in found.next_step.message
+
+
+@pytest.mark.parametrize(
+    ("stray", "options"), [("1970-01-01", {}), ("2062-01-05", {"matures": "5d"})]
+)
+def test_a_stray_date_is_refused(stray, options):
+    log = weekly(np.full(8, 0.5))
+    log = pd.concat([log, log[:1].assign(day=pd.Timestamp(stray), count=1)])
+    with pytest.raises(bayesope.InputError, match=f"as far off as {stray}"):
+        bayesope.evaluate(log, time="day", **options)

@@ -155,3 +155,36 @@ def test_weak_mappers_get_one_piece_of_advice_for_rows_that_exist():
     step = result.policies["good"].next_step
     assert step.rows == result.plan()["policies"]["good"]["audits"] == 60
     assert warning["message"].endswith(step.message)
+
+
+def test_loggers_that_saw_unlike_traffic_ship_no_loser():
+    rng = np.random.default_rng(0)
+    french, action = rng.integers(2, size=(2, 20_000))
+    log = pd.DataFrame({"country": french, "v": rng.binomial(1, 0.2 + 0.6 * french)})
+    log = log.assign(propensity=0.5, policy_new=0.1 + 0.8 * action)
+    log["reward"] = rng.binomial(1, 0.7 - 0.5 * french - 0.15 * action)
+    blind = bayesope.evaluate(log, logger="v", baseline="1")
+    assert blind.policies["new"].held_back_by == ["loggers_differ"]
+    told = bayesope.evaluate(log, logger="v", baseline="1", segment="country")
+    assert near(told.policies["new"].lift, -0.06)
+    assert not codes(told)
+
+
+def test_a_straggler_does_not_make_its_logger_the_running_one():
+    days = np.datetime64("2026-01-05") + np.arange(1_400) // 100
+    log = worlds.plain_log(rows=1_400).assign(day=days, v=np.where(np.arange(1_400) < 1_200, 1, 2))
+    log.loc[1_399, "v"] = 1
+    assert reduce(log, time="day", period="week", logger="v").breakdown.latest_logger == "2"
+    log.loc[1_370:, "v"] = 1
+    assert "logger_unsure" in codes(bayesope.evaluate(log, time="day", logger="v"))
+
+
+def test_a_target_with_decisions_needs_no_mappers_and_is_not_dropped_in_silence():
+    flipped = LOG.eval("reward = 1 - reward")
+    assert "tables_disagree" in codes(bayesope.evaluate(LOG, flipped))
+    found = reduce(
+        LOG.assign(intent=LOG.row % 2), flipped.assign(intent=LOG.row % 2), per="propensity"
+    )
+    assert [each.code for each in found.findings] == ["decisions_unused"]
+    with pytest.raises(bayesope.InputError, match="no mapper column"):
+        reduce(LOG, flipped[["reward"]])
