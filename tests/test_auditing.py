@@ -254,7 +254,7 @@ def test_one_mapper_needs_labels_and_then_raises_no_warning():
 
     labels = filled(sheet["id"])
     assert warnings(labels) == ""
-    assert "5 labelled rows say little of its errors. Label at least 30" in warnings(labels[:5])
+    assert "5 labelled rows say little of its errors. Label 25 more" in warnings(labels[:5])
     assert "it is wrong on" in warnings(labels.assign(intent="travel"))
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from bayesope.cells import stored
 from bayesope.cells.actions import ActionSums, action_sums
@@ -46,7 +45,9 @@ _NO_LABELS = Finding(
 @dataclass(frozen=True)
 class PeriodLabels:
     cells: CellStatistics  # which may be finer than the reduction's
-    rows: sparse.csr_array  # (period, cell)
+    period: np.ndarray  # (entry,)
+    cell: np.ndarray
+    rows: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -173,10 +174,8 @@ def _period_labels(assembly: Assembly) -> PeriodLabels | None:
     log, cells = assembly.tables["log"], assembly.cells
     if log.contents.period is None or len(cells.intents) < 2:
         return None
-    periods, code = text_codes(log.levels[PERIOD])
-    shape = len(periods), len(cells.audited)
-    rows = sparse.csr_array((log.sums.weight, (code, assembly.cell["log"])), shape)
-    return PeriodLabels(cells, rows)
+    period = text_codes(log.levels[PERIOD])[1]
+    return PeriodLabels(cells, period, assembly.cell["log"], log.sums.weight)
 
 
 def _reduction(

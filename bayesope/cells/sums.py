@@ -318,6 +318,9 @@ def digest(table: TableSums) -> str:
     hashed = hashlib.sha256(repr([table.contents.policies, *table.labels]).encode())
     for labels in (*table.texts, *table.levels.values()):
         hashed.update("\0".join(labels).encode(errors="replace"))
-    for _, column in sorted(table.columns().items()):
+    columns = table.columns()
+    # Without the departures, so that a table keeps the fingerprint that releases gave it.
+    departures = {each.name for each in layout(table.contents).departed.flat if each}
+    for column in (columns[name] for name in sorted(columns.keys() - departures)):
         hashed.update((rounded(column, 20) + 0.0).tobytes())
     return hashed.hexdigest()

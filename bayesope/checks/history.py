@@ -122,9 +122,8 @@ def _mixes(labels: PeriodLabels) -> list[dict[str, float]]:
     for mapper, given in zip(confusion, cells.outputs.T, strict=True):
         likelihood *= np.where((given == NOT_RUN)[:, None], 1, mapper[:, given].T)
         likelihood /= likelihood.max(1, keepdims=True) + TINY
-    mixes = []
-    for period in range(labels.rows.shape[0]):
-        rows = labels.rows[[period]]
+    mixes, by_period = [], sparse.csr_array((labels.rows, (labels.period, labels.cell)))
+    for rows in (by_period[[period]] for period in range(by_period.shape[0])):
         seen, share = likelihood[rows.indices], np.ones(len(cells.intents))
         for _ in range(_MIX_ROUNDS):
             share = share * (rows.data / (seen @ share + TINY) @ seen) + TINY

@@ -101,7 +101,7 @@ def weight_doubts(stakes: Stakes) -> Iterator[Doubt]:
             # The draws centre that traffic's reward on the range, so half of the range is left.
             yield Doubt((off or weak)[0].code, clause, share * width / 2, EXPLORE if off else _NEAR)
         mean = stakes.mean_weight[name]
-        if any(mean - 1 > ALARM * found.details["standard_error"] for found in off):
+        if any(mean - 1 > ALARM * found.details.get("standard_error", 0) for found in off):
             clause = f"the weights of {name} average {mean:.3g} and not 1"
             yield Doubt("weights_off", clause, (1 - 1 / mean) * width, EXPLORE)
         for found in weak:

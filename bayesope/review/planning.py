@@ -5,7 +5,7 @@ The lift is taken to be as estimated, and each source's variance to fall as one 
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 
 import numpy as np
@@ -15,6 +15,7 @@ from bayesope.checks.support import EXPLORE
 from bayesope.records import always
 from bayesope.review.summary import Judgement
 from bayesope.review.verdict import Contest
+from bayesope.sampling.arrays import TINY
 from bayesope.wording import roughly
 
 USUAL_POWER = 0.8
@@ -153,8 +154,10 @@ class _Sources:
         part, rows = {"log_rows": 1.0}, {"log_rows": float(grounds.inputs["log"].rows)}
         sensitivity = grounds.policies[name].sensitivity
         if sensitivity and (of := sensitivity.lift_variance).total > 0:
-            part["log_rows"] = (of.rewards + of.source_shift) / of.total
-            if grounds.rows.target > 0 and not contest.draws.mix_is_stated and of.target_shift:
+            if contest.draws.mix_is_stated or not grounds.rows.target:
+                of = replace(of, target_shift=0.0)
+            part["log_rows"] = (of.rewards + of.source_shift) / (of.total + TINY)
+            if of.target_shift:
                 part["target_rows"] = of.target_shift / of.total
                 rows["target_rows"] = grounds.inputs["target"].rows
             if of.shared_error:

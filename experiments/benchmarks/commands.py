@@ -27,6 +27,13 @@ began = time.perf_counter()
 bayesope.evaluate(*second).summary()
 print(time.perf_counter() - began)
 """
+_SCAN = """
+import sys, time
+from bayesope.cells.reduction import ReadOptions, reduce_tables
+began = time.perf_counter()
+reduce_tables(*sys.argv[1:3], options=ReadOptions(time=(sys.argv[3:] or [None])[0]))
+print(time.perf_counter() - began)
+"""
 
 
 class Finished(NamedTuple):
@@ -54,17 +61,17 @@ class Version:
     name: str  # CURRENT or RELEASE
     compiled: Path  # its compilation cache
 
-    def review(self, arguments: list[str]) -> dict[str, Any]:
-        """Time `bayesope evaluate ARGUMENTS --out DIR`."""
+    def review(self, arguments: list[str], verb: str = "evaluate") -> dict[str, Any]:
+        """Time `bayesope VERB ARGUMENTS --out DIR`."""
         with tempfile.TemporaryDirectory() as out:
-            run = self._python("-m", "bayesope", "evaluate", *arguments, "--out", out)
+            run = self._python("-m", "bayesope", verb, *arguments, "--out", out)
             sampler = json.loads(Path(out, "summary.json").read_bytes())["sampler"]
         return {name: x for name, x in run._asdict().items() if name != "output"} | sampler
 
-    def warm_review(self, arguments: list[str]) -> dict[str, Any]:
+    def warm_review(self, arguments: list[str], verb: str = "evaluate") -> dict[str, Any]:
         """A run that added to the cache was not warm, and is made again."""
         for _ in range(3):
-            before, measured = self._entries(), self.review(arguments)
+            before, measured = self._entries(), self.review(arguments, verb)
             if self._entries() == before:
                 return measured
         raise RuntimeError(f"The cache in {self.compiled} does not settle. Does another use it?")
@@ -75,6 +82,10 @@ class Version:
     def refit(self, first: list[str], second: list[str]) -> float:
         """Seconds for a second review in one Python process."""
         return float(self._python("-c", _REFIT, *first, *second).output)
+
+    def scan(self, log: str, target: str, *time: str) -> float:
+        """Seconds to read and sum both tables, by any column of times."""
+        return float(self._python("-c", _SCAN, log, target, *time).output)
 
     def _entries(self) -> dict[Path, int]:
         return {path: path.stat().st_mtime_ns for path in self.compiled.glob("*")}

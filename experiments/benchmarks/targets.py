@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from experiments.benchmarks import reduction
@@ -20,6 +21,7 @@ Line = dict[str, str]
 Job = dict[str, Any]
 SMALL_LOG = 20_000  # rows of the Parquet log whose review is taken off a large one's
 MOST_GROUP_BYS, MOST_UNIT_SECONDS = 3.0, 0.3
+_BY_TIME = ["--time", "time"]
 _QUICK_FIT = ["--model", "independent"]  # so that differences in sampling do not hide the reading
 
 
@@ -56,11 +58,13 @@ class Bench:
         commands = []
         if part in REVIEWS:
             commands = [self._tables(REVIEWS[part], seed) for seed in range(REVIEWS[part].tables)]
-        elif part == "rows":
+        elif part in ("rows", "time"):
             self._parquet(self.rows)
             commands = [self._parquet(SMALL_LOG)]
         elif part == "unit":
             self._parquet(self.rows // 5, units=True)
+        elif part == "launch":
+            self._version(CURRENT).review(self._launch_tables()[:1] + _BY_TIME, "backtest")
         for command in commands:
             for name in (CURRENT, RELEASE):
                 self._version(name).compile_for(command)
@@ -69,7 +73,43 @@ class Bench:
         if part in REVIEWS:
             return self._review(part)
         parts = {"first": self._first, "rows": self._rows, "unit": self._unit, "nutpie": self._peer}
-        return parts[part]()
+        return (parts | {"time": self._time, "launch": self._launch})[part]()
+
+    def _time(self) -> Iterator[Line]:
+        def measure(turn: int, time: list[str]) -> Job:
+            return {"seconds": self._version(CURRENT).scan(*self._parquet(self.rows)[:2], *time)}
+
+        jobs = [{"turn": turn, "time": time} for turn in range(2) for time in ([], ["time"])]
+        plain, timed = (
+            resume(self.journal("time"), measure, jobs)["seconds"].values.reshape(2, 2).mean(0)
+        )
+        title = f"Scan of {self.rows:,} rows with `--time`"
+        yield _line(title, f"{timed:.1f} s", f"without: {plain:.1f} s", timed / plain, 1.5)
+
+    def _launch(self) -> Iterator[Line]:
+        def measure(verb: str, flags: list[str]) -> Job:
+            tables = self._launch_tables()[: 1 if verb == "backtest" else 2]
+            return self._version(CURRENT).warm_review([*tables, *flags], verb)
+
+        guarded = ["--segment=shop", *(f"--guardrail=cost_{n}<=+5%" for n in range(5))]
+        asked = [("evaluate", []), ("evaluate", guarded), ("backtest", _BY_TIME)]
+        jobs = [{"verb": verb, "flags": flags} for verb, flags in asked]
+        plain, *others = resume(self.journal("launch"), measure, jobs)["seconds"]
+        titles = {"Five guardrails and 20 segments": 2.0, "Backtest of twelve weeks": 4.0}
+        for (title, most), seconds in zip(titles.items(), others, strict=True):
+            yield _line(
+                title, f"{seconds:.1f} s", f"one review: {plain:.1f} s", seconds / plain, most
+            )
+
+    def _launch_tables(self) -> list[str]:
+        """The first pair of `ten`, with times, shops and costs in the log."""
+        (log, target), path = self._tables(REVIEWS["ten"], 0), self.state / "launch.csv"
+        if not path.exists():
+            table, rng = pd.read_csv(log), np.random.default_rng(0)
+            table["time"] = np.datetime64("2026-01-05") + rng.integers(84, size=len(table))
+            costs = {f"cost_{n}": rng.gamma(2, size=len(table)) for n in range(5)}
+            table.assign(shop=rng.integers(20, size=len(table)), **costs).to_csv(path, index=False)
+        return [str(path), target]
 
     def _review(self, part: str) -> Iterator[Line]:
         review = REVIEWS[part]
@@ -166,7 +206,7 @@ class Bench:
         return [str(log), str(reduction.make_target(self.state, SMALL_LOG)), *_QUICK_FIT]
 
 
-PARTS = (*REVIEWS, "first", "rows", "unit", "nutpie")
+PARTS = (*REVIEWS, "first", "launch", "rows", "time", "unit", "nutpie")
 
 
 def _in_turns(turns: int) -> list[Job]:

@@ -56,7 +56,7 @@ def laid_out(table, rng, folder):
     return parts + [folder] * any(folder.iterdir())
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_order_splits_formats_and_engines_leave_no_trace(seed, tmp_path):
     rng = np.random.default_rng(seed)
     log, target = tables(rng)

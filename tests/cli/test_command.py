@@ -114,8 +114,9 @@ def test_every_option_for_reading_has_a_flag(capsys):
         "contexts",
         "target_contexts",
         "by_intent",
+        "to_audit",
     }:
-        assert f"--{name.replace('_', '-')} " in text
+        assert f"--{name.replace('_', '-')}" in text.split()
 
 
 def test_the_demo_ships_one_router_and_catches_the_other(command, monkeypatch):

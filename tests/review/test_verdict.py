@@ -158,7 +158,7 @@ def test_the_advice_follows_the_largest_source_of_variance():
         return review(draws_of(new=(-0.1, 0.1 + 2 * lift)), variance=variance).next_step
 
     assert advice(0.015, rewards=0.3, shared_error=0.7).remedy == "audit"
-    assert "together would" in advice(0.01, rewards=0.5, target_shift=0.5).message
+    assert "together would" in advice(0.01, rewards=0.5, shared_error=0.5).message
     assert advice(0.01, rewards=0.5, drift=0.5).rows is None
     assert review(draws_of(new=0.1)).next_step is None
 

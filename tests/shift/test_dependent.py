@@ -76,7 +76,7 @@ def test_the_default_holds_the_truth_that_the_independent_model_misses(unlabelle
 
 def test_variances_add_up_and_blame_shared_error(unlabelled):
     _, fit = unlabelled
-    parts = sensitivity(fit, 1, 0).value_variance
+    parts = sensitivity(fit.reduction.cells, fit.valuations, 1, 0).value_variance
     assert parts.total == pytest.approx(fit.draws.value[..., 1].var())
     assert max(vars(parts).values()) == parts.shared_error
 
