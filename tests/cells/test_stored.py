@@ -82,7 +82,9 @@ def test_the_newest_version_is_written_as_it_was(tmp_path):
 
 def test_groups_of_version_3_still_open():
     found = reduce(HERE / "version_3" / "groups.parquet", **GROUPS)
-    assert_same(found.breakdown, reduce(grouped_log(60), **GROUPS).breakdown)
+    log = grouped_log(60)
+    log["day"] = log.day.dt.to_period("W").dt.start_time  # the file was reduced by week
+    assert_same(found.breakdown, reduce(log, **GROUPS).breakdown)
 
 
 def test_versions_merge_and_the_first_says_that_it_cannot_check_an_option(tmp_path):

@@ -133,7 +133,7 @@ def test_a_unit_stays_in_one_fold_and_other_columns_pass_through(monkeypatch):
         learners.CrossFit, "__init__", lambda *given: seen.append(given[1]) or fit(*given)
     )
     log = LOG.assign(person=LOG.index % 90, cost=2 * LOG.reward, land=LOG.user.str[0])
-    log = log.assign(day=pd.Timestamp("2024-03-01") + pd.to_timedelta(LOG.index % 3, "D"))
+    log = log.assign(day=pd.Timestamp("2024-03-01") + pd.to_timedelta(LOG.index // 90 % 3, "D"))
     found = bayesope.evaluate(
         log.assign(number=log.person),
         estimate_propensity=True,
