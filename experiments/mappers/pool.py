@@ -1,5 +1,6 @@
 """A pool of labelled items with three mappers' outputs: the population that logs come from."""
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,7 +19,9 @@ class Pool:
 
     def save(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
-        np.savez_compressed(path, **{**vars(self), "intents": self.intents.astype(str)})
+        draft = path.with_suffix(f".{os.getpid()}.npz")  # a stopped run leaves no broken pool
+        np.savez_compressed(draft, **{**vars(self), "intents": self.intents.astype(str)})
+        draft.replace(path)
 
     @classmethod
     def load(cls, path: Path) -> "Pool":
