@@ -31,7 +31,7 @@ def read_time(plan: Plan, column: int, options: ReadOptions) -> None:
     plan.rules.append(Rule((time >= _EARLIEST) & (time < _LATEST), (column,), _WANTED, hint=_hint))
     plan.groups[PERIOD] = "period"
     day = (time.clip(_EARLIEST, _LATEST) / DAY).floor().fill_null(0.0)
-    plan.derived_later["period"] = _number(day, plan.period, lambda x: x.floor())
+    plan.derived_later["period"] = _number(day, plan.period, lambda x: x.floor()).cast(nw.Int32)
 
 
 def seconds(plan: Plan, column: int) -> nw.Expr:

@@ -57,12 +57,14 @@ def run(rows: int, folder: Path, repeats: int = 3) -> dict[str, Any]:
     }
 
 
-def make_log(folder: Path, rows: int, policies: int, units: bool = False) -> Path:
+def make_log(
+    folder: Path, rows: int, policies: int, units: bool = False, ordered: bool = False
+) -> Path:
     """Ten intents with text labels, three mappers that are 86.5% right, and 10% clicks.
 
     A unit has a name of up to 12 characters, and ten rows on average. Times span twelve weeks.
     """
-    path = folder / f"log-{rows}-{policies}{'-units' * units}.parquet"
+    path = folder / f"log-{rows}-{policies}{'-units' * units}{'-ordered' * ordered}.parquet"
     if path.exists():
         return path
 
@@ -81,7 +83,8 @@ def make_log(folder: Path, rows: int, policies: int, units: bool = False) -> Pat
         f"0.1 + 0.8 * {uniform(8)} AS propensity",
     ]
     columns += [f"{uniform(9 + n)} AS policy_p{n:02}" for n in range(policies)]
-    columns += [f"to_timestamp(1767571200 + 84 * 86400 * {uniform(254)}) AS time"]
+    elapsed = f"(row / {rows})" if ordered else uniform(254)
+    columns += [f"to_timestamp(1767571200 + 84 * 86400 * {elapsed}) AS time"]
     columns += [f"'user-' || hash(row * 256 + 255) % {rows // 10} AS user"] * units
     return _written(path, f"SELECT {', '.join(columns)} FROM range({rows}) AS rows(row)")
 

@@ -30,15 +30,16 @@ class Review:
     title: str
     pool: str
     rows: int
-    tables: int  # pairs, each timed once
+    tables: int  # pairs
+    turns: int  # timings of each version, over the pairs in turn
     most: float  # of the release's time
 
 
 REVIEWS = {
-    "ten": Review("10 intents, 20,000 rows", "mnist_bands", 20_000, 3, 0.6),
-    "small": Review("10 intents, 600 rows", "mnist_bands", 600, 3, 1.0),
-    "banking": Review("77 intents, 50,000 rows", "banking77", 50_000, 1, 0.5),
-    "clinc": Review("150 intents, 50,000 rows", "clinc150", 50_000, 1, 0.5),
+    "ten": Review("10 intents, 20,000 rows", "mnist_bands", 20_000, 3, 9, 0.6),
+    "small": Review("10 intents, 600 rows", "mnist_bands", 600, 3, 3, 1.0),
+    "banking": Review("77 intents, 50,000 rows", "banking77", 50_000, 1, 3, 0.5),
+    "clinc": Review("150 intents, 50,000 rows", "clinc150", 50_000, 1, 1, 0.5),
 }
 
 
@@ -60,6 +61,7 @@ class Bench:
             commands = [self._tables(REVIEWS[part], seed) for seed in range(REVIEWS[part].tables)]
         elif part in ("rows", "time"):
             self._parquet(self.rows)
+            self._parquet(self.rows, ordered=part == "time")
             commands = [self._parquet(SMALL_LOG)]
         elif part == "unit":
             self._parquet(self.rows // 5, units=True)
@@ -76,15 +78,17 @@ class Bench:
         return (parts | {"time": self._time, "launch": self._launch})[part]()
 
     def _time(self) -> Iterator[Line]:
-        def measure(turn: int, time: list[str]) -> Job:
-            return {"seconds": self._version(CURRENT).scan(*self._parquet(self.rows)[:2], *time)}
+        def measure(ordered: bool, turn: int, time: list[str]) -> Job:
+            tables = self._parquet(self.rows, ordered=ordered)[:2]
+            return {"seconds": self._version(CURRENT).scan(*tables, *time)}
 
-        jobs = [{"turn": turn, "time": time} for turn in range(2) for time in ([], ["time"])]
-        plain, timed = (
-            resume(self.journal("time"), measure, jobs)["seconds"].values.reshape(2, 2).mean(0)
-        )
-        title = f"Scan of {self.rows:,} rows with `--time`"
-        yield _line(title, f"{timed:.1f} s", f"without: {plain:.1f} s", timed / plain, 1.5)
+        for ordered, order in (True, "in order of time"), (False, "shuffled"):
+            asked = [(turn, time) for turn in range(3) for time in ([], ["time"])]
+            jobs = [{"ordered": ordered, "turn": turn, "time": time} for turn, time in asked]
+            runs = resume(self.journal("time"), measure, jobs)
+            plain, timed = np.median(runs["seconds"].to_numpy().reshape(-1, 2), axis=0)
+            title = f"Scan with `--time` of {self.rows:,} rows, {order}"
+            yield _line(title, f"{timed:.1f} s", f"without: {plain:.1f} s", timed / plain, 1.5)
 
     def _launch(self) -> Iterator[Line]:
         def measure(verb: str, flags: list[str]) -> Job:
@@ -115,9 +119,9 @@ class Bench:
         review = REVIEWS[part]
 
         def measure(version: str, turn: int) -> Job:
-            return self._version(version).warm_review(self._tables(review, turn))
+            return self._version(version).warm_review(self._tables(review, turn % review.tables))
 
-        runs = resume(self.journal(part), measure, _in_turns(review.tables))
+        runs = resume(self.journal(part), measure, _in_turns(review.turns))
         ours, theirs = (runs[runs["version"] == name] for name in (CURRENT, RELEASE))
         ratio = ours["seconds"].sum() / theirs["seconds"].sum()
         yield _line(f"Review, {review.title}", _cost(ours), _cost(theirs), ratio, review.most)
@@ -201,8 +205,8 @@ class Bench:
             draft.replace(folder)
         return table_paths(seed, folder)
 
-    def _parquet(self, rows: int, units: bool = False) -> list[str]:
-        log = reduction.make_log(self.state, rows, reduction.POLICIES, units)
+    def _parquet(self, rows: int, units: bool = False, ordered: bool = False) -> list[str]:
+        log = reduction.make_log(self.state, rows, reduction.POLICIES, units, ordered)
         return [str(log), str(reduction.make_target(self.state, SMALL_LOG)), *_QUICK_FIT]
 
 
