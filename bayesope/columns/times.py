@@ -28,9 +28,10 @@ def read_time(plan: Plan, column: int, options: ReadOptions) -> None:
     plan.period = options.period or "day"
     plan.derived["time"] = seconds(plan, column)
     time = nw.col("time")
-    plan.rules.append(Rule((time >= _EARLIEST) & (time < _LATEST), (column,), _WANTED, hint=_hint))
+    valid = (time >= _EARLIEST) & (time < _LATEST)
+    plan.rules.append(Rule(valid, (column,), _WANTED, hint=_hint))
     plan.groups[PERIOD] = "period"
-    day = (time.clip(_EARLIEST, _LATEST) / DAY).floor().fill_null(0.0)
+    day = (nw.when(valid).then(time).otherwise(0.0) / DAY).floor()
     plan.derived_later["period"] = _number(day, plan.period, lambda x: x.floor()).cast(nw.Int32)
 
 
