@@ -83,7 +83,8 @@ def convert(request, tmp_path):
             getattr(frame, f"to_{request.param}")(path, index=False)
             return path
         if request.param == "spark":
-            frame.set_axis([f"c{n}" for n in range(frame.shape[1])], axis=1).to_parquet(path)
+            numbered = frame.set_axis([f"c{n}" for n in range(frame.shape[1])], axis=1)
+            numbered.to_parquet(path, coerce_timestamps="us")  # Spark reads no nanoseconds
             session = request.getfixturevalue("spark")
             return session.read.parquet(str(path)).toDF(*frame.columns).repartition(2)
         if request.param == "duckdb":
