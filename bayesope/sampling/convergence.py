@@ -48,10 +48,28 @@ class Sampler(Protocol):
         """The factor on the thinning after a run with these faults."""
 
 
+@dataclass(frozen=True)
+class Completing:
+    """A `Sampler` of what `complete` derives from another's positions, by name."""
+
+    sampler: Sampler
+    complete: Callable[[np.ndarray], dict[str, np.ndarray]]
+
+    def run(self, accept: float, thinning: int, poor: tuple[Run, Convergence] | None) -> Run:
+        if poor:
+            (drawn, statistics), found = poor
+            poor = Run(drawn["position"], statistics), found
+        positions, statistics = self.sampler.run(accept, thinning, poor)
+        return Run(self.complete(positions) | {"position": positions}, statistics)
+
+    def lengthening(self, found: Convergence) -> int:
+        return self.sampler.lengthening(found)
+
+
 def sample_until_converged(
     sampler: Sampler,
     settings: SamplerSettings,
-    watched: Callable[[Any], list[np.ndarray]],
+    watched: Callable[[Any], Sequence[np.ndarray]],
     progress: Callable[[str], None],
 ) -> Run:
     """Retry with smaller steps or longer chains. `watched` picks what must converge."""

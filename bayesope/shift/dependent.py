@@ -17,7 +17,7 @@ from scipy import optimize, special
 from bayesope.cells.statistics import NOT_AUDITED, CellStatistics
 from bayesope.sampling.arrays import TINY, Array
 from bayesope.sampling.compiling import Kept
-from bayesope.sampling.convergence import Run, sample_until_converged
+from bayesope.sampling.convergence import Completing, Run, sample_until_converged
 from bayesope.sampling.nuts import Chains, start_at, threads
 from bayesope.sampling.settings import SamplerSettings
 from bayesope.shift.agreement import Reading, silent_cells
@@ -222,12 +222,12 @@ def _sample(
     settings: SamplerSettings,
     rng: np.random.Generator,
     progress: Callable[[str], None],
-) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-    """Draws (chain, draw, ...) by name, and the sampler's statistics."""
+) -> Run:
+    """Its parameters are draws (chain, draw, ...) by name."""
     peak, fallback, _ = account
-    run = _run_chains(peak, settings, rng, progress)
+    chains, settings = _warm_chains(peak, settings, rng, progress)
 
-    def complete(positions: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    def of_block(positions: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
         sites = _trace(peak.problem, positions)
         block = draw_splits(peak.problem.patterns, sites, fallback, rng)
         for name, count, split in (
@@ -237,14 +237,18 @@ def _sample(
             block[name] = draw_shares(cells, pooling, count, split, rng)
         return block | {name: sites[name] for name in _PARAMETERS}
 
-    flat = np.concatenate(run.parameters)
-    first, *rest = np.split(flat, range(_CHUNK, len(flat), _CHUNK))
-    blocks = [complete(first, rng)]  # alone, for NumPyro cannot trace in two threads at once
-    with threads(settings.num_chains) as pool:
-        blocks += pool.map(complete, rest, rng.spawn(len(rest)))
-    joined = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
-    shape = run.parameters.shape[:2]
-    return {name: x.reshape(*shape, *x.shape[1:]) for name, x in joined.items()}, run.statistics
+    def complete(positions: np.ndarray) -> dict[str, np.ndarray]:
+        flat = np.concatenate(positions)
+        first, *rest = np.split(flat, range(_CHUNK, len(flat), _CHUNK))
+        blocks = [of_block(first, rng)]  # alone, for NumPyro cannot trace in two threads at once
+        with threads(settings.num_chains) as pool:
+            blocks += pool.map(of_block, rest, rng.spawn(len(rest)))
+        joined = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+        return {name: x.reshape(*positions.shape[:2], *x.shape[1:]) for name, x in joined.items()}
+
+    # What the review judges convergence by, so that no run fails there without a retry.
+    watched = itemgetter("source_share", "target_share", *_PARAMETERS)
+    return sample_until_converged(Completing(chains, complete), settings, watched, progress)
 
 
 def _maybe_absent(cells: CellStatistics, reading: Reading, fitted: np.ndarray) -> tuple[int, ...]:
@@ -298,13 +302,13 @@ def _find_peak(problem: Problem) -> _Peak:
     return _Peak(problem, mode, vectors / np.sqrt(values), float(-depth - np.log(values).sum() / 2))
 
 
-def _run_chains(
+def _warm_chains(
     peak: _Peak,
     settings: SamplerSettings,
     rng: np.random.Generator,
     progress: Callable[[str], None],
-) -> Run:
-    """Its parameters are the problem's positions."""
+) -> tuple[Chains, SamplerSettings]:
+    """Chains that draw the problem's positions, and the settings to go on with."""
     posterior = _Posterior(peak.problem, peak.position, peak.root)
     moving = np.ones(len(posterior.centre), bool)
     chains = Chains(posterior, moving, 1.0, _REACH, settings, rng)
@@ -316,7 +320,7 @@ def _run_chains(
     # The posterior is less round than the independent model's, so steps are more careful.
     settings = replace(settings, target_accept_prob=(1 + float(settings.target_accept_prob)) / 2)
     chains.warm_up(settings.target_accept_prob, settings.num_warmup // 2)
-    return sample_until_converged(chains, settings, lambda drawn: [drawn], progress)
+    return chains, settings
 
 
 def _trace(problem: Problem, positions: np.ndarray) -> Sites:

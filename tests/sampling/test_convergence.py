@@ -4,7 +4,7 @@ import pytest
 import xarray as xr
 from scipy.signal import lfilter
 
-from bayesope.sampling.convergence import Run, diagnose, sample_until_converged
+from bayesope.sampling.convergence import Completing, Run, diagnose, sample_until_converged
 from bayesope.sampling.settings import SamplerSettings
 
 
@@ -61,3 +61,23 @@ def test_retries_answer_the_fault_and_end(faults, accepts, thinnings):
     settings = SamplerSettings(thinning=1)
     sample_until_converged(Scripted(), settings, lambda drawn: [drawn], lambda message: None)
     np.testing.assert_allclose(asked, np.c_[accepts, thinnings])
+
+
+def test_a_derived_quantity_that_mixes_slowly_is_sampled_longer():
+    """Each position passes, for the slow part is small. Their difference is all that part."""
+    fast, handed_back = chains(0), []
+
+    class Pair:
+        def run(self, accept, thinning, poor):
+            handed_back.append(poor and poor[0].parameters)
+            slow = chains(0.95 if poor is None else 0, seed=1)
+            return Run(np.dstack([fast, fast + slow / 100]), {})
+
+        def lengthening(self, found):
+            return 2
+
+    sampler = Completing(Pair(), lambda positions: {"gap": np.diff(positions)})
+    run = sample_until_converged(sampler, SamplerSettings(), lambda drawn: [drawn["gap"]], print)
+    first, second = handed_back
+    assert first is None and diagnose([second]).ok and not diagnose([np.diff(second)]).ok
+    assert diagnose([run.parameters["gap"]]).ok
