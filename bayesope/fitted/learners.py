@@ -123,8 +123,8 @@ def _fit_logger(contexts: np.ndarray, action: np.ndarray, mass: np.ndarray, seed
     place = np.arange(len(action)), softmax.classes_.searchsorted(action)
     for _ in range(2):
         odds = (rule.predict_proba(contexts)[place] * len(softmax.classes_)) ** 2
-        weight = mass * odds / (1 + odds)
-        rule = trained(LogisticRegression(C=3, tol=1e-3), contexts, action, sample_weight=weight)
+        weight = 3 * mass * odds / (1 + odds)  # a third of the usual penalty
+        rule = trained(LogisticRegression(tol=1e-3), contexts, action, sample_weight=weight)
     return [softmax, rule, trained(forest, contexts, action, sample_weight=mass)]
 
 

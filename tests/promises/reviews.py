@@ -177,7 +177,8 @@ def dated(name):
     table = table.assign(
         intent=table.mapper_a, shop=rows % 7 // 3, sure=rows % 11, v=rows % 2, id=rows
     )
-    table["day"] = np.datetime64("2026-01-05") + rows * 49 // len(rows) + 49 * (name == TARGET)
+    days = rows * 49 // len(rows) + 49 * (name == TARGET)
+    table["day"] = np.datetime64("2026-01-05") + days.astype("timedelta64[D]")
     return table.drop(columns=[*table.filter(like="mapper_")])
 
 
