@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import bayesope
 from bayesope.cli import commands
 from bayesope.cli.audit import audit
-from bayesope.cli.compiled import collect_garbage_seldom, keep_compiled_code
+from bayesope.cli.compiled import collect_garbage_seldom, keep_compiled_code, rest_idle_threads
 from bayesope.cli.demo import demo
 from bayesope.cli.output import remark
 from bayesope.problems import InputError
@@ -71,6 +71,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # any label must print in any locale
         sys.stdout.reconfigure(errors="backslashreplace")
+    rest_idle_threads()  # before anything loads NumPy
     try:
         options = _parse(sys.argv[1:] if arguments is None else arguments)
         keep_compiled_code()

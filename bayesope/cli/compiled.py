@@ -20,6 +20,12 @@ def collect_garbage_seldom() -> None:
     atexit.register(gc.freeze)
 
 
+def rest_idle_threads() -> None:
+    """OpenBLAS's threads spin between calls, on the cores that the chains need."""
+    if "numpy" not in sys.modules:
+        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # 2^4 cycles, the least it takes
+
+
 def keep_compiled_code() -> None:
     """Turn on JAX's disk cache, which must be done before JAX loads."""
     if "jax" in sys.modules:
