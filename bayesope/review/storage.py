@@ -67,10 +67,11 @@ def _is_ours(path: Path) -> bool:
 def write_result(folder: Path, summary: Mapping[str, Any], tree: xr.DataTree, page: str) -> None:
     tree = tree.copy()
     tree.attrs = {"format_version": summary["format_version"], "summary_sha256": _digest(summary)}
-    packed = {"zlib": True, "complevel": 1, "shuffle": True, "fletcher32": True}
+    checked = {"fletcher32": True}  # draws in double precision hardly shrink
+    packed = checked | {"zlib": True, "complevel": 1, "shuffle": True}
     encoding = {
         group.path: {
-            name: packed
+            name: checked if variable.dtype == float else packed
             for name, variable in group.data_vars.items()
             if variable.size > 1 and variable.dtype.kind in "fiu"
         }
