@@ -18,6 +18,7 @@ from bayesope.cells.sums import group_codes
 from bayesope.sampling.arrays import TINY, summing
 
 _BLOCK = 4_000_000  # numbers in one (cell, policy, draw) block
+_MOST_JOINT = 500  # intents times policies, for a covariance of them all
 _JEFFREYS = 0.5
 _MOST_SHIFT = 0.25  # standard errors by which an intent may move to offset others' priors
 _KNOTS = np.linspace(-4.5, 4.5, 37)  # normal scores at which quantiles are worked out
@@ -120,6 +121,11 @@ def draw_noise(
         tails = np.sqrt(freedom / rng.chisquare(freedom, draws))
         return np.asarray(deviations @ (rng.standard_normal((buckets, draws)) * tails))
     policies, intents = sums.totals.shape[1], len(loading(0, np.arange(1)))
+    if intents < np.count_nonzero(sums.rows) and intents * policies <= _MOST_JOINT:
+        joint = _joint_covariance(sums, score, loading, intents)  # cheaper than drawing each cell
+        spread = np.sqrt(joint.diagonal().clip(0))
+        normal = normals(joint / (np.outer(spread, spread) + 1e-300), (draws,), rng)
+        return np.asarray(spread[:, None] * normal).reshape(intents, policies, draws)
     noise = np.zeros((intents, policies, draws))
     # Each block passes over all of `noise`, so it should not be much smaller.
     for cell in _blocks(sums, max(_BLOCK // (policies * draws), intents // 2, 1)):
@@ -235,6 +241,17 @@ def _covariance(sums: RewardSums, score: Score, cell: np.ndarray) -> np.ndarray:
     known = _products(sums, cell, (score, first), (score, second))
     covariance[:, first, second] = covariance[:, second, first] = known
     return _completed(covariance, sums.pairs)
+
+
+def _joint_covariance(sums: RewardSums, score: Score, loading: Loading, intents: int) -> np.ndarray:
+    """Of the intents' sums, with (intent, policy) flattened on both axes."""
+    policies = sums.totals.shape[1]
+    joint = np.zeros((intents, policies, intents * policies))
+    for cell in _blocks(sums):
+        loadings = np.stack([loading(policy, cell) for policy in range(policies)], axis=1)
+        for policy, with_all in enumerate(_covariance(sums, score, cell).transpose(1, 2, 0)):
+            joint[:, policy] += loadings[:, policy] @ (loadings * with_all).reshape(-1, len(cell)).T
+    return joint.reshape(intents * policies, -1)
 
 
 def _completed(covariance: np.ndarray, pairs: np.ndarray) -> np.ndarray:

@@ -62,6 +62,23 @@ def test_noise_has_the_covariance_of_the_rows_scores():
     np.testing.assert_allclose(np.cov(noise), rows.T @ rows, atol=4 * largest * (2 / 40_000) ** 0.5)
 
 
+@pytest.mark.parametrize("intents", [2, 5], ids=["drawn by intent", "drawn by cell"])
+def test_noise_is_joint_over_intents_and_policies(intents):
+    rng = np.random.default_rng(0)
+    log = two_actions(rng, 2_000, policies=2).assign(intent=rng.integers(4, size=2_000))
+    reduction = reduced(log, log[["intent"]])
+    sums, loadings = reduction.rewards, rng.normal(size=(3, intents, 4))  # (policy, intent, cell)
+    cell = np.argsort(reduction.cells.audited)[log["intent"]]
+    weights = np.column_stack([np.ones(len(log)), 2 * log.filter(like="policy_")])
+    scores = weights * (log[["reward"]].to_numpy() - 0.4)
+    rows = (loadings[..., cell] * scores.T[:, None]).swapaxes(0, 1).reshape(-1, len(log))
+    score = Score.of(sums, {WEIGHT: -0.4, WEIGHTED_REWARD: 1.0})
+    noise = resampling.draw_noise(sums, score, lambda at, cell: loadings[at][:, cell], 40_000, rng)
+    spread = np.linalg.norm(rows, axis=1, keepdims=True)
+    found, expected = np.cov(noise.reshape(-1, 40_000) / spread), rows @ rows.T / spread / spread.T
+    np.testing.assert_allclose(found, expected, atol=4 * (2 / 40_000) ** 0.5)
+
+
 @pytest.mark.parametrize("policies", [2, 10])
 def test_products_with_the_logging_policy_are_the_rows_sums(policies):
     log = two_actions(np.random.default_rng(0), 200, policies)
