@@ -34,7 +34,7 @@ AWKWARD = ["<script>", "=1+1", 'a"b', "$x^$", "it's; --", "`t.x`", "^.*$", "{0} 
 
 @pytest.fixture(scope="module")
 def spark(tmp_path_factory):
-    """Two executors, each a process of its own, on the loopback interface."""
+    """An executor in a process of its own, two tasks at a time, on the loopback interface."""
     pyspark = pytest.importorskip("pyspark", reason="needs the `spark` extra")
     if not (shutil.which("java") or os.environ.get("JAVA_HOME")):
         pytest.skip("Spark needs Java 17")
@@ -62,7 +62,7 @@ def spark(tmp_path_factory):
         patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
         patch.setenv("SPARK_LOCAL_HOSTNAME", "localhost")
         patch.setenv("PYSPARK_PYTHON", sys.executable)
-        builder = pyspark.sql.SparkSession.builder.master("local-cluster[2,1,512]")
+        builder = pyspark.sql.SparkSession.builder.master("local-cluster[1,2,512]")
         session = builder.config(map=settings).getOrCreate()
         yield session
         gateway = session.sparkContext._gateway
