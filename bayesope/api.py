@@ -8,8 +8,8 @@ from bayesope.columns.guardrails import Limit, parse_guardrail
 from bayesope.columns.read_options import LabelOptions, ReadOptions
 from bayesope.limits import check_valuation_size
 from bayesope.options import takes
-from bayesope.problems import InputError
-from bayesope.records import encode, joined
+from bayesope.problems import Finding, InputError
+from bayesope.records import joined
 from bayesope.review.result import Result
 from bayesope.review.verdict_options import margin_of
 from bayesope.shift.model_options import ModelOptions
@@ -17,6 +17,7 @@ from bayesope.shift.priors import Priors  # noqa: F401 (for the verbs' annotatio
 from bayesope.tables.names import column_key, label_key, listing
 
 if TYPE_CHECKING:
+    from bayesope.cells.actions import ActionSums
     from bayesope.cells.reduction import Reduction
     from bayesope.review.analysis import Question
 
@@ -52,9 +53,9 @@ def backtest(options: verbs.Backtest) -> Result:
     """
     from bayesope.cells.reduction import reduce_tables
 
-    if options.time is None:
-        raise InputError("A backtest needs the rows' times. Name their column with --time.")
     reduction = reduce_tables(options.log, options=joined(ReadOptions, options, by_intent=True))
+    if reduction.options.time is None:
+        raise InputError("A backtest needs the rows' times. Name their column with --time.")
     asked = question("backtest", options, reduction)
 
     from bayesope.backtesting import backtested
@@ -85,8 +86,8 @@ def estimate_shift(options: verbs.EstimateShift) -> Result:
 def reduce(options: verbs.Reduce) -> dict[str, Any]:
     """Write a log's or a target's cell statistics, merged if the table has partitions.
 
-    The file stands in for the table in `evaluate`, where estimates that need rows are then None.
-    Give `labelled`, `intents`, `label_map`, `not_run` and `matures` to `evaluate`, not here.
+    The file stands in for the table in `evaluate`, which applies the options given here. Estimates
+    that need rows are then None. Give `labelled`, `intents`, `label_map` and `not_run` there.
 
     Returns
     -------
@@ -96,17 +97,19 @@ def reduce(options: verbs.Reduce) -> dict[str, Any]:
     """
     from bayesope.cells.reduction import save_cell_statistics
 
-    for name, default in (vars(LabelOptions()) | {"matures": None}).items():
+    for name, default in vars(LabelOptions()).items():
         if not (isinstance(given := getattr(options, name), type(default)) and given == default):
             raise InputError(f"{name} applies when statistics are reviewed. Give it to evaluate.")
-    written, actions = save_cell_statistics(
-        options.table, options.out, options=joined(ReadOptions, options)
+    reading = joined(ReadOptions, options)
+    return save_cell_statistics(
+        options.table, options.out, options=reading, test=_test_propensities
     )
-    if not isinstance(actions, str):
-        from bayesope.checks.propensities import check_propensities, wrong_propensities
 
-        written["warnings"] += encode([*wrong_propensities(check_propensities(actions))])
-    return written
+
+def _test_propensities(actions: "ActionSums") -> list[Finding]:
+    from bayesope.checks.propensities import check_propensities, wrong_propensities
+
+    return [*wrong_propensities(check_propensities(actions))]
 
 
 def _review(verb: str, options: ModelOptions, reduction: "Reduction") -> Result:
@@ -120,15 +123,16 @@ def _review(verb: str, options: ModelOptions, reduction: "Reduction") -> Result:
 def question(verb: str, options: ModelOptions, reduction: "Reduction") -> "Question":
     """The options, checked against what the tables hold."""
     from bayesope.columns.mixes import read_target_shares
-    from bayesope.columns.roles import LOGGER
 
     asked = joined(verbs.Evaluate, options, log=None, target=None)  # a shift takes the defaults
     intents, rewards = reduction.cells.intents, reduction.rewards
-    loggers = reduction.breakdown.levels.get(LOGGER) if reduction.breakdown else None
-    baseline = logger = None
-    if rewards and asked.baseline is not None:
-        names = loggers.names if loggers else ()
-        baseline, logger = _baseline(str(asked.baseline), rewards.policies, names)
+    baseline, logger, strata = None, None, reduction.strata
+    if strata and (named := reduction.options.baseline) is not None:
+        maturity = reduction.facts.maturity
+        loggers = dict.fromkeys(
+            filter(None, [*strata.loggers, maturity.logger if maturity else None])
+        )
+        baseline, logger = _baseline(str(named), strata.rewards.policies, tuple(loggers))
     check_valuation_size(len(intents), len(rewards.policies) if rewards else 0)
     mixes = {}
     if asked.target_shares is not None:
@@ -138,19 +142,30 @@ def question(verb: str, options: ModelOptions, reduction: "Reduction") -> "Quest
     from bayesope.review.provenance import describe_run
     from bayesope.review.summary import Criteria
 
-    margin, guardrails = margin_of(asked.min_lift), _guardrails(asked, reduction)
-    criteria = joined(Criteria, asked, baseline=baseline, guardrails=guardrails, **margin)
+    margin, guardrails = margin_of(asked.min_lift), _guardrails(reduction)
+    together = {
+        "simultaneous": asked.simultaneous is not False,
+        "own_intervals": asked.simultaneous is None,
+    }
+    criteria = joined(
+        Criteria, asked, baseline=baseline, guardrails=guardrails, **margin, **together
+    )
     model = joined(ModelOptions, options, model=options.loaded_model)
     return Question(model, criteria, mixes, asked.lambda_, describe_run(verb, options), logger)
 
 
-def _guardrails(asked: verbs.Evaluate, reduction: "Reduction") -> list[Limit]:
+def _guardrails(reduction: "Reduction") -> list[Limit]:
     """With one spelling for each column."""
     spelt: dict[str, str] = {}
-    limits, groups = [], reduction.breakdown
-    for limit in map(parse_guardrail, asked.guardrail or ()):
+    limits, strata = [], reduction.strata
+    for limit in map(parse_guardrail, reduction.options.guardrail or ()):
         column = spelt.setdefault(column_key(limit.column), limit.column)
-        if limit.relative and groups and not groups.metric(column).totals[..., 1].any():
+        if (
+            limit.relative
+            and limit.change
+            and strata
+            and not strata.metric(column).totals[..., 1].any()
+        ):
             raise InputError(
                 f"{column!r} is 0 throughout the log, so a percentage of it means nothing. Give "
                 f"its guardrail a limit in the column's units, as in '{column}<=+0.001'."

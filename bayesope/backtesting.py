@@ -1,4 +1,4 @@
-"""Replay the log: predict each period from the earlier ones and its own mappers' labels alone."""
+"""Replay the log: predict each period from the earlier ones and its own traffic alone."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from bayesope.cells.reduction import Reduction
-from bayesope.columns.roles import LOGGER
+from bayesope.cells.strata import Strata
 from bayesope.columns.times import PERIOD
 from bayesope.fit import convergence_of, sample_shifts, value_policies
 from bayesope.frequentist.spectral import estimate_spectral
@@ -17,8 +17,8 @@ from bayesope.review import backtest_records as records
 from bayesope.review.analysis import Question, aim_of, analyse
 from bayesope.review.result import Result
 from bayesope.sampling.settings import SamplerSettings
-from bayesope.value.levels import LevelValues
-from bayesope.value.weighing import Weighing
+from bayesope.value.ratios import own_values
+from bayesope.value.residuals import LevelValues
 from bayesope.wording import listing
 
 FEWEST_ROWS = 30  # in a period, and before it
@@ -29,19 +29,20 @@ _UNLUCKY = 0.025  # the chance of so few hits, below which the review is doubted
 
 
 def backtested(reduction: Reduction, question: Question) -> Result:
-    whole, level = reduction.without_labels(), question.model.level
-    assert whole.breakdown is not None
-    periods = whole.breakdown.levels[PERIOD]
-    rows = np.bincount(periods.code, whole.breakdown.rewards.rows)
+    whole = reduction if question.mixes else reduction.without_labels()
+    strata, level = whole.strata, question.model.level
+    assert strata is not None
+    periods, baseline = strata.levels[PERIOD], aim_of(whole, question).baseline
+    rows = np.bincount(periods.code, strata.rewards.rows)
     tried = np.flatnonzero(np.minimum(rows, rows.cumsum() - rows) >= FEWEST_ROWS).tolist()
     if not tried:
         raise InputError(
-            f"No {whole.breakdown.period} has {FEWEST_ROWS} rows of its own and as many before it: "
+            f"No {strata.period} has {FEWEST_ROWS} rows of its own and as many before it: "
             f"the log has {rows.sum():,.0f} rows in {len(rows)}. Give a longer log or another "
             "--period."
         )
     quiet = replace(question, model=replace(question.model, progress=None))
-    seen, trials, stuck = _plain_values(whole, by_period=True), [], []
+    seen, trials, stuck = own_values(strata, 1.0, periods.code, baseline), [], []
     for number, at in enumerate(tried, 1):
         name = periods.names[at]
         question.model.report(f"Predicting {name} ({number} of {len(tried)})")
@@ -50,8 +51,7 @@ def backtested(reduction: Reduction, question: Question) -> Result:
         earlier = reduction.before(name)
         draws, converged = _predicted(earlier, quiet)
         stuck += [name] * (not converged)
-        observed = seen.value[at], seen.covariance[at]
-        found = _trials(earlier, quiet, draws, observed, _same_logger(whole, earlier, at))
+        found = _trials(earlier, quiet, draws, seen, at, _same_logger(strata, earlier, at))
         candidates = {policy: each for policy, each in found.items() if policy is not None}
         trials.append(records.PeriodTrial(name, rows[at], found.get(None), candidates))
     of_values = [x for each in trials for x in (each.logging_policy, *each.policies.values()) if x]
@@ -81,55 +81,51 @@ def _predicted(earlier: Reduction, question: Question) -> tuple[np.ndarray, bool
     return np.concatenate(draws.value), converged
 
 
-def _plain_values(reduction: Reduction, by_period: bool) -> LevelValues:
-    """Self-normalised means of the log's own rows."""
-    groups = reduction.breakdown
-    assert groups is not None
-    code = groups.levels[PERIOD].code * by_period
-    running = groups.latest_logger
-    return Weighing(groups, running).by_level(code, np.ones(len(code)), as_logged=by_period)
-
-
-def _same_logger(whole: Reduction, earlier: Reduction, period: int) -> bool:
+def _same_logger(whole: Strata, earlier: Reduction, period: int) -> bool:
     """Whether the logger that was running made nearly all of the period's rows."""
-    assert whole.breakdown is not None and earlier.breakdown is not None
-    levels, rows = whole.breakdown.levels, whole.breakdown.rewards.rows
-    if LOGGER not in levels:
-        return True
-    made = np.bincount(levels[LOGGER].code, rows * (levels[PERIOD].code == period))
-    running = [name == earlier.breakdown.latest_logger for name in levels[LOGGER].names]
-    return bool(made @ running > 0.99 * made.sum())
+    assert earlier.strata is not None
+    rows = whole.rewards.rows * (whole.levels[PERIOD].code == period)
+    return bool(rows @ whole.made_by(earlier.strata.latest_logger) > 0.99 * rows.sum())
 
 
 def _trials(
     earlier: Reduction,
     question: Question,
     draws: np.ndarray,
-    observed: tuple[np.ndarray, np.ndarray],
+    observed: LevelValues,
+    period: int,
     same_logger: bool,
 ) -> dict[str | None, records.PolicyTrial]:
-    """By policy, with None for the running one. `observed` is the values and their covariance."""
-    assert earlier.rewards is not None
-    level, plain = question.model.level, _plain_values(earlier, by_period=False)
-    names, rng = (None, *earlier.rewards.policies), np.random.default_rng([question.model.seed, 6])
-    own, baseline = np.eye(len(names)), names.index(question.criteria.baseline)
+    """By policy, with None for the running one."""
+    strata = earlier.strata
+    assert strata is not None
+    level, baseline = question.model.level, observed.baseline
+    counted = np.ones(strata.rewards.totals.shape[:2])
+    counted[:, : 1 if baseline else None] = strata.made_by(strata.latest_logger)[:, None]
+    plain = own_values(strata, counted, 0 * strata.cell, baseline)
+    names, rng = (None, *strata.rewards.policies), np.random.default_rng([question.model.seed, 6])
 
-    def rivalled(contrast: np.ndarray) -> records.Rivalled:
-        noise, drawn = max(contrast @ observed[1] @ contrast, 0), draws @ contrast
-        seen = normal_interval(observed[0] @ contrast, noise, level)
+    def rivalled(policy: int, of_lift: bool = False) -> records.Rivalled:
+        (seen, noise), (mean, variance) = (
+            (x.lift[at, policy], x.lift_noise[at, policy])
+            if of_lift
+            else (x.value[at, policy], x.noise[at, policy])
+            for x, at in ((observed, period), (plain, 0))
+        )
+        drawn, found = (
+            draws[:, policy] - of_lift * draws[:, baseline],
+            normal_interval(seen, noise, level),
+        )
         noisy = drawn + np.sqrt(noise) * rng.standard_normal((10, len(drawn)))
-        mean, variance = plain.value[0] @ contrast, plain.variance(contrast[None]).item()
         rival = [normal_interval(mean, variance + more, level) for more in (0, noise)]
-        ours = _trial(interval(drawn, level), seen, interval(noisy, level))
-        return records.Rivalled(**vars(ours), ignoring_shift=_trial(rival[0], seen, rival[1]))
+        ours = _trial(interval(drawn, level), found, interval(noisy, level))
+        return records.Rivalled(**vars(ours), ignoring_shift=_trial(rival[0], found, rival[1]))
 
     has_lift = same_logger or baseline > 0
     return {
         name: records.PolicyTrial(
-            **vars(rivalled(own[at])),
-            lift=rivalled(own[at] - own[baseline])
-            if has_lift and at not in (0, baseline)
-            else None,
+            **vars(rivalled(at)),
+            lift=rivalled(at, of_lift=True) if has_lift and at not in (0, baseline) else None,
         )
         for at, name in enumerate(names)
         if at or same_logger

@@ -1,5 +1,6 @@
 """From cell statistics to the posterior: first of the shares, then of the policies' values."""
 
+import zlib
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -8,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from bayesope.cells.reduction import Reduction
-from bayesope.cells.statistics import NOT_AUDITED, CellStatistics
+from bayesope.cells.statistics import NOT_AUDITED, REWARD, CellStatistics
 from bayesope.sampling.convergence import Convergence, diagnose
 from bayesope.sampling.settings import SamplerSettings
 from bayesope.shift.agreement import Agreement, Reading, always_run, read_cells
@@ -17,12 +18,9 @@ from bayesope.shift.model_options import ModelOptions
 from bayesope.shift.priors import Priors
 from bayesope.shift.start import Start, refine
 from bayesope.tables.names import column_key
-from bayesope.value.allowance import allowing
-from bayesope.value.covariates import regress
-from bayesope.value.metric import Aim, Valuer
-from bayesope.value.resampling import normals
-from bayesope.value.target_rewards import TargetRewards, corrected_by, value_target_rewards
-from bayesope.value.valuation import Valuation, ValueDraws, policy_values
+from bayesope.value.draws import Aim, Valuation, ValueDraws
+from bayesope.value.estimate import Table
+from bayesope.value.valuation import value_metric
 
 # Intents times policies. Past it the two models are valued in turn, to save memory.
 _MOST_VALUED_AT_ONCE = 3_000
@@ -47,14 +45,13 @@ class Posterior:
     shifts: Shifts
     # Of the model shown and then, if it is another, the independent one. Empty without rewards.
     valuations: Sequence[Valuation] = ()
-    target_rewards: TargetRewards | None = None
-    aim: Aim = field(default_factory=Aim)
     guardrails: Mapping[str, Valuation] = field(default_factory=dict)  # by column
+    table: Table | None = None  # the log under the model shown
 
-    @cached_property
-    def valuer(self) -> Valuer | None:
-        """Of the model shown, if the log has groups or further metrics."""
-        return _valuer(self.reduction, self.shifts.shown, self.options, self.aim)
+    @property
+    def metrics(self) -> dict[str, Valuation]:
+        """Under the model shown: the REWARD's, and each guardrail's."""
+        return {REWARD: self.valuations[0], **self.guardrails} if self.valuations else {}
 
     @cached_property
     def draws(self) -> ValueDraws:
@@ -136,63 +133,23 @@ def value_policies(
     guarded: Sequence[str] = (),
 ) -> Posterior:
     """The reward under both models, and the `guarded` columns on the same draws of the shift."""
-    cells, sums, priors = reduction.cells, reduction.rewards, options.priors or Priors()
     options.report("Valuing the policies")
-    if sums is None:
+    if (strata := reduction.strata) is None:
         return Posterior(reduction, options, shifts)
     models = [shifts.shown, *([shifts.independent] * (shifts.independent is not shifts.shown))]
-    valuer, earned = _valuer(reduction, shifts.shown, options, aim), None
+    priors, seed = options.priors or Priors(), options.seed
+    tables = [Table(strata, reduction.cells, shift, aim, priors, [seed, 3]) for shift in models]
 
-    def guardrail(column: str) -> Valuation:
-        assert valuer is not None
-        return valuer.value(
-            valuer.breakdown.metric(column), np.random.default_rng([options.seed, 4])
-        )
+    def value(table: Table, metric: str) -> Valuation:
+        """Each metric has its own stream, so that its values do not depend on the others."""
+        rng = np.random.default_rng([seed, 2, zlib.crc32(metric.encode())])
+        today = reduction.target_strata if table is tables[0] else None
+        errors = reduction.propensity_errors
+        return value_metric(table, metric, today, options.model == "auto", errors, rng)
 
-    large = len(cells.intents) * len(sums.policies) > _MOST_VALUED_AT_ONCE
+    large = len(reduction.cells.intents) * len(strata.rewards.policies) > _MOST_VALUED_AT_ONCE
     with ThreadPoolExecutor(1 if large else 2) as pool:
-        rewards = pool.map(lambda shift: value_reward(reduction, shift, options, aim), models)
-        guardrails = dict(zip(guarded, pool.map(guardrail, guarded), strict=True))
-        valuations = list(rewards)
-    if errors := reduction.propensity_errors:
-        valuations = [allowing(x, errors[None], sums.policies, options.seed) for x in valuations]
-        for column, each in guardrails.items():
-            own = errors[column_key(column)]
-            guardrails[column] = allowing(each, own, sums.policies, options.seed)
-    if reduction.target_rewards is not None:
-        rng = np.random.default_rng([options.seed, 3])
-        earned = value_target_rewards(
-            cells, reduction.target_rewards, valuations[0].draws, sums, rng
-        )
-        if options.model == "auto":
-            valuations[0] = corrected_by(earned, valuations[0], priors, rng)
-    return Posterior(reduction, options, shifts, valuations, earned, aim, guardrails)
-
-
-def value_reward(
-    reduction: Reduction, shift: ShiftDraws, options: ModelOptions, aim: Aim
-) -> Valuation:
-    """Each model gets the same stream, so that its values do not depend on the other."""
-    sums, rng = reduction.rewards, np.random.default_rng([options.seed, 2])
-    assert sums is not None
-    valuer = _valuer(reduction, shift, options, aim)
-    if valuer and valuer.breakdown.per:
-        return valuer.ratio(rng)
-    seen = regress(reduction.covariates, sums) if reduction.covariates else None
-    explained = seen.explained if seen else None
-    if valuer:
-        valuation = valuer.value(valuer.breakdown.rewards, rng, explained)
-    else:
-        priors = options.priors or Priors()
-        valuation = policy_values(reduction.cells, sums, shift, rng, priors, explained)
-    if seen is None:
-        return valuation
-    noise = normals(seen.covariance, (shift.target_share[..., 0].size,), rng).T
-    return valuation.moved(seen.change + noise, "noise")
-
-
-def _valuer(
-    reduction: Reduction, shift: ShiftDraws, options: ModelOptions, aim: Aim
-) -> Valuer | None:
-    groups, priors = reduction.breakdown, options.priors or Priors()
-    return Valuer(reduction.cells, shift, groups, aim, priors) if groups else None
+        rewards = pool.map(lambda table: value(table, REWARD), tables)
+        others = pool.map(lambda column: value(tables[0], column_key(column)), guarded)
+        guardrails = dict(zip(guarded, others, strict=True))
+        return Posterior(reduction, options, shifts, list(rewards), guardrails, tables[0])

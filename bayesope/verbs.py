@@ -55,19 +55,28 @@ class _Reading(RowOptions, AuditOptions, LabelOptions, MapperOptions, PolicyOpti
 
 
 @dataclass(frozen=True, eq=False)
-class Evaluate(
-    ModelOptions,
-    _Reading,
-    PropensityOptions,
-    TextOptions,
-    ScoreOptions,
-    HistoryOptions,
-    RatioOptions,
-    LaunchOptions,
-    VerdictOptions,
+class _Summing(
+    _Reading, PropensityOptions, ScoreOptions, HistoryOptions, RatioOptions, LaunchOptions
 ):
+    pass
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Reviewing(ModelOptions, _Summing, TextOptions, VerdictOptions):
     """Review"""
 
+    lambda_: float | str | None = option(
+        None,
+        "Lambda in IS-lambda and DR-lambda: a number, or the rule `optimal` (the default), "
+        "`tight` or `empirical`.",
+        _lambda,
+        metavar="X",
+        type=_number_or_rule,
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluate(_Reviewing):
     log: TableLike = option(
         MISSING,
         "Logged decisions: reward, propensity, policy_<name>, mapper_<name>.",
@@ -80,19 +89,10 @@ class Evaluate(
         metavar="TARGET",
         nargs="?",
     )
-    _: KW_ONLY
-    lambda_: float | str | None = option(
-        None,
-        "Lambda in IS-lambda and DR-lambda: a number, or the rule `optimal` (the default), "
-        "`tight` or `empirical`.",
-        _lambda,
-        metavar="X",
-        type=_number_or_rule,
-    )
 
 
 @dataclass(frozen=True, eq=False)
-class Backtest(ModelOptions, _Reading, TextOptions, RatioOptions, HistoryOptions):
+class Backtest(_Reviewing):
     log: TableLike = option(
         MISSING, "Logged decisions with their times, and any mappers.", python=_KINDS, metavar="LOG"
     )
@@ -107,7 +107,7 @@ class EstimateShift(ModelOptions, _Reading, TextOptions):
 
 
 @dataclass(frozen=True, eq=False)
-class Reduce(_Reading, HistoryOptions, RatioOptions, LaunchOptions):
+class Reduce(_Summing):
     table: TableLike = option(
         MISSING,
         "Partitions of one table, raw or already reduced.",

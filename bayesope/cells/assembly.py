@@ -10,19 +10,24 @@ from bayesope.cells.passes import LogPart, largest_weighted_rewards
 from bayesope.cells.statistics import (
     NOT_AUDITED,
     NOT_RUN,
+    WEIGHT,
     WEIGHTED_REWARD,
     CellStatistics,
     RewardSums,
     UnitSums,
 )
-from bayesope.cells.sums import NEVER_RUN, Contents, TableSums, combine, group_codes, rounded
+from bayesope.cells.sums import NEVER_RUN, TableSums, combine, group_codes, rounded
 from bayesope.cells.taxonomy import Labelling
-from bayesope.columns.times import PERIOD
+from bayesope.columns.roles import LOGGER
+from bayesope.columns.times import CLOSING, PERIOD
 from bayesope.limits import MAX_CELLS, too_many_cells
 from bayesope.problems import Finding, InputError
+from bayesope.records import encode
 from bayesope.tables.names import column_key, listing
 
-Tables = dict[str, TableSums]  # keyed "log", "target" and "labelled"
+Tables = dict[
+    str, TableSums
+]  # keyed "log", "target", "labelled" and, for its matured rows, "decisions"
 Range = tuple[float, float]
 
 _FEW = 10  # "the largest rows"
@@ -41,13 +46,12 @@ class Assembly:
     findings: tuple[Finding, ...]
 
     def period_as_target(self, period: str) -> "Assembly":
-        """The log before that period, and a target that is the period's labels alone."""
+        """The log before that period, and a target that is the period's traffic alone."""
         log, codes = self.tables["log"], np.column_stack([self.cells.outputs, self.cells.audited])
         earlier, within = log.levels[PERIOD] < period, log.levels[PERIOD] == period
-        bare = Contents(log.contents.weighted, log.contents.has_units, period=log.contents.period)
-        target = replace(
-            log.take(within).narrowed(bare), levels={PERIOD: log.levels[PERIOD][within]}
-        )
+        target = log.take(within).narrowed(log.contents.of_traffic)
+        levels = {role: x for role, x in target.levels.items() if role not in (LOGGER, CLOSING)}
+        target = replace(target, levels=levels)
         tables = self.tables | {"log": log.take(earlier), "target": target}
         cell = self.cell | {"log": self.cell["log"][earlier], "target": self.cell["log"][within]}
         found = {part: codes[cell[part]] for part in tables}
@@ -65,7 +69,7 @@ def assemble(tables: Tables, labelling: Labelling) -> Assembly:
     codes = labelling.codes[first]
     counts = {part: np.zeros(len(first)) for part in ("log", "target", "labelled")}
     inputs, findings = {}, [*labelling.findings, *_absent_mappers(tables)]
-    for part, table in tables.items():
+    for part, table in ((part, tables[part]) for part in counts if part in tables):
         inputs[part], effective_units = _weigh(table, codes[cell[part]], len(labelling.labels))
         counts[part] = _effective_counts(table, inputs[part], cell[part], len(first))
         if part != "labelled" and effective_units < _FEW_UNITS:
@@ -177,14 +181,12 @@ def range_of(tables: Sequence[TableSums], given: Range | None) -> tuple[Range, s
     return (low, high), "unit" if (low, high) == (0, 1) else "observed"
 
 
-def reward_sums(assembly: Assembly, part: str, given: Range | None) -> RewardSums | None:
-    """None if that table has no rewards. The target's range covers the log's rewards too."""
-    table = assembly.tables.get(part)
-    if table is None or not table.contents.pairs:
+def reward_sums(assembly: Assembly, given: Range | None) -> RewardSums | None:
+    """The log's, by cell; None if it has no rewards."""
+    log, cells = assembly.tables["log"], len(assembly.cells.audited)
+    if not log.contents.pairs:
         return None
-    covered = [table] if part == "log" else [assembly.tables["log"], table]
-    cells = len(assembly.cells.audited)
-    return summed_rewards(table, assembly.cell[part], cells, range_of(covered, given))
+    return summed_rewards(log, assembly.cell["log"], cells, range_of([log], given))
 
 
 def summed_rewards(
@@ -213,6 +215,7 @@ def summed_rewards(
         predicted_value=_rounded_rows(predicted) if contents.modelled else None,
         units=None if table.bucket is None else _unit_sums(table.sums.totals, table.bucket, cell),
         departed=_rounded_rows(sums.departed) if sums.departed.any() else None,
+        scored=_rounded_rows(sums.scored[:, :, :2]) if contents.scores else None,
     )
 
 
@@ -229,8 +232,8 @@ def _unit_sums(totals: np.ndarray, bucket: np.ndarray, cell: np.ndarray) -> Unit
 
 
 def _cap_facts(table: TableSums) -> RewardCap | None:
-    sums, cap = table.sums, table.contents.reward_cap
-    if cap is None:
+    sums, cap, floor = table.sums, table.contents.reward_cap, table.contents.reward_floor
+    if cap is None and floor is None:
         return None
     cut, weight = sums.capped_amount.sum(), sums.weight.sum()
     uncapped = sums.totals[:, 0, WEIGHTED_REWARD].sum() + cut
@@ -240,6 +243,7 @@ def _cap_facts(table: TableSums) -> RewardCap | None:
         total_cut=float(f"{cut:.10g}"),
         mean_cut=float(f"{cut / weight:.10g}"),
         share_cut=float(f"{cut / abs(uncapped):.10g}") if uncapped else None,
+        floor=floor,
     )
 
 
@@ -260,22 +264,31 @@ def describe(
     largest = LargestRows(shares[0], dict(zip(rewards.policies, shares[1:], strict=True)))
     cap = _cap_facts(assembly.tables["log"])
     facts = replace(assembly.labelling.facts, largest_rows=largest, reward_cap=cap)
-    return facts, (*assembly.findings, *_findings(rewards, largest.logging, cap))
+    seen = range_of([assembly.tables["log"]], None)[0]
+    return facts, (*assembly.findings, *_findings(rewards, seen, largest.logging, cap))
 
 
-def _findings(rewards: RewardSums, shares: Carried, cap: RewardCap | None) -> Iterator[Finding]:
+def _findings(
+    rewards: RewardSums, seen: Range, shares: Carried, cap: RewardCap | None
+) -> Iterator[Finding]:
     few = shares.largest_ten_rows
     if few is not None and few > max(_HEAVY, 10 * _FEW / rewards.rows.sum()):
+        mean = rewards.totals[:, 0, WEIGHTED_REWARD].sum() / rewards.totals[:, 0, WEIGHT].sum()
+        reach = np.abs(np.array(seen) - mean)
+        ends = zip(("--reward-floor", "--reward-cap"), reach, strict=True)
+        remedy = " and ".join(flag for flag, far in ends if far > reach.max() / 2)
         yield Finding(
             "heavy_rewards",
             f"The ten largest rewards carry {few:.0%} of the log's total, and the largest "
-            f"{shares.largest_row:.0%}. Larger ones may be unseen; compare with --reward-cap.",
+            f"{shares.largest_row:.0%}. Larger ones may be unseen; compare with {remedy}.",
             details=asdict(shares),
         )
     if cap and cap.rows:
+        ends_at = " and ".join(f"{end:g}" for end in (cap.floor, cap.cap) if end is not None)
         yield Finding(
             "rewards_capped",
-            f"{cap.rows:,} rewards were capped at {cap.cap:g}, which cut the log's mean "
-            f"reward by {cap.mean_cut:.4g}. Values and lifts are those of the capped reward.",
-            details=asdict(cap),
+            f"{cap.rows:,} rewards were capped at {ends_at}, which "
+            f"{'cut' if cap.mean_cut > 0 else 'raised'} the log's mean reward by "
+            f"{abs(cap.mean_cut):.4g}. Values and lifts are those of the capped reward.",
+            details=encode(cap),
         )

@@ -6,13 +6,12 @@ from typing import Any
 
 from bayesope.cells.making import OF_CANDIDATES
 from bayesope.cells.reading import Reading
-from bayesope.cells.sums import ALL_PAIRS_UP_TO
 from bayesope.columns.contexts import is_model, models
 from bayesope.columns.header import named_sources
 from bayesope.columns.plan import Request
 from bayesope.columns.policies import FROM_TABLE
 from bayesope.columns.read_options import LabelOptions, MapperOptions, PolicyOptions, RewardOptions
-from bayesope.columns.roles import ROLES, Role
+from bayesope.columns.roles import LOGGER, ROLES, Role
 from bayesope.options import changed, flag_of, no_effect
 from bayesope.problems import Finding, InputError
 from bayesope.tables.names import column_key, listing, quoted
@@ -60,14 +59,14 @@ def _absent_columns(readings: Collection[Reading], request: Request) -> Iterator
 
 def _unread(readings: Collection[Reading], request: Request) -> Iterator[Reason]:
     """Whole groups of options whose columns this run has no use for."""
-    contents = [reading.table.contents for reading in readings]
+    tables = [reading.table for reading in readings]
+    contents = [table.contents for table in tables]
     if request.part is None and not contents[0].policies:
-        yield {"logger", "guardrail", "per"}, "the table was taken for a target"
+        of_log = {"logger", "guardrail", "per", "matures", "estimate_propensity", "features"}
+        yield of_log, "the table was taken for a target"
     if request.part is None and not contents[0].period:
         yield {"time", "period"}, "the table has no such column"
-    if request.options.per:
-        yield {"scores"}, "scores correct a mean reward, not a ratio"
-    if request.part and len(readings) < 2:
+    if request.part and len(readings) < 2 and not request.options.by_intent:
         yield {"scores"}, "scores are compared with those of a target"
     of_rewards, of_policies = _names(RewardOptions), _names(PolicyOptions) - _CONTEXTS
     if not request.with_labels:
@@ -83,12 +82,11 @@ def _unread(readings: Collection[Reading], request: Request) -> Iterator[Reason]
         rewarded = any(each.pairs for each in contents)
         yield of_policies | ({"propensity", "action"} if rewarded else of_rewards), why
     elif request.part is None:
-        policies = [*map(column_key, contents[0].policies)]
-        baseline = column_key(request.options.baseline).removeprefix("policy_")
-        if len(policies) <= ALL_PAIRS_UP_TO:
-            yield ["baseline"], "these statistics serve any baseline, so give it to the review"
-        elif baseline not in policies:
-            yield ["baseline"], f"the candidates are {listing(contents[0].policies)}"
+        names = *contents[0].policies, *sorted(set(tables[0].levels.get(LOGGER, ())))
+        if column_key(request.options.baseline).removeprefix("policy_") not in map(
+            column_key, names
+        ):
+            yield ["baseline"], f"it is none of {listing(names)}"
 
 
 def _without_object(

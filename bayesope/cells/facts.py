@@ -32,11 +32,12 @@ class LargestRows:
 class RewardCap:
     """The rows that were capped, and what that took from the log's rewards."""
 
-    cap: float
+    cap: float | None
     rows: int
     total_cut: float
     mean_cut: float
     share_cut: float | None
+    floor: float | None = None
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class Maturity:
 
     latest: str  # the log's last time
     until: str  # later rows were left out
+    logger: str | None = None  # the busiest on the last day, before they were
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,15 @@
 """The options that made a table's sums. Parts must agree on them, and so must a later review."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from bayesope.cells.facts import Maturity
 from bayesope.columns.header import named_sources
 from bayesope.columns.plan import Plan, Request
 from bayesope.columns.policies import POLICY_KEYS, policy_sources
 from bayesope.columns.roles import ROLES, Role
 from bayesope.options import flag_of
-from bayesope.problems import InputError
+from bayesope.problems import Finding, InputError
 from bayesope.tables.names import column_key, quoted
 
 OF_CANDIDATES = (*POLICY_KEYS, "predicted_reward")
@@ -19,6 +20,12 @@ class Making:
     sources: dict[str, str]  # from a role, `mapper_<name>` or `policy_<name>`, to what gave it
     ignored: list[str]  # the table's other columns
     reward_range: tuple[float, float] | None = None  # if it was given
+    guardrails: list[str] = field(default_factory=list)  # as typed
+    baseline: str | None = None
+    maturity: Maturity | None = None
+    # By metric and candidate: how far one standard error of fitted propensities moves its value.
+    propensity_errors: dict[str, dict[str, float]] = field(default_factory=dict)
+    warnings: list[Finding] = field(default_factory=list)  # that only the rows could give
 
     def passed_over(self, column: str) -> bool:
         return column_key(column) in map(column_key, self.ignored)
@@ -57,10 +64,23 @@ def joined(
             f"{where} do not merge: they differ in {option} ({one} against {other}). Reduce every "
             "part with the same columns and options."
         )
+    errors = {
+        metric: {
+            name: max(error, first.propensity_errors.get(metric, {}).get(name, 0.0), key=abs)
+            for name, error in by_candidate.items()
+        }
+        for metric, by_candidate in second.propensity_errors.items()
+    }
+    maturities = filter(None, (first.maturity, second.maturity))
     return Making(
         second.sources | first.sources,
         sorted({*first.ignored, *second.ignored}),
         request.options.reward_range or first.reward_range or second.reward_range,
+        sorted({*first.guardrails, *second.guardrails}),
+        request.options.baseline or first.baseline or second.baseline,
+        max(maturities, key=lambda each: each.latest, default=None),
+        first.propensity_errors | errors,
+        list({(x.code, x.policy): x for x in (*second.warnings, *first.warnings)}.values()),
     )
 
 
@@ -73,6 +93,8 @@ def _differences(first: Making, second: Making, request: Request) -> Iterator[tu
             column = one.sources.get(role)
             if column and role not in other.sources and other.passed_over(column):
                 yield _option(role), quoted(column), "none"
+    if len({first.baseline, second.baseline} - {None}) > 1 and not request.options.baseline:
+        yield "--baseline", quoted(first.baseline), quoted(second.baseline)
     ranges = {first.reward_range, second.reward_range} - {None}
     if len(ranges) > 1 and not request.options.reward_range:
         yield "--reward-range", str(first.reward_range), str(second.reward_range)

@@ -1,5 +1,6 @@
 """Tables cut into the periods that a review asks for, without the rows that are too young."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,33 +9,62 @@ import numpy as np
 
 from bayesope.cells import stored
 from bayesope.cells.facts import Maturity
-from bayesope.cells.sums import TableSums, combine, text_codes
+from bayesope.cells.sums import ROWS, TableSums, combine, text_codes
 from bayesope.columns import times
 from bayesope.columns.header import Header
 from bayesope.columns.plan import Plan, check_values
-from bayesope.columns.read_options import ReadOptions
+from bayesope.columns.read_options import DAY, ReadOptions, duration
 from bayesope.columns.roles import LOGGER
 from bayesope.columns.times import CLOSING, PERIOD
 from bayesope.problems import InputError
+from bayesope.tables.names import tidy
 from bayesope.tables.table import Table
 
 _FEW, _MONTHS_AWAY = 0.005, 3  # of the rows; and beyond twice the span of all the others
 
 
-def latest_time(parts: Sequence[Table], options: ReadOptions) -> float:
-    """In seconds since 1970, over raw and stored parts. Bad times are refused here."""
-    found = [-np.inf]
-    for part in parts:
-        header, plan = Header(part), Plan(part)
-        if not stored.is_stored(part):
-            times.read_time(plan, header.require("time", options.time), options)
-            check_values(plan)
-        elif (column := header.find("max_time")) is not None:
-            plan.read("time", column, "number")
-        else:
-            continue
-        found += part.fetch(plan.rows().select(nw.col("time").max()))["time"].tolist()
-    return float(np.nanmax(np.array(found, float)))
+def maturity_of(
+    parts: Sequence[Table], options: ReadOptions, earlier: Maturity | None
+) -> tuple[Maturity, float]:
+    """With its `until` in seconds since 1970. `earlier` is that of parts that were cut already."""
+    plans = [plan for part in parts if (plan := _timed(part, options))]
+    ends = [x.table.fetch(x.rows().select(nw.col("time").max()))["time"].tolist() for x in plans]
+    latest = float(np.nanmax(np.array([[-np.inf], *ends], float)))
+    uses: Counter[str] = Counter()
+    if earlier and earlier.latest >= _iso(latest):
+        latest = float(np.datetime64(earlier.latest, "s").astype(float))
+        uses.update(filter(None, [earlier.logger]))
+    for plan in (each for each in plans if LOGGER in each.fields and np.isfinite(latest)):
+        closing = plan.rows().filter(nw.col("time") >= latest // DAY * DAY)
+        rows = nw.col("rows").sum() if "rows" in plan.fields else nw.len().alias("rows")
+        found = plan.table.fetch(closing.group_by(LOGGER).agg(rows))
+        uses.update(dict(zip(map(tidy, found[LOGGER]), found["rows"].tolist(), strict=True)))
+    until = latest - duration(str(options.matures))
+    return Maturity(
+        _iso(latest), _iso(until), max(sorted(uses), key=uses.__getitem__, default=None)
+    ), until
+
+
+def _timed(part: Table, options: ReadOptions) -> Plan | None:
+    """For the time, and any logger and count, of a raw or stored part. Bad times are refused."""
+    header, plan, names = Header(part), Plan(part), (options.logger, options.count or "count")
+    if not stored.is_stored(part):
+        times.read_time(plan, header.require("time", options.time), options)
+        check_values(plan)
+    elif (column := header.find("max_time")) is not None:
+        plan.read("time", column, "number")
+        names = "by_logger", ROWS
+    else:
+        return None
+    if names[0] and (column := header.find(names[0])) is not None:
+        plan.read(LOGGER, column, "text")
+    if (column := header.find(names[1])) is not None:
+        plan.read("rows", column, "number")
+    return plan
+
+
+def _iso(seconds: float) -> str:
+    return str(np.datetime64(int(seconds) if abs(seconds) < 1e15 else "NaT", "s"))
 
 
 def matured(table: TableSums, until: float) -> TableSums:

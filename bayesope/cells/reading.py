@@ -2,31 +2,29 @@
 
 import contextlib
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from bayesope.cells import periods, stored
-from bayesope.cells.facts import Maturity
 from bayesope.cells.making import Making, asked_sources, check_asked, joined, making_of
 from bayesope.cells.repeats import Repeats
 from bayesope.cells.scan import Columns, check_levels, scan
 from bayesope.cells.sums import ROWS, Contents, TableSums, digest, merge, policy_pairs
 from bayesope.columns.audited import AuditedTable, with_audits
 from bayesope.columns.contexts import apply_models
+from bayesope.columns.guardrails import parse_guardrail
 from bayesope.columns.header import Header
-from bayesope.columns.plan import Plan, Request
-from bayesope.columns.read_options import duration
+from bayesope.columns.plan import Part, Plan, Request
+from bayesope.columns.read_options import ReadOptions
 from bayesope.columns.roles import Unlabelled, make_plan, recogniser
 from bayesope.columns.survey import Survey
-from bayesope.fitted.step import Errors, Step
+from bayesope.fitted.step import Step
 from bayesope.fitted.steps import run_steps
 from bayesope.limits import MAX_CELLS, too_many_cells
 from bayesope.problems import Finding, InputError
-from bayesope.tables.names import column_key, listing
+from bayesope.tables.names import column_key
 from bayesope.tables.sources import is_path, open_parts
 from bayesope.tables.table import Table
 
@@ -48,88 +46,131 @@ class Reading(NamedTuple):
     scanned: list[Scanned] | None  # None if any part is saved statistics
     making: Making | None  # None for statistics of version 1
     findings: tuple[Finding, ...] = ()
-    maturity: Maturity | None = None
-    propensity_errors: Errors | None = None
+    remembered: Mapping[str, Any] = {}  # options that stored parts added to those given
 
 
 def read_log_and_target(
     log: Any, target: Any, request: Request, steps: Sequence[Step]
 ) -> tuple[dict[str, Reading], Request]:
-    """A target with its own decisions needs no mappers, and the request then reads no labels."""
+    """With the request that was followed.
 
-    def both(request: Request) -> dict[str, Reading]:
-        # The last day tells which logger is running, so loggers' periods are made from days.
-        by_day = (
-            replace(request.options, period=None) if request.options.logger else request.options
-        )
-        found = {"log": read_table(log, replace(request, options=by_day), steps)}
+    It has the options of a stored log, and reads no labels if the target has decisions instead.
+    """
+
+    def both(request: Request) -> tuple[dict[str, Reading], Request]:
+        found = {"log": read_table(log, request, steps)}
+        remembered = found["log"].remembered
+        request = replace(request, options=replace(request.options, **remembered))
+        if target is None and "time" in remembered and not request.with_labels:
+            request = replace(request, with_labels=True)  # which describe the periods
+            found = {"log": read_table(log, request, steps)}
         if target is not None:
-            found["target"] = _read_target(target, replace(request, part="target"), steps)
-        return found
+            of_target = replace(request, part="target", remembered=frozenset(remembered))
+            found |= _read_target(target, of_target, steps)
+        return found, request
 
     try:
-        return both(request), request
+        return both(request)
     except Unlabelled:
-        bare, options = replace(request, with_labels=False), request.options
+        options = request.options
         if target is not None and not (options.by_intent or options.mappers):
             with contextlib.suppress(InputError):
-                if (found := both(bare))["target"].table.contents.policies:
+                found, bare = both(replace(request, with_labels=False))
+                held = found["target"].table.contents
+                if held.policies or held.scores:
                     return found, bare
         raise
 
 
-def _read_target(source: Any, request: Request, steps: Sequence[Step]) -> Reading:
-    """With a warning of any outcomes in it that the review has no use for."""
-    options = request.options
-    barred = "--matures" if options.matures else "--per" if options.per else None
-    if barred or not request.with_rewards:
-        reading = read_table(source, replace(request, with_rewards=False), steps)
-    else:
-        reading = _with_decisions(source, request, steps)
-    outcomes = [*options.metrics, *[options.reward or "reward"] * bool(barred)]
-    held = [name for name in reading.roles if column_key(name) in map(column_key, outcomes)]
-    if not (held and request.with_rewards):
-        return reading
-    message = (
-        f"The target's {listing(held)} went unused: guardrails, and a reward under --per or "
-        "--matures, are valued from the log alone. To judge by today's decisions, add them to "
-        "the log."
-    )
-    return reading._replace(findings=(*reading.findings, Finding("decisions_unused", message)))
-
-
-def _with_decisions(source: Any, request: Request, steps: Sequence[Step]) -> Reading:
+def _read_target(source: Any, request: Request, steps: Sequence[Step]) -> dict[str, Reading]:
+    """Under --matures all its rows show the traffic, and the older ones are its "decisions"."""
+    options, traffic = request.options, replace(request, with_rewards=False)
+    if not request.with_rewards:
+        return {"target": read_table(source, request, steps)}
+    found = {"target": read_table(source, traffic, steps)} if options.matures else {}
+    if found and not _may_have_rewards(found["target"], options):
+        return found
+    part, why = "decisions" if found else "target", None
     try:
-        return read_table(source, replace(request, with_decisions=True), steps)
+        found[part] = read_table(source, replace(request, with_decisions=True), steps)
     except InputError as error:
-        reading = read_table(source, request, steps)
-        message = f"The target's own propensities and policies were not used. {error}"
-        return reading._replace(findings=(*reading.findings, Finding("decisions_unused", message)))
+        why = str(error)
+        found = found or {"target": read_table(source, request, steps)}
+    held = found[part].table.contents if part in found else Contents()
+    if options.per and held.pairs and not held.per:
+        why = why or f"It has no {options.per!r} to divide its rewards by."
+        found[part] = found[part]._replace(table=found[part].table.narrowed(held.of_traffic))
+    if why:
+        unused = Finding("decisions_unused", f"The target's own decisions were not used. {why}")
+        found["target"] = found["target"]._replace(findings=(*found["target"].findings, unused))
+    return found
+
+
+def _may_have_rewards(reading: Reading, options: ReadOptions) -> bool:
+    reward = column_key(options.reward or "reward")
+    return reward in map(column_key, reading.roles) or ROWS in reading.roles
 
 
 def read_table(source: Any, request: Request, steps: Sequence[Step] = ()) -> Reading:
     name = str(source) if is_path(source) else _NAMES.get(request.part or "", "the table")
     source, options = apply_models(source, request)
-    request = replace(request, options=options)
-    steps = [step for step in steps if request.part in step.tables]
     tests = [recogniser(options), stored.claims, *(step.reads for step in steps)]
 
     def ours(column: str) -> bool:
         return any(test(column) for test in tests)
 
     parts = list(open_parts(source, name, options.encoding, ours))
-    if steps and any(map(stored.is_stored, parts)):
+    saved, remembered = [part for part in parts if stored.is_stored(part)], {}
+    if saved and request.part in ("log", None):
+        remembered = _not_given(stored.made_with(saved[0], request), options)
+        options = replace(options, **remembered)
+    if options.logger and request.part == "log":  # the last day tells which logger is running
+        options = replace(options, period=None)
+    kind = request.part or (_kind(parts[0], options) if parts else "log")
+    request = replace(request, options=options)
+    steps = [step for step in steps if kind in step.tables and not _was_run(step, saved, parts)]
+    if steps and saved:
         raise InputError(f"{steps[0].flag} needs the rows of {name}, not its cell statistics.")
     maturity = None
-    if options.matures and request.part == "log":
-        latest = periods.latest_time(parts, options)
-        until = latest - duration(str(options.matures))
-        request, maturity = replace(request, until=until), Maturity(_iso(latest), _iso(until))
+    if options.matures and request.part is None and kind == "target":
+        request = replace(request, with_rewards=False)
+    elif options.matures and request.with_rewards and kind != "labelled":
+        earlier = stored.making_of_all(saved, request)
+        maturity, until = periods.maturity_of(parts, options, earlier.maturity if earlier else None)
+        request = replace(request, until=until)
     if fitted := run_steps(steps, parts, request, ours):
         parts, request = list(fitted.parts), replace(request, options=fitted.options)
+        if fitted.propensity_errors:  # its predicted values are then ours, and unlike a target's
+            request = replace(request, with_predictions=False)
     parts, of_audits = with_audits(parts, request, stored.is_stored)
+    total = _read_parts(parts, request, name)
+    if total is None and maturity and maturity.latest != "NaT":
+        raise InputError(
+            f"No {'whole periods' if saved else 'rows'} of {name} are older than --matures "
+            f"{options.matures}, counted from {maturity.latest}. Give a longer log."
+        )
+    if total is None:
+        raise InputError(f"There are no rows in {name}. Give a table with at least one.")
+    making = (
+        replace(total.making or Making({}, []), maturity=maturity) if maturity else total.making
+    )
+    if making and fitted:
+        errors = fitted.propensity_errors or {}
+        making = replace(making, propensity_errors=errors, warnings=[*fitted.findings])
+    if making and (guardrails := _guardrails(making, options)) != (options.guardrail or ()):
+        remembered["guardrail"] = guardrails
+    table = replace(total.table, name=name, fingerprint=_fingerprint(source, total.table))
+    if request.part and table.contents.policies and total.scanned is None:
+        pairs = policy_pairs(table.contents.policies, options.baseline)  # a file may hold more
+        table = table.narrowed(replace(table.contents, pairs=pairs))
+    roles = fitted.named(total.roles) if fitted else total.roles
+    findings = (*of_audits, *(making.warnings if making else ()), *total.findings)
+    return Reading(table, roles, total.scanned, making, findings, remembered)
+
+
+def _read_parts(parts: Sequence[Table], request: Request, name: str) -> Reading | None:
     survey = Survey([part for part in parts if not stored.is_stored(part)])
-    _check_counted(survey, options.count)
+    _check_counted(survey, request.options.count)
     asked, repeats, total = asked_sources(request), Repeats(), None
     for part in parts:
         if stored.is_stored(part):
@@ -139,39 +180,52 @@ def read_table(source: Any, request: Request, steps: Sequence[Step] = ()) -> Rea
         if len(reading.table):
             total = reading if total is None else _merged(total, reading, request, name)
             for role, levels in total.table.levels.items():
-                check_levels(role, levels, options, name)
+                check_levels(role, levels, request.options, name)
             if len(parts) > 1:
                 repeats.add(reading.table, is_raw=bool(reading.scanned))
-    if total is None and maturity and maturity.latest != "NaT":
-        raise InputError(
-            f"No {'rows' if survey.tables else 'whole periods'} of {name} are older than --matures "
-            f"{options.matures}, counted from {maturity.latest}. Give a longer log."
-        )
-    if total is None:
-        raise InputError(f"There are no rows in {name}. Give a table with at least one.")
-    if fitted:
-        total = total._replace(
-            roles=fitted.named(total.roles),
-            findings=(*fitted.findings, *total.findings),
-            propensity_errors=fitted.propensity_errors,
-        )
-    table = replace(total.table, name=name, fingerprint=_fingerprint(source, total.table))
-    if request.part and table.contents.policies and total.scanned is None:
-        pairs = policy_pairs(table.contents.policies, options.baseline)  # a file may hold more
-        table = table.narrowed(replace(table.contents, pairs=pairs))
-    findings = (*of_audits, *total.findings, *repeats.findings())
-    return total._replace(table=table, findings=findings, maturity=maturity)
+    return total and total._replace(findings=(*total.findings, *repeats.findings()))
 
 
-def _iso(seconds: float) -> str:
-    return str(np.datetime64(int(seconds) if abs(seconds) < 1e15 else "NaT", "s"))
+def _not_given(made_with: Mapping[str, Any], options: ReadOptions) -> dict[str, Any]:
+    found = {name: each for name, each in made_with.items() if getattr(options, name) is None}
+    for name in made_with.keys() & {"segment", "scores"} - found.keys():
+        given = getattr(options, name)
+        if further := [x for x in made_with[name] if column_key(x) not in map(column_key, given)]:
+            found[name] = (*given, *further)
+    return found
+
+
+def _guardrails(making: Making, options: ReadOptions) -> tuple[str, ...]:
+    """Those given, and the stored ones on other columns."""
+    given = tuple(options.guardrail or ())
+    named = {column_key(parse_guardrail(each).column) for each in given}
+    kept = (x for x in making.guardrails if column_key(parse_guardrail(x).column) not in named)
+    return (*given, *kept)
+
+
+def _was_run(step: Step, saved: Sequence[Table], parts: Sequence[Table]) -> bool:
+    """Whether every part is statistics whose propensities were fitted, as this step would."""
+    if step.flag != "--estimate-propensity" or len(saved) < len(parts):
+        return False
+    making = stored.making_of_all(saved, Request(None, ReadOptions()))
+    return bool(making and making.propensity_errors)
+
+
+def _kind(table: Table, options: ReadOptions) -> Part:
+    """A table is a log if it looks like one."""
+    header = Header(table)
+    has_chances = header.find(options.propensity or "propensity") is not None
+    has_choices = header.prefixed("choice") or options.policy_table is not None or options.policies
+    is_log = (
+        has_chances or header.prefixed("policy") or (options.estimate_propensity and has_choices)
+    )
+    return "log" if is_log else "target"
 
 
 def _read_rows(source: Table, request: Request, asked: dict[str, str], survey: Survey) -> Reading:
     header, options, part = Header(source), request.options, request.part
-    if part is None:  # it is a log if it looks like one
-        is_log = header.find(options.propensity or "propensity") is not None
-        part = "log" if is_log or header.prefixed("policy") else "target"
+    if part is None:
+        part = _kind(source, options)
         labels = part == "target" or header.find(options.intent or "intent") is not None
         labels = labels or bool(header.find_named(options.mappers, "mapper"))
         request = replace(request, with_labels=labels)

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,28 +11,30 @@ import numpy as np
 
 from bayesope.cells import stored
 from bayesope.cells.actions import ActionSums, action_sums
+from bayesope.cells.after_action import without_outcomes
 from bayesope.cells.assembly import Assembly, Range, Tables, assemble, describe, reward_sums
-from bayesope.cells.breakdown import Breakdown, break_down
-from bayesope.cells.covariates import CovariateSums, covariate_sums
 from bayesope.cells.effects import unused_options
 from bayesope.cells.facts import Facts, Input
 from bayesope.cells.label_map import LabelMap, read_label_map
 from bayesope.cells.making import Making
 from bayesope.cells.passes import EngineRows, LogPart
 from bayesope.cells.periods import in_log_periods
-from bayesope.cells.reading import read_log_and_target, read_table
+from bayesope.cells.reading import Reading, read_log_and_target, read_table
 from bayesope.cells.reconciling import reconcile
 from bayesope.cells.repeats import saved_among_parts
 from bayesope.cells.statistics import CellStatistics, LoggedRows, RewardSums
+from bayesope.cells.strata import Strata, log_strata, target_strata
 from bayesope.cells.sums import text_codes
 from bayesope.cells.taxonomy import label_entries
 from bayesope.columns.plan import Request
 from bayesope.columns.read_options import ReadOptions
+from bayesope.columns.roles import LOGGER, SEGMENT
 from bayesope.columns.times import PERIOD
 from bayesope.fitted.step import Errors
 from bayesope.fitted.steps import plan_steps
 from bayesope.problems import Finding, InputError
 from bayesope.records import encode
+from bayesope.tables.names import column_key, label_key, listing
 
 Roles = dict[str, dict[str, str]]  # {table: {column: role}}
 _NO_LABELS = Finding(
@@ -40,6 +42,7 @@ _NO_LABELS = Finding(
     "The target has none of the log's mapper columns, so the mix of intents is taken as unchanged. "
     "Add them to allow for a shift.",
 )
+_FITTED = "they were fitted to these same actions"
 
 
 @dataclass(frozen=True)
@@ -55,25 +58,29 @@ class Reduction:
     """Tables are keyed "log", "target" and "labelled"."""
 
     cells: CellStatistics
-    rewards: RewardSums | None
-    target_rewards: RewardSums | None = None  # the target's own, with any candidates that it gives
+    rewards: RewardSums | None  # the log's, by cell
+    strata: Strata | None = None  # the log's; None without rewards
+    target_strata: Strata | None = None  # of the target's own rewards, with any candidates
     rows: LoggedRows | None = None  # None without rewards, or from saved statistics
     has_target: bool = False  # with labels, so that there is a shift
     roles: Roles = field(default_factory=dict)
     inputs: dict[str, Input] = field(default_factory=dict)
     facts: Facts = field(default_factory=Facts)
     findings: tuple[Finding, ...] = ()
-    breakdown: Breakdown | None = None  # None without groups or further metrics
     period_labels: PeriodLabels | None = None  # None without times, or without labels
     actions: ActionSums | str = "the log has no rewards"  # or why there are none
-    covariates: CovariateSums | None = None
-    propensity_errors: Errors | None = None  # None unless the propensities were fitted
+    target_actions: ActionSums | None = None  # if it has decisions of its own
+    propensity_errors: Errors = field(default_factory=dict)  # if the propensities were fitted
+    options: ReadOptions = field(default_factory=ReadOptions)  # with those of a stored log
     assembly: Assembly | None = field(default=None, repr=False)  # with times, for `before`
 
     def before(self, period: str) -> "Reduction":
-        """The earlier rows as the log, and that period's labels as the target. No table is read."""
+        """The earlier rows as the log, and that period's traffic as the target, with no reading."""
         assert self.assembly is not None
-        return _reduction(self.assembly.period_as_target(period), self.roles, self._given_range, ())
+        found = _reduction(
+            self.assembly.period_as_target(period), self.roles, self._given_range, ()
+        )
+        return replace(found, propensity_errors=self.propensity_errors)
 
     def without_labels(self) -> "Reduction":
         """As if only the log had been given, whose labels then only describe its periods."""
@@ -84,7 +91,7 @@ class Reduction:
         )
         found = _reduction(bare, self.roles, self._given_range, ())
         return replace(
-            self, cells=found.cells, rewards=found.rewards, breakdown=found.breakdown, rows=None
+            self, cells=found.cells, rewards=found.rewards, strata=found.strata, rows=None
         )
 
     @property
@@ -107,17 +114,24 @@ def reduce_tables(
         raise InputError("There is no log. Give a file or a data frame.")
     for_shift = target is not None or options.by_intent
     request = Request("log", options, with_rewards, with_labels=for_shift or bool(options.time))
+    request = replace(request, with_predictions=for_shift and with_rewards)
     steps, idle = plan_steps(request)
     labelled = options.labelled if options.examples is None else options.examples
     readings, request = read_log_and_target(log, target, request, steps)
     if labelled is not None and request.with_labels:
         readings["labelled"] = read_table(labelled, replace(request, part="labelled"), steps)
-    unused = unused_options(readings.values(), request, [log, target, labelled]) + idle
+    as_given, sources = replace(request, options=options), [log, target, labelled]
+    findings = unused_options(readings.values(), as_given, sources) + idle
+    findings += [finding for reading in readings.values() for finding in reading.findings]
+    options, making = request.options, readings["log"].making or Making({}, [])
     tables = {part: reading.table for part, reading in readings.items()}
-    tables = in_log_periods(tables, options.period, readings["log"].maturity)
+    tables, late = without_outcomes(in_log_periods(tables, options.period, making.maturity))
+    if late and making.propensity_errors:
+        raise InputError(f"{late[0].message} Propensities must not be fitted to it.")
+    findings += [*late, *_not_applied(tables, options)]
     described = None
     if not (options.by_intent or (target is not None and tables["target"].texts)):
-        unused += [_NO_LABELS] * bool(target is not None and tables["log"].texts)
+        findings += [_NO_LABELS] * bool(target is not None and tables["log"].texts)
         described, tables = _set_labels_aside(tables, options, label_map)
     tables = reconcile(tables, options)
     assembly = assemble(tables, label_entries(list(tables.values()), options, label_map))
@@ -130,35 +144,66 @@ def reduce_tables(
         if (with_rewards or options.to_audit) and part != "labelled"
     }
     roles = {part: reading.roles for part, reading in readings.items()}
-    remembered = making.reward_range if (making := readings["log"].making) else None
-    found = _reduction(assembly, roles, options.reward_range or remembered, parts.get("log", ()))
-    doubts = (finding for reading in readings.values() for finding in reading.findings)
+    if decided := roles.pop("decisions", None):
+        roles["target"] |= {name: role for name, role in decided.items() if role != "ignored"}
+    given_range = options.reward_range or making.reward_range
+    found = _reduction(assembly, roles, given_range, parts.get("log", ()))
     found = replace(
         found,
-        findings=(*unused, *doubts, *found.findings),
-        facts=replace(found.facts, maturity=readings["log"].maturity),
+        findings=(*findings, *found.findings),
+        facts=replace(found.facts, maturity=making.maturity),
         period_labels=described or _period_labels(assembly),
+        propensity_errors=making.propensity_errors,
+        options=options,
     )
     if not with_rewards:
         return found
-    scores, errors = tuple(options.scores or ()), readings["log"].propensity_errors
-    today = found.cells.target_count
-    covariates = None if options.per else covariate_sums(parts, scores, today, bool(errors))
-    if errors:
-        untested = "they were fitted to these same actions"
-        return replace(found, actions=untested, covariates=covariates, propensity_errors=errors)
+
+    def actions(part: str) -> ActionSums | str:
+        table = tables[part]
+        return action_sums(parts[part], found.cells, table.levels, table.contents.period)
+
+    part = "decisions" if "decisions" in tables else "target"
+    today = actions(part) if part in tables and tables[part].contents.policies else ""
     return replace(
         found,
-        actions=action_sums(parts["log"], found.cells, tables["log"].contents.period),
-        covariates=covariates,
+        actions=_FITTED if making.propensity_errors else actions("log"),
+        target_actions=None if isinstance(today, str) else today,
     )
+
+
+def _not_applied(tables: Tables, options: ReadOptions) -> list[Finding]:
+    """Of what the log holds for the target, or for a guardrail, and finds no use for."""
+    log, target, found = tables["log"], tables.get("target"), []
+    lacking = [x.removeprefix(SEGMENT) for x in log.levels if x.startswith(SEGMENT)]
+    lacking = [name for name in lacking if target and SEGMENT + name not in target.levels]
+    if target and log.contents.pairs:
+        held = set(map(column_key, target.contents.scores))
+        lacking += [name for name in options.scores or () if column_key(name) not in held]
+    if lacking:
+        message = (
+            f"The target has no column {listing(lacking)}, so the values are for the log's mix of "
+            "that. Add the column to the target, or give it the same name there."
+        )
+        found.append(Finding("segment_not_in_target", message, details={"columns": lacking}))
+    named = set(map(column_key, options.metrics))
+    if unlimited := [name for name in log.contents.metrics if column_key(name) not in named]:
+        message = (
+            f"The statistics were reduced with a guardrail on {listing(unlimited)}, and do not "
+            "hold its limit. Give it with --guardrail."
+        )
+        found.append(Finding("guardrail_unnamed", message, details={"columns": unlimited}))
+    return found
 
 
 def _set_labels_aside(
     tables: Tables, options: ReadOptions, label_map: LabelMap
 ) -> tuple[PeriodLabels | None, Tables]:
     """With no labels in a target there is no shift, and the log's only describe its periods."""
-    described, labelled = None, {part: each for part, each in tables.items() if part != "target"}
+    described, labelled = (
+        None,
+        {part: each for part, each in tables.items() if part in ("log", "labelled")},
+    )
     if tables["log"].texts and tables["log"].contents.period:
         with contextlib.suppress(InputError):  # the answer does not rest on them
             labelling = label_entries(list(labelled.values()), options, label_map)
@@ -181,50 +226,60 @@ def _period_labels(assembly: Assembly) -> PeriodLabels | None:
 def _reduction(
     assembly: Assembly, roles: Roles, given_range: Range | None, parts: Sequence[LogPart]
 ) -> Reduction:
-    rewards, target_rewards = (reward_sums(assembly, p, given_range) for p in ("log", "target"))
+    rewards = reward_sums(assembly, given_range)
     facts, findings = describe(assembly, rewards, parts)
     target = assembly.tables.get("target")
     return Reduction(
         cells=assembly.cells,
         rewards=rewards,
-        target_rewards=target_rewards,
+        strata=log_strata(assembly, given_range) if rewards else None,
+        target_strata=target_strata(assembly, given_range) if rewards else None,
         rows=EngineRows(parts) if parts else None,
         has_target=target is not None and bool(target.texts),
         roles=roles,
         inputs=assembly.inputs,
         facts=facts,
         findings=findings,
-        breakdown=break_down(assembly, rewards),
         assembly=assembly if assembly.tables["log"].contents.period else None,
     )
 
 
 def save_cell_statistics(
-    table: Any, path: str | os.PathLike[str], *, options: ReadOptions | None = None
-) -> tuple[dict[str, Any], ActionSums | str]:
+    table: Any,
+    path: str | os.PathLike[str],
+    *,
+    options: ReadOptions | None = None,
+    test: Callable[[ActionSums], Sequence[Finding]] = lambda sums: (),
+) -> dict[str, Any]:
     """Reduce a log or a target to a Parquet file, or to CSV if `path` ends in `.csv`.
 
     `table` may be a list or folder of partitions, saved ones among them, which are merged. It is
     a log if it has a propensity or policy column. Labels are kept as written: `intents`,
     `label_map` and `not_run` apply when the file is reviewed.
 
-    Returns the path, kind ("log" or "target"), rows, groups, mappers, policies, roles and warnings;
-    and the sums of a log's actions, which the file does not keep.
+    Returns the path, kind ("log" or "target"), rows, groups, mappers, policies, roles and warnings.
+    The file keeps no actions, so it keeps what `test` finds of them.
     """
     options, path = options or ReadOptions(), Path(path).expanduser()
     stored.check_destination(path)
-    reading = read_table(table, request := Request(None, options))
+    steps, idle = plan_steps(request := Request(None, options, with_predictions=True))
+    reading = read_table(table, request, steps)
     read, making, policies = reading.table, reading.making, reading.table.contents.policies
     # One set of options may serve both tables, and a target may lack the log's weights and audits.
-    unused = unused_options([reading], request, [table], strict=bool(policies))
-    if options.reward_range and read.contents.pairs:
-        making = replace(making or Making({}, []), reward_range=options.reward_range)
-    stored.write_stored(read, making, path)
+    unused = unused_options([reading], request, [table], strict=bool(policies)) + idle
+    if read.contents.pairs and (making or options.reward_range or options.guardrail):
+        making = _with_options(making or Making({}, []), reading, options)
     parts = [
         LogPart(plan, keys, np.zeros(len(each), int)) for plan, keys, each in reading.scanned or ()
     ]
-    actions = action_sums(parts, None, read.contents.period) if policies else "it is no log"
-    written = {
+    failed: Sequence[Finding] = ()
+    if policies and making and not making.propensity_errors:
+        roles = without_outcomes({"log": read})[0]["log"].levels
+        actions = action_sums(parts, None, roles, read.contents.period)
+        failed = () if isinstance(actions, str) else test(actions)
+        making = replace(making, warnings=[*making.warnings, *failed])
+    stored.write_stored(read, making, path)
+    return {
         "path": str(path),
         "kind": "log" if policies else "target",
         "rows": int(read.sums.rows.sum()),
@@ -232,6 +287,20 @@ def save_cell_statistics(
         "mappers": list(read.labels),
         "policies": list(policies),
         "roles": reading.roles,
-        "warnings": encode([*unused, *reading.findings, *saved_among_parts(path, table)]),
+        "warnings": encode([*unused, *reading.findings, *saved_among_parts(path, table), *failed]),
     }
-    return written, actions
+
+
+def _with_options(making: Making, reading: Reading, options: ReadOptions) -> Making:
+    """With those that a review of the statistics is to apply."""
+    table = reading.table
+    names = *table.contents.policies, *table.levels.get(LOGGER, ())
+    wanted = label_key(str(options.baseline).removeprefix("policy_"))
+    is_known = options.baseline is not None and wanted in set(map(label_key, names))
+    guardrails = reading.remembered.get("guardrail", options.guardrail or ())
+    return replace(
+        making,
+        reward_range=options.reward_range or making.reward_range,
+        guardrails=sorted(guardrails) if table.contents.metrics else [],
+        baseline=str(options.baseline) if is_known else making.baseline,
+    )

@@ -43,6 +43,8 @@ def scan(plan: Plan, options: ReadOptions) -> tuple[TableSums, Columns]:
         metrics=plan.metrics,
         per=plan.per,
         period=plan.period,
+        scores=plan.scores,
+        reward_floor=plan.reward_floor if has_rewards else None,
     )
     places = sums.layout(contents)
     wanted = sums.aggregates(places)

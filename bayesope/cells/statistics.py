@@ -14,6 +14,8 @@ ABSTAINED = ""  # the label of a mapper that saw the row and gave no answer
 # given a reward model, predicted_value - w predicted_reward, whose mean is 0 in every cell.
 WEIGHT, WEIGHTED_REWARD, CONTROL = 0, 1, 2
 
+REWARD = ""  # its name among the metrics, which otherwise have their columns' names
+
 
 @dataclass(frozen=True)
 class CellStatistics:
@@ -67,9 +69,8 @@ class RewardSums:
     smallest_propensity: float
     predicted_value: np.ndarray | None = None  # (cell, policy) total; NaN where there is no model
     units: UnitSums | None = None  # with a unit column: draw from these, not from `products`
-    departed: np.ndarray | None = (
-        None  # (cell, policy) rows that surely leave the log; None if none
-    )
+    departed: np.ndarray | None = None  # (cell, policy) rows that surely leave the log, if any
+    scored: np.ndarray | None = None  # (cell, policy, term, score) totals of w and w r, times z
 
 
 @dataclass(frozen=True)

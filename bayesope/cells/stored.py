@@ -22,6 +22,7 @@ from bayesope.columns.read_options import PERIODS
 from bayesope.columns.roles import LOGGER, SEGMENT
 from bayesope.columns.times import PERIOD
 from bayesope.limits import MAX_MAPPERS, MAX_POLICIES, MAX_SUMS, check_limit
+from bayesope.options import flag_of
 from bayesope.problems import InputError
 from bayesope.records import decode, encode
 from bayesope.tables.duck import connect
@@ -30,16 +31,17 @@ from bayesope.tables.sources import open_one
 from bayesope.tables.table import Table
 
 MARK = "bayesope_cells"  # the column that holds the version
-VERSION = 3  # version 2 lacks groups, metrics and departures; version 1 lacks MADE_WITH too
+VERSION = 4
 MADE_WITH = "made_with"  # `Making` as JSON
 
 _NUMBER = re.compile(
-    r"row_count|sum(_(s|r|[wcvdk][1-9]\d*))+|m(in|ax)_r|max_w\d+|max_abs_w\d+_r"
+    r"row_count|sum(_(s|r|[wcvdzk][1-9]\d*))+|m(in|ax)_r|max_w\d+|max_abs_w\d+_r"
     r"|min_propensity|min_unit_hash|capped_(rows|amount)|max_time|m(in|ax)_k[1-9]\d*"
 )
-_SETTING = re.compile(rf"{MARK}|{MADE_WITH}|policy_\d+|reward_cap|buckets")
-_LATER_SETTING = re.compile(r"metric_\d+|per_metric|period_length")  # since version 3
+_SETTING = re.compile(rf"{MARK}|{MADE_WITH}|policy_\d+|reward_cap|reward_floor|buckets")
+_LATER_SETTING = re.compile(r"metric_\d+|per_metric|period_length|score_\d+")  # since version 3
 _MERGES: dict[str, Merge] = {"min": "min", "max": "max"}  # by the start of a name; others add
+_LIMITS = "reward_floor", "reward_cap"
 _DATE = r"^\d{4}-\d\d-\d\d$"
 _AGAIN = "Make it again with `bayesope reduce`, or correct the query that made it."
 
@@ -71,17 +73,22 @@ def write_stored(table: TableSums, making: Making | None, path: Path) -> None:
     """An interrupted write leaves an earlier file whole."""
     import pandas as pd
 
-    policies, cap = table.contents.policies, table.contents.reward_cap
+    held = table.contents
     columns: dict[str, Any] = {MARK: VERSION}
     columns |= {f"mapper_{name}": labels for name, labels in table.labels.items()}
     columns |= {} if table.audited is None else {"intent": table.audited}
     columns |= {} if table.bucket is None else {"bucket": table.bucket, "buckets": table.buckets}
     columns |= {f"by_{role.replace(' ', '_', 1)}": each for role, each in table.levels.items()}
-    columns |= {f"policy_{n}": name for n, name in enumerate(policies, start=1)}
-    columns |= {f"metric_{n}": name for n, name in enumerate(table.contents.metrics, start=1)}
-    later = {"per_metric": table.contents.per, "period_length": table.contents.period}
-    columns |= {name: value for name, value in later.items() if value}
-    columns |= ({} if cap is None else {"reward_cap": cap}) | table.columns()
+    for kind, names in {
+        "policy": held.policies,
+        "metric": held.metrics,
+        "score": held.scores,
+    }.items():
+        columns |= {f"{kind}_{n}": name for n, name in enumerate(names, start=1)}
+    settings = {"per_metric": held.per, "period_length": held.period}
+    limits = {"reward_cap": held.reward_cap, "reward_floor": held.reward_floor}
+    columns |= {name: each for name, each in (settings | limits).items() if each is not None}
+    columns |= table.columns()
     columns[MADE_WITH] = json.dumps(encode(making)) if making else ""
     frame = pd.DataFrame({f"c{number}": values for number, values in enumerate(columns.values())})
     named = (duckdb.ColumnExpression(f"c{n}").alias(name) for n, name in enumerate(columns))
@@ -97,6 +104,34 @@ def write_stored(table: TableSums, making: Making | None, path: Path) -> None:
     finally:
         if draft.exists():
             draft.unlink()
+
+
+def made_with(table: Table, request: Request) -> dict[str, Any]:
+    """The options that the statistics were reduced with, as far as they show."""
+    header = Header(table)
+    settings, making = _settings(header, request)
+    sources = making.sources if making else {}
+    roles = ("reward", "propensity", "unit", "sample_weight")
+    found: dict[str, Any] = {role: sources.get(role) for role in roles}
+    for option, role in {"time": PERIOD, "logger": LOGGER}.items():
+        if header.find(f"by_{role}") is not None:
+            found[option] = sources.get(option, option)
+    scores = _numbered(settings, "score")
+    found |= {
+        "segment": tuple(header.prefixed("by_segment")),
+        "scores": tuple(name for name in scores if not name.startswith("predicted_value_")),
+        "per": settings.get("per_metric"),
+        "baseline": making and making.baseline,
+    }
+    limits = {name: float(settings[name]) for name in _LIMITS if name in settings}
+    return {option: value for option, value in found.items() if value} | limits
+
+
+def making_of_all(tables: Iterable[Table], request: Request) -> Making | None:
+    found = None
+    for table in tables:
+        found = joined(found, _settings(Header(table), request)[1], request, "The parts")
+    return found
 
 
 def read_stored(table: Table, request: Request) -> tuple[TableSums, Making | None]:
@@ -131,7 +166,8 @@ def read_stored(table: Table, request: Request) -> tuple[TableSums, Making | Non
 def _settings(header: Header, request: Request) -> tuple[dict[str, str], Making | None]:
     """The columns that hold one value throughout, and what made the rows."""
     plan = Plan(header.table)
-    is_later = any(header.find(name) is not None for name in ("min_k1", "max_time"))
+    later = "min_k1", "max_time", "sum_z1", "sum_s_z1"
+    is_later = any(header.find(name) is not None for name in later)
     for column, name in enumerate(map(column_key, plan.table.columns)):
         if _SETTING.fullmatch(name) or (is_later and _LATER_SETTING.fullmatch(name)):
             plan.read(name, column, "text")
@@ -157,11 +193,11 @@ def _settings(header: Header, request: Request) -> tuple[dict[str, str], Making 
     settings = {name: distinct[0] for name, distinct in values.items()}
     try:
         valid = BUCKETS % int(settings.get("buckets", BUCKETS)) == 0
-        valid &= bool(np.isfinite(float(settings.get("reward_cap", 0))))
+        valid &= all(np.isfinite(float(settings.get(name, 0))) for name in _LIMITS)
     except (ValueError, ZeroDivisionError):
         valid = False
     if not valid:
-        raise InputError(f"{plan.table.name} has a bad `buckets` or `reward_cap`. {_AGAIN}")
+        raise InputError(f"{plan.table.name} has a bad `buckets` or reward limit. {_AGAIN}")
     return settings, making
 
 
@@ -187,22 +223,25 @@ def _plan(header: Header, buckets: int) -> tuple[Plan, list[str]]:
     if ROWS not in numbers:
         raise InputError(f"{plan.table.name} lacks the column {ROWS!r}. {_AGAIN}")
     for name in numbers:
-        signed = bool(re.search(r"_(r|[cvk]\d+|time)(_|$)", name))
+        signed = bool(re.search(r"_(r|[cvzk]\d+|time|amount)(_|$)", name))
         low, wanted = (-1e300, "a finite number") if signed else (0, "a finite number, 0 or more")
         plan.read_number(name, header.require(name, name), low, 1e300, wanted)
     return plan, numbers
 
 
 def _plan_groups(plan: Plan, header: Header, request: Request, settings: dict[str, str]) -> None:
-    """Those that the options name; for a merge, all."""
+    """A target's, if the options name them; and otherwise all."""
     options = request.options
     held = {SEGMENT + name: column for name, column in header.prefixed("by_segment").items()}
     held |= {r: at for r in (PERIOD, LOGGER) if (at := header.find(f"by_{r}")) is not None}
     wanted = {SEGMENT + name: f"--segment {name}" for name in options.segment or ()}
     wanted |= {PERIOD: "--time"} if options.time else {}
-    wanted |= {LOGGER: "--logger"} if options.logger and request.part != "target" else {}
+    wanted |= {LOGGER: "--logger"} if options.logger and request.with_rewards else {}
     keyed = {column_key(role): column for role, column in held.items()}
-    for role in held if request.part is None else wanted if request.part != "labelled" else ():
+    named = set(map(column_key, wanted))
+    if request.part in (None, "log"):
+        wanted |= {role: "" for role in held if column_key(role) not in named}
+    for role in wanted if request.part != "labelled" else ():
         if column_key(role) in keyed:
             plan.group_by(role, keyed[column_key(role)])
         elif request.part == "log":
@@ -218,29 +257,36 @@ def _plan_groups(plan: Plan, header: Header, request: Request, settings: dict[st
 def _with_metrics(
     name: str, held: Contents, contents: Contents, request: Request
 ) -> tuple[Contents, tuple[int, ...]]:
-    """With the metrics that the options name, and each one's number in the table."""
+    """With its metrics as the options spell them, and each one's number in the table."""
     options, keys = request.options, list(map(column_key, held.metrics))
-    if request.part is None:
+    if request.part is None or not contents.pairs:
         return contents, ()
-    wanted = options.metrics if request.part == "log" and request.with_rewards else {}
-    metrics = tuple(sorted(wanted, key=column_key))
-    per = next((each for each in metrics if column_key(each) == column_key(options.per)), None)
-    if per and column_key(per) != column_key(held.per):
-        raise _reduced_without(name, f"--per {per}")
-    for metric in (each for each in metrics if column_key(each) not in keys):
-        raise _reduced_without(name, f"a --guardrail on {metric}")
-    numbers = tuple(keys.index(column_key(metric)) + 1 for metric in metrics)
+    if request.part == "log":
+        if options.per and column_key(options.per) != column_key(held.per):
+            raise _reduced_without(name, f"--per {options.per}")
+        for metric in (each for each in options.metrics if column_key(each) not in keys):
+            raise _reduced_without(name, f"a --guardrail on {metric}")
+    spelt = {column_key(each): each for each in (*held.metrics, *options.metrics)}
+    metrics = tuple(spelt[key] for key in sorted(keys))
+    is_per = held.per and column_key(held.per) == column_key(options.per)
+    per = spelt[column_key(held.per)] if is_per else None
+    numbers = tuple(keys.index(key) + 1 for key in sorted(keys))
     return replace(contents, metrics=metrics, per=per), numbers
+
+
+def _numbered(settings: dict[str, str], kind: str) -> tuple[str, ...]:
+    count = sum(setting.startswith(f"{kind}_") for setting in settings)
+    return tuple(settings.get(f"{kind}_{number}", "") for number in range(1, count + 1))
 
 
 def _contents(name: str, settings: dict[str, str], columns: Collection[str]) -> Contents:
     """The least that a table with these columns must hold, with the policies in its own order."""
-    numbers = range(1, 1 + sum("policy" in setting for setting in settings))
-    policies = tuple(settings.get(f"policy_{number}", "") for number in numbers)
+    policies = _numbered(settings, "policy")
+    numbers = range(1, 1 + len(policies))
     if not all(policies) or len(set(policies)) < len(policies):
         raise InputError(f"{name} should name each policy once, from policy_1 up. {_AGAIN}")
     check_limit(len(policies), MAX_POLICIES, "policies", "Reduce with fewer (--policies).")
-    metrics = sum(setting.startswith("metric_") for setting in settings)
+    floor, cap = (float(settings[name]) if name in settings else None for name in _LIMITS)
     weighted, has_rewards = "sum_s" in columns, "min_r" in columns or bool(policies)
     return Contents(
         weighted=weighted,
@@ -248,8 +294,10 @@ def _contents(name: str, settings: dict[str, str], columns: Collection[str]) -> 
         policies=policies,
         pairs=tuple(sorted(_own_pairs(len(policies)))) if has_rewards else (),
         modelled=frozenset(n for n in numbers if f"sum{'_s' * weighted}_v{n}" in columns),
-        reward_cap=float(settings["reward_cap"]) if "reward_cap" in settings else None,
-        metrics=tuple(settings.get(f"metric_{n}", "") for n in range(1, metrics + 1)),
+        reward_cap=cap,
+        reward_floor=floor,
+        metrics=_numbered(settings, "metric"),
+        scores=_numbered(settings, "score"),
         per=settings.get("per_metric"),
         period=settings.get("period_length"),
     )
@@ -270,7 +318,7 @@ def _narrowed(
     """The contents to read, and each of their policies' number in the table."""
     part, options = request.part, request.options
     if not request.with_rewards or part == "labelled" or not held.pairs:
-        return Contents(held.weighted, held.has_units), ()
+        return held.of_traffic, ()
     chosen = {each: each for each in held.policies if part != "target" or request.with_decisions}
     if part == "log" and options.policies is not None:
         wanted = named_sources(options.policies or held.policies, "policy")
@@ -299,7 +347,7 @@ def _with_labels(table: TableSums, request: Request) -> TableSums:
     if (mappers := request.options.mappers) is not None:
         chosen = _chosen(named_sources(mappers, "mapper"), table.labels, "mapper")
         table = replace(table, labels={name: table.labels[chosen[name]] for name in sorted(chosen)})
-    if not table.texts and not table.levels:
+    if not (table.texts or table.levels or table.contents.scores):
         raise InputError(f"{table.name} was reduced without mappers or intents. {_AGAIN}")
     if request.part == "labelled" and (table.labels_of(None) == "").any():
         raise InputError(f"{table.name} lacks the true intent of some rows. {_AGAIN}")
@@ -316,15 +364,16 @@ def _check_request(name: str, held: Contents, request: Request) -> None:
     part, options = request.part, request.options
     if request.with_rewards and part == "log" and not held.policies:
         raise InputError(f"{name} holds no policies, so it cannot be the log. {_AGAIN}")
-    other_cap = held.pairs and options.reward_cap not in (None, held.reward_cap)
-    if options.scores and part != "labelled":
-        raise InputError(f"--scores needs the rows, and {name} holds their statistics. Give rows.")
-    lacking = {
-        "--unit": options.unit is not None and not held.has_units and part != "labelled",
-        f"--reward-cap {options.reward_cap}": request.with_rewards and other_cap,
-    }
+    lacking = {"unit": options.unit is not None and not held.has_units and part != "labelled"}
+    scores = set(map(column_key, options.scores or ())) - set(map(column_key, held.scores))
+    lacking["scores"] = bool(scores) and part != "labelled"
+    for limit in _LIMITS if held.pairs and request.with_rewards else ():
+        lacking[limit] = getattr(options, limit) not in (None, getattr(held, limit))
     for option in filter(lacking.get, lacking):
-        raise _reduced_without(name, option)
+        if option in _LIMITS:
+            raise _reduced_without(name, f"{flag_of(option)} {getattr(options, option)}")
+        if option not in request.remembered:
+            raise _reduced_without(name, flag_of(option))
 
 
 def _reduced_without(name: str, option: str) -> InputError:

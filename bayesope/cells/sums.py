@@ -47,6 +47,9 @@ class Sums(NamedTuple):
     metric_totals: np.ndarray  # (entry, metric, policy) of w k
     metric_products: np.ndarray  # (entry, metric, pair, 3) of w w times k, k k and, for `per`, k r
     metric_range: np.ndarray  # (entry, metric, 2)
+    score_totals: np.ndarray  # (entry, score) of s z
+    score_products: np.ndarray  # (entry, score, score) of s z z
+    scored: np.ndarray  # (entry, policy, factor, score) of s w z times 1, r and each metric
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,13 @@ class Contents:
     metrics: tuple[str, ...] = ()  # further columns, which are k1, k2...
     per: str | None = None  # the metric that divides the reward
     period: str | None = None
+    scores: tuple[str, ...] = ()  # numbers that the other table may hold too: z1, z2...
+    reward_floor: float | None = None
+
+    @property
+    def of_traffic(self) -> "Contents":
+        """Without decisions and their outcomes."""
+        return Contents(self.weighted, self.has_units, period=self.period, scores=self.scores)
 
 
 @dataclass(frozen=True)
@@ -105,8 +115,10 @@ def layout(
         others = (), (k,), ("r",) if name == contents.per else None
         return [[total(s, w[p], w[q], (k,), each) for each in others] for p, q in contents.pairs]
 
-    capped = contents.reward_cap is not None
+    capped = (contents.reward_floor, contents.reward_cap) != (None, None)
     metrics = [f"k{n}" for n in metric_numbers or range(1, len(contents.metrics) + 1)]
+    scores = [(f"z{n}",) for n in range(1, len(contents.scores) + 1)]
+    outcomes = [(), ("r",), *((k,) for k in metrics)]
     ends: tuple[Merge, ...] = "min", "max"
     return Sums(
         rows=np.array(Aggregate(ROWS)),
@@ -129,11 +141,16 @@ def layout(
         metric_totals=np.array([[total(w[p], (k,)) for p in policies] for k in metrics]),
         metric_products=np.array(list(map(metric_products, metrics, contents.metrics))),
         metric_range=np.array([[Aggregate(f"{e}_{k}", (k,), e) for e in ends] for k in metrics]),
+        score_totals=np.array([total(z) for z in scores]),
+        score_products=np.array([[total(z, other) for other in scores] for z in scores]),
+        scored=np.array(
+            [[[total(w[p], y, z) for z in scores] for y in outcomes] for p in policies]
+        ),
     )
 
 
 def _sum(factors: Iterable[str]) -> Aggregate:
-    ordered = sorted(factors, key=lambda factor: ("swcvdkr".index(factor[0]), int(factor[1:] or 0)))
+    ordered = sorted(factors, key=lambda each: ("swcvdzkr".index(each[0]), int(each[1:] or 0)))
     return Aggregate("_".join(["sum", *ordered]) if ordered else ROWS, tuple(ordered))
 
 
@@ -264,6 +281,8 @@ def _check_alike(first: TableSums, second: TableSums) -> None:
         "having --unit": [one.has_units, other.has_units],
         "having --sample-weight": [one.weighted, other.weighted],
         "--reward-cap": [one.reward_cap, other.reward_cap],
+        "--reward-floor": [one.reward_floor, other.reward_floor],
+        "--scores": [listing(one.scores), listing(other.scores)],
         "--period": [one.period, other.period],
         "--guardrail or --per": [listing(one.metrics), listing(other.metrics)],
         "--per": [one.per, other.per],
@@ -319,8 +338,8 @@ def digest(table: TableSums) -> str:
     for labels in (*table.texts, *table.levels.values()):
         hashed.update("\0".join(labels).encode(errors="replace"))
     columns = table.columns()
-    # Without the departures, so that a table keeps the fingerprint that releases gave it.
+    # Without departures and scores, so that a table keeps the fingerprint that releases gave it.
     departures = {each.name for each in layout(table.contents).departed.flat if each}
-    for column in (columns[name] for name in sorted(columns.keys() - departures)):
+    for column in (columns[n] for n in sorted(columns.keys() - departures) if "_z" not in n):
         hashed.update((rounded(column, 20) + 0.0).tobytes())
     return hashed.hexdigest()

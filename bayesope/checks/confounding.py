@@ -35,7 +35,7 @@ def exposures(reduction: Reduction, shift: ShiftDraws, mix: np.ndarray | None) -
     # A ratio R = reward / per moves as the mean of (reward - R per) / mean per does.
     scale = np.full(len(sums.policies), factor @ sums.totals[:, 0, WEIGHT])
     ratios = np.zeros(len(scale))
-    if reduction.breakdown and reduction.breakdown.per:
+    if reduction.strata and reduction.strata.per:
         scale = rows.sums([(name, _weighted_per) for name in sums.policies], factor) + TINY
         ratios = factor @ sums.totals[:, 1:, WEIGHTED_REWARD] / scale
     terms = [

@@ -2,21 +2,22 @@
 
 from dataclasses import dataclass
 
-from bayesope.cells.statistics import CellStatistics, RewardSums
+from bayesope.cells.statistics import CellStatistics
 from bayesope.checks.history import History, describe_history
 from bayesope.checks.mappers import MapperReport, run_checks
-from bayesope.checks.propensities import PropensityTest, check_propensities
+from bayesope.checks.propensities import PropensityTest, check_tables
 from bayesope.checks.segments import Segments, describe_segments
 from bayesope.fit import Posterior
 from bayesope.problems import Finding
 from bayesope.shift.draws import ShiftDraws
+from bayesope.value.estimate import Table
 
 
 @dataclass(frozen=True)
 class Evidence:
     posterior: Posterior
     cells: CellStatistics
-    rewards: RewardSums | None  # the log's, with any loggers weighed
+    table: Table | None  # the log as it was valued; None without rewards
     shift: ShiftDraws  # of the model shown
     mappers: MapperReport  # the predictive tests, which the review reports whether or not they fail
     propensities: PropensityTest
@@ -32,16 +33,16 @@ class Evidence:
         mappers = run_checks(
             cells, shifts.independent, seed=seed, intent_value=values, shown=shifts.shown
         )
-        reduction, valuer = posterior.reduction, posterior.valuer
+        propensities = check_tables(posterior.reduction)
         history, of_history = describe_history(posterior)
-        segments, of_segments = describe_segments(posterior)
+        segments, of_segments = describe_segments(posterior, propensities)
         return cls(
             posterior,
             cells,
-            valuer.cell_sums() if valuer else reduction.rewards,
+            posterior.table,
             shifts.shown,
             mappers,
-            check_propensities(reduction.actions),
+            propensities,
             history,
             segments,
             of_history,

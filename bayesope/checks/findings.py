@@ -49,7 +49,6 @@ class Stakes:
     reward_width: float
     unexplored: Mapping[str, float]  # by policy: traffic on actions that the log never took
     mean_weight: Mapping[str, float]
-    guessed: float = 0.0  # the part of the gain that is only the guess at that traffic's reward
 
     @property
     def on_any_mix(self) -> float:
@@ -211,6 +210,7 @@ class Variances:
     source_shift: float
     shared_error: float
     drift: float = always(float)
+    measured_drift: float | None = None  # the part of `drift` that stays with more rows
 
     @property
     def total(self) -> float:
@@ -222,6 +222,7 @@ class Sensitivity:
     value_variance: Variances
     lift_variance: Variances
     reversing_shared_error: float | None  # None when the lift has one sign in every intent
+    target_lift_variance: float | None = None  # by the target's own decisions alone, if it has any
 
 
 @dataclass(frozen=True)

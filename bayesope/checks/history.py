@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
 from bayesope.cells.mapper_likelihood import possible_intents
 from bayesope.cells.reduction import PeriodLabels
-from bayesope.cells.statistics import NOT_RUN, RewardSums
+from bayesope.cells.statistics import NOT_RUN, REWARD, RewardSums
 from bayesope.checks.findings import Doubt, NextStep, Stakes, Worth, coded
 from bayesope.columns import times
 from bayesope.columns.roles import LOGGER
@@ -18,8 +18,10 @@ from bayesope.problems import Finding
 from bayesope.records import Interval, interval, normal_interval
 from bayesope.sampling.arrays import TINY
 from bayesope.shift.start import refine
-from bayesope.value.history import FEWEST_PERIODS
-from bayesope.value.levels import LevelValues, chance_if_alike, level_values, overall_means
+from bayesope.value.estimate import Table
+from bayesope.value.forecast import FEWEST_PERIODS
+from bayesope.value.ratios import own_values
+from bayesope.value.residuals import LevelValues, level_values, overall_means
 from bayesope.wording import number
 
 _FALSE_ALARMS = 0.02  # of unstable lifts, over all candidates
@@ -48,14 +50,17 @@ class History:
 
 
 def describe_history(posterior: Posterior) -> tuple[History | None, list[Finding]]:
-    valuer, level, aim = posterior.valuer, posterior.options.level, posterior.aim
-    if valuer is None or (levels := valuer.breakdown.levels.get(PERIOD)) is None:
+    table, level = posterior.table, posterior.options.level
+    if table is None or (levels := table.strata.levels.get(PERIOD)) is None:
         return None, []
-    sums, length = valuer.breakdown.rewards, str(valuer.breakdown.period)
-    own = valuer.weighing.by_level(levels.code, np.ones(len(levels.code)), as_logged=True)
-    plain = np.eye(1 + len(sums.policies))
-    contrasts = plain - plain[aim.baseline]
-    lift, lift_noise, noise = own.value @ contrasts.T, own.variance(contrasts), own.variance(plain)
+    strata, aim, sums, length = (
+        table.strata,
+        table.aim,
+        table.strata.rewards,
+        str(table.strata.period),
+    )
+    own = own_values(strata, 1.0, levels.code, aim.baseline)
+    lift, lift_noise, noise = own.lift, own.lift_noise, own.noise
     labels, rows = posterior.reduction.period_labels, np.bincount(levels.code, sums.rows)
     mixes = _mixes(labels) if labels else [{}] * len(rows)
     periods = [
@@ -76,7 +81,7 @@ def describe_history(posterior: Posterior) -> tuple[History | None, list[Finding
     ]
     # A lift is over the logger of its time, so only one logger's periods are compared.
     era, least = np.zeros(len(rows), int), _FALSE_ALARMS / len(sums.policies)
-    if (made := valuer.breakdown.levels.get(LOGGER)) and not aim.baseline:
+    if (made := strata.levels.get(LOGGER)) and not aim.baseline:
         era = sparse.coo_array((sums.rows, (levels.code, made.code))).toarray().argmax(1)
     stable = {
         policy: chance_if_alike(lift[:, p], lift_noise[:, p], era) > least
@@ -88,18 +93,13 @@ def describe_history(posterior: Posterior) -> tuple[History | None, list[Finding
         length, valued, None if scale is None else interval(scale, level), stable, periods
     )
     names, findings = (None, *sums.policies), [*_unstable(history)]
-    if per := valuer.breakdown.per:
-        for entries in (sums, valuer.breakdown.metric(per)):
-            plain = overall_means(entries, np.ones(len(entries.rows)))[:1]
-            fitted = plain.repeat(len(posterior.reduction.cells.audited), axis=0)
-            findings += _collapsed(_on_one_mix(posterior, entries, fitted), history, names)
-    else:
-        steady = _on_one_mix(posterior, sums, posterior.valuations[0].fitted)
-        findings += _collapsed(steady, history, names)
-    for column, valuation in posterior.guardrails.items():
-        of_column = _on_one_mix(posterior, valuer.breakdown.metric(column), valuation.fitted)
-        findings += _collapsed(of_column, history, names, column)
-    if scale is None:
+    for column, valuation in posterior.metrics.items():
+        parts = [(valuation.sums, valuation.guess)]
+        if column == REWARD and strata.per:
+            parts = [(each, overall_means(each)) for each in (sums, strata.metric(strata.per))]
+        for part in parts:
+            findings += _collapsed(_on_one_mix(table, *part), history, names, column or None)
+    if len(periods) < FEWEST_PERIODS:
         message = (
             f"The log spans {len(periods)} {length}{'s' * (len(periods) > 1)}, and it takes "
             f"{FEWEST_PERIODS} to measure drift, so the drift keeps its prior, as without --time. "
@@ -148,16 +148,24 @@ def _unstable(history: History) -> Iterator[Finding]:
         yield Finding("lift_unstable", message, name)
 
 
-def _on_one_mix(posterior: Posterior, entries: RewardSums, fitted: np.ndarray) -> LevelValues:
-    """Without what a change in the mix of intents, or of logger, explains."""
-    groups = posterior.reduction.breakdown
-    assert groups is not None
-    fitted, code = fitted[groups.cell], groups.levels[PERIOD].code
-    ones = np.ones(len(code))
-    if made := groups.levels.get(LOGGER):
-        fitted[:, 0] += level_values(entries, made.code, ones, fitted).residual[made.code, 0]
-    found = level_values(entries, code, ones, fitted)
-    return replace(found, value=found.residual + found.share @ (found.value - found.residual))
+def chance_if_alike(seen: np.ndarray, noise: np.ndarray, era: np.ndarray) -> float:
+    """Of estimates that differ so much within each era, by Cochran's Q."""
+    known = np.isfinite(seen) & (noise > 1e-12 * noise.max())
+    seen, weight, era = seen[known], 1 / noise[known], era[known]
+    freedom = len(seen) - len(set(era))
+    if not freedom or np.ptp(seen) < 1e-12:
+        return 1.0
+    mean = np.bincount(era, weight * seen)[era] / np.bincount(era, weight)[era]
+    return float(special.chdtrc(freedom, weight @ (seen - mean) ** 2))
+
+
+def _on_one_mix(table: Table, sums: RewardSums, guess: np.ndarray) -> LevelValues:
+    """Without what a change in the traffic, or of logger, explains."""
+    levels, guess = table.strata.levels, guess.copy()
+    if made := levels.get(LOGGER):
+        guess[:, 0] += level_values(sums, 1.0, guess, made.code).residual[made.code, 0]
+    found = level_values(sums, 1.0, guess, levels[PERIOD].code)
+    return replace(found, value=found.residual + found.share[:, 0] @ (found.value - found.residual))
 
 
 def _collapsed(
@@ -165,11 +173,9 @@ def _collapsed(
 ) -> Iterator[Finding]:
     """The sharpest fall towards 0 in the last periods, against how earlier ones varied."""
     known = np.isfinite(own.value).all(1)
-    value, share, noise = (
-        own.value[known],
-        own.share[known],
-        own.variance(np.eye(len(names)))[known],
-    )
+    value, share, noise = own.value[known], own.share[known, 0], own.noise[known]
+    sign = np.sign(share @ value[:, 0])  # a refund may be written as a negative reward
+    value = sign * value
     starts, found = np.array([each.period for each in history.periods])[known], []
     for cut in range(max(len(value) // 2, 1), len(value)):
         early, late = (part / part.sum() for part in np.split(share, [cut]))
@@ -186,10 +192,12 @@ def _collapsed(
             found.append((score[policy], cut, policy, before[policy], after[policy]))
     if found:
         _, cut, policy, before, after = max(found)
+        before, after = sign * before, sign * after
         whose = f"The guardrail {column!r}" if column else "The reward"
         whose += f" under {names[policy]!r}" if policy else " in the log"
         message = (
-            f"{whose} falls from {number(before)} to {number(after)} in the last "
+            f"{whose} {'falls' if sign > 0 else 'shrinks'} from {number(before)} to "
+            f"{number(after)} in the last "
             f"{len(value) - cut} of {len(value)} periods, from {starts[cut]}. If those rewards "
             "have not arrived yet, leave the rows out with --matures. If the fall is real, "
             "review the rows since then alone."
@@ -199,6 +207,6 @@ def _collapsed(
 
 
 def collapse_doubts(stakes: Stakes) -> Iterator[Doubt]:
-    if any(not each.details.get("column") for each in coded(stakes.warnings, "rewards_collapsed")):
+    if coded(stakes.warnings, "rewards_collapsed"):
         step = NextStep("log_rows", None, "Wait for the rewards to arrive, or give --matures.")
         yield Doubt("rewards_collapsed", "the latest rewards may not have arrived", next_step=step)

@@ -7,20 +7,30 @@ from scipy import special
 
 from bayesope.checks.evidence import Evidence
 from bayesope.checks.findings import Doubt, NextStep, Stakes, coded
+from bayesope.checks.history import chance_if_alike
 from bayesope.columns.roles import LOGGER
 from bayesope.problems import Finding
 from bayesope.sampling.arrays import TINY
 from bayesope.tables.names import listing
-from bayesope.value.levels import chance_if_alike
+from bayesope.value.residuals import level_values
 from bayesope.wording import number
 
 _FALSE_ALARMS = 0.02  # over all candidates
 _NEARLY_ALL = 0.9
+_AS_A_COLUMN = "Give the running policy as a policy_<name> column, and name it with --baseline."
 
 
 def unknown_logger(evidence: Evidence) -> Iterator[Finding]:
-    groups, aim = evidence.posterior.reduction.breakdown, evidence.posterior.aim
-    loggers = groups.levels[LOGGER].names if groups and LOGGER in groups.levels else ()
+    if (table := evidence.table) is None:
+        return
+    strata, aim, loggers = table.strata, table.aim, table.strata.loggers
+    if not (aim.baseline or strata.made_by(aim.running).any()):
+        yield Finding(
+            "logger_unlogged",
+            f"{aim.running!r} is running now, but the log has no rows of it that can be valued, so "
+            f"lifts are against {listing(loggers, 5)}, and give no verdict. Give its probabilities "
+            "as a policy_<name> column and name that with --baseline, or wait for its rewards.",
+        )
     if len(loggers) > 1 and aim.running is None and not aim.baseline:
         yield Finding(
             "logger_unknown",
@@ -28,7 +38,7 @@ def unknown_logger(evidence: Evidence) -> Iterator[Finding]:
             "against a blend of them, and give no verdict. Name it with --baseline, or give "
             "--time.",
         )
-    shares = groups.closing_shares if groups and not aim.baseline else {}
+    shares = strata.closing_shares if not aim.baseline else {}
     if aim.is_inferred and shares.get(str(aim.running), 1) < _NEARLY_ALL:
         yield Finding(
             "logger_unsure",
@@ -38,55 +48,58 @@ def unknown_logger(evidence: Evidence) -> Iterator[Finding]:
 
 
 def unlike_loggers(evidence: Evidence) -> Iterator[Finding]:
-    """A candidate is worth the same by every logger's rows, if they saw like traffic."""
-    posterior, valuer = evidence.posterior, evidence.posterior.valuer
-    if valuer is None or not (made := valuer.breakdown.levels.get(LOGGER)):
+    """A lift over a candidate is the same by every logger's rows, if they saw like traffic."""
+    table = evidence.table
+    if table is None or not table.aim.baseline or len(table.strata.loggers) < 2:
         return
-    own = valuer.by_logger(posterior.valuations[0].fitted)
-    noise, names = own.variance(np.eye(own.value.shape[1])), valuer.breakdown.rewards.policies
-    for policy, name in enumerate(names, 1):
-        seen, era = own.residual[:, policy], np.zeros(len(made.names), int)
-        if chance_if_alike(seen, noise[:, policy], era) < _FALSE_ALARMS / len(names):
-            apart = np.abs(seen - np.average(seen, weights=1 / noise[:, policy]))
-            clear = np.flatnonzero(apart**2 > noise[:, policy])
-            gap = float(np.ptp(seen[clear if len(clear) > 1 else slice(None)]))
-            message = (
-                f"The value of {name!r} differs by {number(gap)} between the loggers' rows, so "
-                "they did not see like traffic, and its lift may be biased. Give what set them "
-                "apart as --segment or --time, or review the running logger's rows alone."
-            )
-            yield Finding("loggers_differ", message, name, {"gap": gap})
+    code, weights = table.strata.levels[LOGGER].code, table.weights.today
+    for column, valuation in evidence.posterior.metrics.items():
+        sums = valuation.sums
+        own = level_values(sums, weights, valuation.guess, code, table.aim.baseline)
+        lifts = own.residual - own.residual[:, [own.baseline]]
+        for name, seen, noise in zip(sums.policies, lifts.T[1:], own.lift_noise.T[1:], strict=True):
+            if chance_if_alike(seen, noise, 0 * code[: len(seen)]) < _FALSE_ALARMS / len(
+                sums.policies
+            ):
+                message = (
+                    f"The lift of {name!r}{f' in {column!r}' * bool(column)} differs between the "
+                    "loggers' rows, so they did not see like traffic. The review leans on the "
+                    "running logger's. Give what set them apart as --segment or --time."
+                )
+                details = {"gap": float(np.ptp(seen)), "column": column or None}
+                yield Finding("loggers_differ", message, name, details)
 
 
 def logger_doubts(stakes: Stakes) -> Iterator[Doubt]:
-    alone = NextStep("log_rows", None, "Review the running logger's rows alone.")
-    for name in stakes.policies:
-        for found in coded(stakes.warnings, "loggers_differ", name):
-            yield Doubt(found.code, "the loggers saw unlike traffic", found.details["gap"], alone)
+    if coded(stakes.warnings, "logger_unlogged"):
+        step = NextStep("log_rows", None, _AS_A_COLUMN)
+        yield Doubt("logger_unlogged", "that is a logger which no longer runs", next_step=step)
     if coded(stakes.warnings, "logger_unknown"):
         step = NextStep("log_rows", None, "Name the running logger with --baseline.")
         yield Doubt("logger_unknown", "that is a blend of past loggers", next_step=step)
 
 
 def disagreeing_tables(evidence: Evidence) -> Iterator[Finding]:
-    earned, sums = evidence.posterior.target_rewards, evidence.rewards
-    if earned is None or sums is None:
-        return
-    shown = evidence.posterior.draws.value.mean((0, 1))
-    for policy, surprise in earned.surprises.items():
-        score = abs(surprise.mean()) / (surprise.std() + TINY)
-        if 2 * special.ndtr(-score) < _FALSE_ALARMS / len(earned.surprises):
-            name, seen = sums.policies[policy - 1], float(np.mean(earned.lifts[policy]))
-            logged, used = seen - surprise.mean(), evidence.posterior.options.model == "auto"
+    used = evidence.posterior.options.model == "auto"
+    for column, valuation in evidence.posterior.metrics.items():
+        if (earned := valuation.target) is None:
+            continue
+        shown = valuation.draws.value.mean((0, 1))
+        for policy, surprise in earned.surprises.items():
+            score = abs(surprise.mean()) / (surprise.std() + TINY)
+            if 2 * special.ndtr(-score) >= _FALSE_ALARMS / len(earned.surprises):
+                continue
+            name, seen = valuation.sums.policies[policy - 1], float(np.mean(earned.lifts[policy]))
+            logged = seen - surprise.mean()
             message = (
-                f"The log gives {name!r} a lift of {number(logged, signed=True)} over the running "
-                f"policy, and the target's own decisions give {number(seen, signed=True)}. The "
-                "review "
+                f"The log gives {name!r} a lift of {number(logged, signed=True)}"
+                f"{f' in {column!r}' * bool(column)} over the running policy, and the target's own "
+                f"decisions give {number(seen, signed=True)}. The review "
                 f"{'leans on the target' if used else 'uses the log alone under this model'}. "
                 "Find out what changed: the rewards, the logger or the export."
             )
             details = {"log": logged, "target": seen, "left": abs(shown[policy] - shown[0] - seen)}
-            yield Finding("tables_disagree", message, name, details)
+            yield Finding("tables_disagree", message, name, details | {"column": column or None})
 
 
 def disagreement_doubts(stakes: Stakes) -> Iterator[Doubt]:

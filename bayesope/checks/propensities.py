@@ -10,16 +10,20 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from bayesope.cells.actions import ActionSums
+from bayesope.cells.actions import ActionSums, candidates_as_actions
+from bayesope.cells.reduction import Reduction
+from bayesope.cells.strata import Strata
 from bayesope.cells.sums import group_codes
 from bayesope.checks.findings import Doubt, NextStep, Stakes, coded
+from bayesope.columns.roles import SEGMENT
 from bayesope.problems import Finding
 from bayesope.sampling.arrays import TINY
 from bayesope.tables.names import quoted
 
-_FALSE_ALARMS = 0.02  # half overall, and half within intents and periods
+_FALSE_ALARMS = 0.02  # half overall, and half within groups
 _ROUNDING = 0.025  # of a mean, from probabilities stored to two digits
 _FEWEST_ROWS = 10  # of the commonest action
+_FOUND_EARLIER = "They failed their test when the statistics were reduced."
 
 
 @dataclass(frozen=True)
@@ -27,10 +31,10 @@ class Excess:
     """An action that was logged too often."""
 
     action: str
-    within: str  # "intent", "period", or "" for the whole log
+    within: str  # "intent", "period", "logger", "segment COLUMN", or "" for the whole table
     level: str
     mean: float  # of 1{action} / propensity
-    share: float  # of the log that is in that group
+    share: float  # of the table that is in a level which fails
     p_value: float
 
 
@@ -41,24 +45,68 @@ class PropensityTest:
     worst: Excess | None = None
 
 
-def check_propensities(sums: ActionSums | str) -> PropensityTest:
+def check_tables(reduction: Reduction) -> PropensityTest:
+    """The log and any decisions in the target. Without actions, candidates' weights stand in."""
+    found = check_propensities(reduction.actions)
+    tables = (
+        ("", reduction.strata, reduction.actions, bool(reduction.propensity_errors)),
+        (" of the target", reduction.target_strata, reduction.target_actions, False),
+    )
+    for which, strata, actions, is_fitted in tables:
+        own = check_propensities(actions, which) if which and actions else found
+        if (not actions or own.status == "not_tested") and strata and not is_fitted:
+            own = _check_weights(strata, which)
+        if own.worst:
+            return own
+    saved = coded(reduction.findings, "propensities_wrong")
+    return PropensityTest("failed", _FOUND_EARLIER, Excess(**saved[0].details)) if saved else found
+
+
+def _check_weights(strata: Strata, which: str) -> PropensityTest:
+    """Within groups only: `weights_off` tests the whole."""
+    if not (strata.rewards.policies and strata.levels):
+        return PropensityTest("not_tested", "")
+    sums = candidates_as_actions(strata)
+    worst = _worst_in_groups(sums, _row_worth(sums))
+    if worst is None:
+        return PropensityTest("not_tested", "")
+    reason = (
+        f"The weights of {quoted(worst.action)} average {worst.mean:.3g}{_where(worst)}{which}."
+    )
+    return PropensityTest("failed", reason, worst)
+
+
+def check_propensities(sums: ActionSums | str, which: str = "") -> PropensityTest:
     if isinstance(sums := sums if isinstance(sums, str) else _testable(sums), str):
         return PropensityTest("not_tested", f"Not tested: {sums}.")
-    groups = {role: each for role, each in sums.groups.items() if np.ptp(each[1]) > 0}
-    worth, whole = _row_worth(sums), ([""], 0 * sums.action)
-    found = [*_excesses(sums, "", whole, worth, _FALSE_ALARMS / 2)]
-    for role, levels in groups.items() if not found else ():
-        found += _excesses(sums, role, levels, worth, _FALSE_ALARMS / 2 / len(groups))
-    if not found:
+    worth = _row_worth(sums)
+    worst = _worst(sums, "", ([""], 0 * sums.action), worth, _FALSE_ALARMS / 2)
+    if not (worst := worst or _worst_in_groups(sums, worth)):
+        groups = dict.fromkeys(role.split()[0] for role in _varying(sums))
         where = f", overall or in any {' or '.join(groups)}" * bool(groups)
         return PropensityTest("passed", f"No action was logged more often than they allow{where}.")
-    worst = min(found, key=lambda each: (each.p_value, -each.mean))
-    where = f" in the {worst.within} {quoted(worst.level)}" if worst.within else ""
+    where = _where(worst) + which if worst.within else which.replace("of", "in")
     reason = (
         f"The action {quoted(worst.action)} was logged {worst.mean:.3g} times as often{where} as "
         "its propensities allow."
     )
     return PropensityTest("failed", reason, worst)
+
+
+def _where(worst: Excess) -> str:
+    if worst.within.startswith(SEGMENT):
+        return f" where {worst.within.removeprefix(SEGMENT)} is {quoted(worst.level)}"
+    return f" in the {worst.within} {quoted(worst.level)}"
+
+
+def _varying(sums: ActionSums) -> list[str]:
+    return [role for role, (_, code) in sums.groups.items() if np.ptp(code) > 0]
+
+
+def _worst_in_groups(sums: ActionSums, worth: float) -> Excess | None:
+    roles = _varying(sums)
+    found = (_worst(sums, x, sums.groups[x], worth, _FALSE_ALARMS / 2 / len(roles)) for x in roles)
+    return min(filter(None, found), key=lambda each: (each.p_value, -each.mean), default=None)
 
 
 def _testable(sums: ActionSums) -> ActionSums | str:
@@ -73,9 +121,9 @@ def _testable(sums: ActionSums) -> ActionSums | str:
     return sums
 
 
-def _excesses(
+def _worst(
     sums: ActionSums, role: str, levels: tuple[list[str], np.ndarray], worth: float, alarms: float
-) -> Iterator[Excess]:
+) -> Excess | None:
     """By the binomial tail of an action's effective rows, which is exact for equal propensities."""
     names, level = levels
     first, pair = group_codes([level, sums.action], len(level))
@@ -85,10 +133,14 @@ def _excesses(
     trials, mean = worth * rows / sums.mean_weight, inverse / rows
     seen = np.minimum(trials * chance * mean, trials)
     p_value = special.betainc(seen, trials - seen + 1, chance)
-    for at in np.flatnonzero((p_value < alarms / len(first)) & (mean > 1 + _ROUNDING)):
-        if action := sums.actions[sums.action[first[at]]]:
-            share = rows[at] / sums.rows.sum()
-            yield Excess(action, role, names[level[first[at]]], mean[at], share, p_value[at])
+    named = np.array(sums.actions)[sums.action[first]] != ""
+    failing = np.flatnonzero(named & (p_value < alarms / len(first)) & (mean > 1 + _ROUNDING))
+    if not len(failing):
+        return None
+    at = min(failing, key=lambda at: (p_value[at], -mean[at]))
+    share = sums.rows @ np.isin(level, level[first[failing]]) / sums.rows.sum()
+    action, name = sums.actions[sums.action[first[at]]], names[level[first[at]]]
+    return Excess(action, role, name, mean[at], share, p_value[at])
 
 
 def _row_worth(sums: ActionSums) -> float:
@@ -104,19 +156,20 @@ def _row_worth(sums: ActionSums) -> float:
 
 
 def wrong_propensities(test: PropensityTest) -> Iterator[Finding]:
-    if test.worst:
+    if test.worst and test.reason != _FOUND_EARLIER:
+        late = " If that segment is set after the action, leave it out."
         message = (
             f"{test.reason} So they are not the logger's real chances, and the values may be "
             "biased. Look for a later step that overrides or drops decisions, or use "
             "--estimate-propensity. If `action` is not the decision, name the right column with "
-            "--action, or drop it."
+            f"--action, or drop it.{late * test.worst.within.startswith(SEGMENT)}"
         )
         yield Finding("propensities_wrong", message, details=vars(test.worst))
 
 
 def propensity_doubts(stakes: Stakes) -> Iterator[Doubt]:
     step = NextStep("exploration", None, "More rows will not help: correct the propensities.")
-    for found in coded(stakes.warnings, "propensities_wrong"):
+    for found in coded(stakes.warnings, "propensities_wrong")[:1]:
         swing = (1 - 1 / found.details["mean"]) * found.details["share"] * stakes.reward_width
         # Each of two actions may be off by that much, in either direction.
         yield Doubt(found.code, "the propensities are wrong", 2 * swing, step)

@@ -9,7 +9,7 @@ from bayesope.checks.evidence import Evidence
 from bayesope.checks.findings import RewardChange, RewardDrift
 from bayesope.problems import Finding
 from bayesope.sampling.arrays import TINY
-from bayesope.value.target_rewards import TargetRewards
+from bayesope.value.draws import TargetRewards
 
 _FALSE_ALARMS = 0.02  # for the overall test, and again for all the intents' tests together
 
@@ -33,14 +33,17 @@ def _compare(predicted: np.ndarray, observed: np.ndarray, false_alarms: float) -
 
 
 def drifted_rewards(evidence: Evidence) -> Iterator[Finding]:
-    earned = evidence.posterior.target_rewards
-    if earned and (drift := compare_rewards(earned, evidence.cells.intents)).drifted:
-        moved = [name for name, change in drift.intents.items() if change.drifted]
-        where = f" It moved within {', '.join(map(repr, moved))}." if moved else ""
-        yield Finding(
-            "reward_drifted",
-            f"The running policy earns {drift.observed:.4g} in the target, where the log predicts "
-            f"{drift.predicted:.4g} for this mix of intents.{where} Only that policy's change "
-            "is seen: read the verdict that allows for the drift, or use a more recent log.",
-            details={"intents": moved},
-        )
+    for column, valuation in evidence.posterior.metrics.items():
+        earned = valuation.target
+        if earned and (drift := compare_rewards(earned, evidence.cells.intents)).drifted:
+            moved = [name for name, change in drift.intents.items() if change.drifted]
+            where = f" It moved within {', '.join(map(repr, moved))}." if moved else ""
+            earns = f"has a {column} of" if column else "earns"
+            remedy = "use" if column else "read the verdict that allows for the drift, or use"
+            yield Finding(
+                "reward_drifted",
+                f"The running policy {earns} {drift.observed:.4g} in the target, where the log "
+                f"predicts {drift.predicted:.4g} for this mix of intents.{where} Only that "
+                f"policy's change is seen: {remedy} a more recent log.",
+                details={"intents": moved} | ({"column": column} if column else {}),
+            )

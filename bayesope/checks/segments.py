@@ -5,16 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesope.cells.breakdown import Levels
+from bayesope.cells.strata import Levels
 from bayesope.checks.findings import Doubt, NextStep, Stakes, Worth, coded
+from bayesope.checks.propensities import PropensityTest
+from bayesope.columns.roles import SEGMENT
 from bayesope.fit import Posterior
 from bayesope.problems import Finding
-from bayesope.records import Interval, interval
-from bayesope.sampling.arrays import TINY
-from bayesope.value.segments import partly_pooled
+from bayesope.records import interval
+from bayesope.value.segments import segment_draws
 from bayesope.wording import listing, number, percent
-
-_UNKNOWN = Interval(np.nan, np.nan, np.nan)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,55 +25,43 @@ class SegmentWorth(Worth):
 Segments = dict[str, dict[str, SegmentWorth]]  # by column and level
 
 
-def describe_segments(posterior: Posterior) -> tuple[dict[str, Segments], list[Finding]]:
+def describe_segments(
+    posterior: Posterior, propensities: PropensityTest
+) -> tuple[dict[str, Segments], list[Finding]]:
     """By candidate."""
-    valuer = posterior.valuer
-    if valuer is None or not valuer.breakdown.segments:
+    table = posterior.table
+    if table is None or not (columns := table.strata.segments):
         return {}, []
-    columns, names = valuer.breakdown.segments, valuer.breakdown.rewards.policies
-    described = {column: _by_level(posterior, levels) for column, levels in columns.items()}
+    names, failed = table.strata.rewards.policies, propensities.worst and propensities.worst.within
+    described = {c: _by_level(posterior, x, failed != SEGMENT + c) for c, x in columns.items()}
     found = {name: {column: each[name] for column, each in described.items()} for name in names}
     findings = [each for name in names for each in _harmed(name, found[name])]
     return found, [*findings, *(each for pair in columns.items() for each in _unlogged(*pair))]
 
 
-def _by_level(posterior: Posterior, levels: Levels) -> dict[str, dict[str, SegmentWorth]]:
-    """Each segment's own noise, and the whole's doubt about all else: the shift, and drift."""
-    valuer, aim, level = posterior.valuer, posterior.aim, posterior.options.level
-    assert valuer is not None
-    own, whole = (
-        valuer.weighing.by_level(code, valuer.factor) for code in (levels.code, 0 * levels.code)
+def _by_level(
+    posterior: Posterior, levels: Levels, is_sound: bool
+) -> dict[str, dict[str, SegmentWorth]]:
+    """No harm is claimed where the propensities fail."""
+    table, options, described = posterior.table, posterior.options, {}
+    assert table is not None
+    strata, direction = table.strata, table.aim.direction
+    shares = np.bincount(levels.code, strata.rows * table.weights.today[:, table.aim.baseline])
+    limits = (-np.inf, np.inf) if strata.per else strata.rewards.reward_range
+    drawn = segment_draws(
+        table, posterior.draws, levels.code, np.random.default_rng([options.seed, 5])
     )
-    overall, known = np.concatenate(posterior.draws.value), np.isfinite(own.value[:, 0])
-    rng, plain = np.random.default_rng([posterior.options.seed, 5]), np.eye(overall.shape[1])
 
-    def intervals(contrast: np.ndarray, limits: tuple[float, float]) -> list[Interval]:
-        draws, noise = overall @ contrast, own.variance(contrast[None])[known, 0]
-        beyond_noise = np.sqrt(
-            max(1 - whole.variance(contrast[None]).item() / (draws.var() + TINY), 0)
+    def worth(share: float, value: np.ndarray, lifts: np.ndarray) -> SegmentWorth:
+        lift = interval(lifts, options.level)
+        harmed = is_sound and max(direction * lift.lower, direction * lift.upper) < -1e-12
+        return SegmentWorth(
+            value=interval(value, options.level), lift=lift, share=share, harmed=harmed
         )
-        correction = draws.mean() - whole.value[0] @ contrast
-        common = correction + beyond_noise * (draws - draws.mean())
-        pooled = partly_pooled(own.value[known] @ contrast, noise, len(draws), rng)
-        # What moved the whole, such as drift, may have moved some segments and not others.
-        pooled += correction * np.sqrt(1 - own.share[known]) * rng.standard_normal(pooled.shape)
-        found = iter(np.clip(pooled + common[:, None], *limits).T)
-        return [interval(next(found), level) if each else _UNKNOWN for each in known]
 
-    free, described = (-np.inf, np.inf), {}
-    limits = free if valuer.breakdown.per else valuer.breakdown.rewards.reward_range
-    for policy, name in enumerate(valuer.breakdown.rewards.policies, 1):
-        lifts = intervals(plain[policy] - plain[aim.baseline], free)
-        rows = zip(levels.names, intervals(plain[policy], limits), lifts, own.share, strict=True)
-        described[name] = {
-            segment: SegmentWorth(
-                value=value,
-                lift=lift,
-                share=share,
-                harmed=max(aim.direction * lift.lower, aim.direction * lift.upper) < -1e-12,
-            )
-            for segment, value, lift, share in rows
-        }
+    for name, (values, lifts) in zip(strata.rewards.policies, drawn, strict=True):
+        found = map(worth, shares, values.clip(*limits), lifts)
+        described[name] = dict(zip(levels.names, found, strict=True))
     return described
 
 
@@ -108,7 +95,7 @@ def _unlogged(column: str, levels: Levels) -> Iterator[Finding]:
         share = sum(map(levels.in_target.__getitem__, lacking)) / sum(levels.in_target.values())
         message = (
             f"The log has no rows where {column} is {listing(lacking, 5)}, which is "
-            f"{percent(share)} of the target. The values leave that traffic out. Log some, or "
+            f"{percent(share)} of the target. The values take it to be like the rest. Log some, or "
             "correct the spelling."
         )
         details = {"column": column, "segments": lacking, "share": share}

@@ -8,7 +8,7 @@ from bayesope.cells.statistics import CellStatistics
 from bayesope.checks.findings import Sensitivity, SharedError, Variances
 from bayesope.fit import Shifts
 from bayesope.records import interval
-from bayesope.value.valuation import Valuation
+from bayesope.value.draws import Valuation
 
 
 def shared_error(shifts: Shifts, level: float) -> SharedError | None:
@@ -29,7 +29,10 @@ def sensitivity(
     value = np.eye(len(means))[policy]
     lift = value - np.eye(len(means))[baseline]
     of_value, of_lift = (_variances(cells, shown, independent, each) for each in (value, lift))
-    return Sensitivity(of_value, of_lift, reversing_error(share, lift @ means))
+    lifts, today = shown.target.lifts if shown.target else {}, None
+    if policy in lifts and (baseline in lifts or not baseline):
+        today = float(np.var(lifts[policy] - lifts.get(baseline, 0.0)))
+    return Sensitivity(of_value, of_lift, reversing_error(share, lift @ means), today)
 
 
 def _variances(
@@ -49,7 +52,7 @@ def _variances(
     claims = {
         "rewards": variance(shown.noise),
         "drift": variance(shown.drift),
-        "target_shift": target,
+        "target_shift": target + variance(shown.target_noise),
         "source_shift": variance(independent.steady) - target,
     }
     parts = {}
@@ -58,7 +61,7 @@ def _variances(
         total -= parts[source]
     parts["shared_error"] = 0.0
     parts["rewards" if shown.draws.shift is independent.draws.shift else "shared_error"] += total
-    return Variances(**parts)
+    return Variances(**parts, measured_drift=min(variance(shown.lasting), parts["drift"]))
 
 
 def reversing_error(share: np.ndarray, lift: np.ndarray) -> float | None:

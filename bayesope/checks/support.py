@@ -4,16 +4,17 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from bayesope.cells.statistics import WEIGHT, WEIGHTED_REWARD, CellStatistics, RewardSums
+from bayesope.cells.statistics import REWARD, WEIGHT, WEIGHTED_REWARD, CellStatistics, RewardSums
 from bayesope.checks.evidence import Evidence
 from bayesope.checks.findings import Doubt, NextStep, Stakes, Weights, coded
 from bayesope.problems import Finding
 from bayesope.sampling.arrays import TINY
-from bayesope.shift.draws import ShiftDraws, mean_psi
-from bayesope.value import resampling
-from bayesope.value.controls import ALARM
+from bayesope.value.draws import Valuation
+from bayesope.value.estimate import Table
 from bayesope.value.resampling import Score
-from bayesope.value.valuation import Valuation
+from bayesope.value.residuals import effective_rows, residuals
+from bayesope.value.support import ALARM
+from bayesope.value.weights import block_weights
 from bayesope.wording import listing, percent
 
 _FEW_EFFECTIVE_ROWS = 30
@@ -72,33 +73,34 @@ def intent_doubts(stakes: Stakes) -> Iterator[Doubt]:
         yield Doubt("intent_unsupported", clause, share * stakes.reward_width, step)
 
 
-def describe_weights(sums: RewardSums, policy: int) -> Weights:
-    total, logged = (sums.totals[:, each, WEIGHT].sum() for each in (policy, 0))
-    own_pair = np.flatnonzero((sums.pairs == policy).all(axis=1))[0]
-    squares = sums.products[:, own_pair, WEIGHT, WEIGHT].sum()
-    effective = total**2 / squares if squares else 0.0
-    return Weights(total / logged, effective, sums.largest_weight[:, policy].max())
+def describe_weights(table: Table, policy: int) -> Weights:
+    """Before the shift, with the blocks counted by their precision."""
+    sums, counted = table.strata.rewards, block_weights(table.strata, table.aim)[:, policy]
+    counted = counted * table.strata.rows[counted > 0].sum() / (counted @ table.strata.rows)
+    total, logged = counted @ sums.totals[:, [policy, 0], WEIGHT]
+    effective = effective_rows(Score.of(sums, {WEIGHT: counted[:, None]}), 0 * table.strata.cell)
+    largest = (counted * sums.largest_weight[:, policy]).max()
+    return Weights(total / logged, effective[0, policy], largest)
 
 
 def poor_weights(evidence: Evidence) -> Iterator[Finding]:
-    if sums := evidence.rewards:
-        valuation, factor = evidence.posterior.valuations[0], _factor(evidence.shift)
+    if table := evidence.table:
+        valuation, sums = evidence.posterior.valuations[0], table.strata.rewards
+        today = table.weights.today
+        effective = effective_rows(Score.of(sums, {WEIGHT: today}), 0 * table.strata.cell)[0]
         for policy in range(1, sums.totals.shape[1]):
             off = _weights_off(evidence.cells, sums, valuation, policy)
-            yield from filter(None, (off, _weak_overlap(sums, factor, policy)))
+            weak = _weak_overlap(sums, today[:, policy], float(effective[policy]), policy)
+            yield from filter(None, (off, weak))
 
 
 def weight_doubts(stakes: Stakes) -> Iterator[Doubt]:
     width = stakes.reward_width
-    warned = any(coded(stakes.warnings, c, n) for c in _OF_WEIGHTS for n in stakes.policies)
-    if not warned and stakes.guessed * (stakes.gain @ stakes.mix - stakes.min_lift) > 0:
-        clause = "part of that is a guess at traffic that the log may have missed"
-        yield Doubt("unexplored", clause, abs(stakes.guessed), _NEAR)
     for name in stakes.policies:
         off, weak = (coded(stakes.warnings, code, name) for code in _OF_WEIGHTS)
         if (off or weak) and (share := stakes.unexplored[name]) > 0:
             clause = f"{name} sends {percent(share)} of traffic to actions that the log never took"
-            # The draws centre that traffic's reward on the range, so half of the range is left.
+            # The interval goes part of the way to either end of the range already.
             yield Doubt((off or weak)[0].code, clause, share * width / 2, EXPLORE if off else _NEAR)
         mean = stakes.mean_weight[name]
         if any(mean - 1 > ALARM * found.details.get("standard_error", 0) for found in off):
@@ -108,11 +110,6 @@ def weight_doubts(stakes: Stakes) -> Iterator[Doubt]:
             heaviest = found.details["largest_weight_share"]
             clause = f"one row holds {percent(heaviest)} of the weight of {name}"
             yield Doubt("weak_overlap", clause, heaviest * width, _NEAR)
-
-
-def _factor(shift: ShiftDraws) -> np.ndarray:
-    """(cell,) the shift's weight, E[psi | cell]."""
-    return np.asarray(shift.mean_intent_given_cell @ mean_psi(shift))
 
 
 def _weights_off(
@@ -149,11 +146,11 @@ def _weights_off(
     return Finding("weights_off", message, name, details)
 
 
-def _weak_overlap(sums: RewardSums, factor: np.ndarray, policy: int) -> Finding | None:
+def _weak_overlap(
+    sums: RewardSums, factor: np.ndarray, effective: float, policy: int
+) -> Finding | None:
     name, rows = sums.policies[policy - 1], sums.rows.sum()
     total = factor @ sums.totals[:, policy, WEIGHT]
-    squares = factor**2 @ resampling.squares(sums, Score.of(sums, {WEIGHT: 1.0}))[:, policy]
-    effective = float(total**2 / (squares + TINY))
     heaviest = float((factor * sums.largest_weight[:, policy]).max() / (total + TINY))
     few = effective < min(_FEW_EFFECTIVE_ROWS, rows / 2)
     if not few and heaviest <= max(_HEAVY_ROW, 3 / rows):
@@ -178,20 +175,22 @@ def _weak_overlap(sums: RewardSums, factor: np.ndarray, policy: int) -> Finding 
     )
 
 
-def few_rewards(evidence: Evidence) -> list[Finding]:
-    """Too few rows differ from one end of the range, by the shift's weights."""
-    if (sums := evidence.rewards) is None:
-        return []
-    counts, factor = [], _factor(evidence.shift)
-    for end in sums.reward_range:
-        distance = Score.of(sums, {WEIGHTED_REWARD: 1.0}, -end)
-        total = factor @ distance.total(sums.totals)[:, 0]
-        counts.append(total**2 / (factor**2 @ resampling.squares(sums, distance)[:, 0] + TINY))
-    count, end = min(zip(counts, sums.reward_range, strict=True))
-    if count >= _FEW_REWARDS:
-        return []
-    message = (
-        f"In effect only {count:.0f} logged rows have a reward other than {end:g}, so the "
-        "intervals rest mostly on the prior. Log more rows, or use a more frequent reward."
-    )
-    return [Finding("few_rewards", message, details={"effective_rewards": float(count)})]
+def few_rewards(evidence: Evidence) -> Iterator[Finding]:
+    """Too few rows differ from one end of a metric's range, by today's weights."""
+    if (table := evidence.table) is None:
+        return
+    whole, today = 0 * table.strata.cell, table.weights.today
+    for column in evidence.posterior.metrics:
+        sums = table.strata.metric(column)
+        count, end = min(
+            (effective_rows(residuals(sums, today, end), whole)[0, 0], end)
+            for end in sums.reward_range
+        )
+        if count < _FEW_REWARDS and (column == REWARD or count > 1e-6 or end == 0):
+            message = (
+                f"In effect only {count:.0f} logged rows have a {column or 'reward'} other than "
+                f"{end:g}, so the intervals rest mostly on the prior. Log more rows, or use a more "
+                f"frequent {'outcome' if column else 'reward'}."
+            )
+            details = {"effective_rewards": float(count)} | ({"column": column} if column else {})
+            yield Finding("few_rewards", message, details=details)

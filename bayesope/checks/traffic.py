@@ -10,7 +10,7 @@ from bayesope.checks.findings import Doubt, Drift, Fallback, NextStep, Silent, S
 from bayesope.problems import Finding
 from bayesope.records import interval
 from bayesope.shift.draws import mean_psi
-from bayesope.value.valuation import ValueDraws
+from bayesope.value.draws import ValueDraws
 from bayesope.wording import percent
 
 _FEW_ROWS, _NOTABLE_SHARE = 5, 0.02
@@ -39,7 +39,7 @@ def describe_drift(cells: CellStatistics, draws: ValueDraws, level: float) -> Dr
 def unsupported_traffic(evidence: Evidence) -> list[Finding]:
     """Target rows that the mappers did not really read, and that the log cannot value."""
     cells, drift = evidence.cells, evidence.shift.drift
-    if drift is None or evidence.rewards is None:
+    if drift is None or evidence.table is None:
         return []
     silent = float(cells.target_count @ drift.silent / cells.target_count.sum())
     kinds = {
@@ -69,7 +69,7 @@ def traffic_doubts(stakes: Stakes) -> Iterator[Doubt]:
 def outgrown_intents(evidence: Evidence) -> list[Finding]:
     """Few logged rows stand for much of the target, so a few misplaced ones among them count."""
     cells, shift = evidence.cells, evidence.shift
-    if shift.drift is None or evidence.rewards is None:
+    if shift.drift is None or evidence.table is None:
         return []
     share, psi = shift.target_share.mean((0, 1)), mean_psi(shift)
     known = cells.audited != NOT_AUDITED

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from bayesope.checks.evidence import Evidence
+from bayesope.checks.findings import Doubt, NextStep, Stakes, coded
 from bayesope.options import changed, no_effect
-from bayesope.problems import Finding
+from bayesope.problems import Finding, InputError
 from bayesope.shift.priors import Priors
 
 _OF_INDEPENDENT = {"source_share", "target_share", "right_label", "wrong_labels", "other_labels"}
@@ -18,12 +19,12 @@ _DEFAULT_APPLIES = (
 def model_options(evidence: Evidence) -> Iterator[Finding]:
     posterior = evidence.posterior
     options, is_default = posterior.options, posterior.shifts.shared_odds is not None
-    if options.shared_error and not is_default:
-        yield Finding(
-            "option_ignored",
-            "--shared-error had no effect, so the intervals do not allow for it. It applies "
-            f"{_DEFAULT_APPLIES}.",
+    if options.shared_error and posterior.shifts.agreement and not is_default:
+        raise InputError(
+            f"--shared-error applies only {_DEFAULT_APPLIES}. Leave it out, or use that model."
         )
+    if options.shared_error and not is_default:
+        yield no_effect(["shared_error"], "no row's intent rests on the mappers")
     used = _OF_INDEPENDENT if len(evidence.cells.intents) > 1 else set()
     used = used | (_OF_REWARD_DRIFT if posterior.draws.reward_scale is not None else set())
     used = used | (_OF_HISTORY if posterior.draws.history_scale is not None else set())
@@ -34,3 +35,9 @@ def model_options(evidence: Evidence) -> Iterator[Finding]:
     is_exact = "n_steps" not in evidence.shift.sample_stats
     if tuning and is_exact and not {"num_chains", "num_samples"} & set(tuning):
         yield no_effect(tuning, "no intent is in doubt, so the draws are exact and need no NUTS")
+
+
+def unnamed_guardrail_doubts(stakes: Stakes) -> Iterator[Doubt]:
+    if coded(stakes.warnings, "guardrail_unnamed"):
+        step = NextStep("log_rows", None, "Give the stored guardrail's limit with --guardrail.")
+        yield Doubt("guardrail_unnamed", "a stored guardrail was not judged", next_step=step)

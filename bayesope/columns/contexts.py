@@ -26,6 +26,8 @@ def apply_models(source: Any, request: Request) -> tuple[Any, ReadOptions]:
     options, part = request.options, request.part or "log"
     mappers = models(options.mappers) if request.with_labels else {}
     policies = models(options.policies) if request.with_rewards and part == "log" else {}
+    if request.with_decisions and _has_decisions(source, options):
+        policies = {n: each for n, each in models(options.policies).items() if is_model(each)}
     contexts = options.contexts if part == "log" or _are_names(options.contexts) else None
     if part == "target" and options.target_contexts is not None:
         contexts = options.target_contexts
@@ -46,6 +48,15 @@ def apply_models(source: Any, request: Request) -> tuple[Any, ReadOptions]:
         options = replace(options, action=None, position=None)
     mappers, policies = _columns(options.mappers, "mapper"), _columns(options.policies, "policy")
     return source, replace(options, mappers=mappers, policies=policies)
+
+
+def _has_decisions(source: Any, options: ReadOptions) -> bool:
+    """Whether it is a table in memory with rewards and propensities."""
+    frame = nw.from_native(source, pass_through=True)
+    names = frame.columns if isinstance(frame, nw.DataFrame) else source
+    held = set(map(column_key, names)) if isinstance(frame, nw.DataFrame | Mapping) else set()
+    chances = {column_key(options.propensity or "propensity"), "pscore"}
+    return column_key(options.reward or "reward") in held and bool(chances & held)
 
 
 def _columns(sources: Any, prefix: str) -> Any:

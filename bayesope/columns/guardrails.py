@@ -1,4 +1,4 @@
-"""Limits on a change against the baseline, as users type them: `cost<=+2%`, or a margin of `2%`."""
+"""Limits as users type them: `cost<=+2%` or `cost<=4` for a guardrail, and `2%` for a margin."""
 
 import math
 import re
@@ -13,16 +13,17 @@ _AMOUNT = re.compile(r"\s*([-+]?)\s*((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(%?
 
 @dataclass(frozen=True)
 class Limit:
-    """How far a candidate may change one column."""
+    """How far a candidate may change one column, or the level that it must keep to."""
 
     column: str
     at_most: bool  # otherwise at least
     change: float
     relative: bool  # the change is a share of the baseline's value
-    signed: bool = True  # it was typed with + or -, as a change would be
+    is_level: bool = False  # `change` is then counted from 0, not from the baseline
 
     def __str__(self) -> str:
         change = f"{100 * self.change:+g}%" if self.relative else f"{self.change:+g}"
+        change = change.removeprefix("+") if self.is_level else change
         return f"{'at most' if self.at_most else 'at least'} {change}"
 
 
@@ -38,9 +39,10 @@ def parse_guardrail(text: Any) -> Limit:
     found = _GUARDRAIL.fullmatch(text) if isinstance(text, str) else None
     if not found or not (change := amount(found[3])):
         raise InputError(
-            f"--guardrail is {text!r}. Give a column, <= or >=, and the change allowed against the "
-            "baseline, as in 'cost<=+2%' or 'rating>=-0.5'. In a shell, keep the quotes."
+            f"--guardrail is {text!r}. Give a column, <= or >=, and a change against the baseline "
+            "or a level, as in 'cost<=+2%', 'rating>=-0.5' or 'cost<=4'. In a shell, keep the "
+            "quotes."
         )
-    return Limit(
-        found[1], found[2][0] in "<≤", *change, signed=found[3].strip()[0] in "+-\N{MINUS SIGN}"
-    )
+    size, relative = change
+    is_change = relative or not size or found[3].strip()[0] in "+-\N{MINUS SIGN}"
+    return Limit(found[1], found[2][0] in "<≤", size, relative, is_level=not is_change)

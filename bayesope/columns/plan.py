@@ -33,6 +33,8 @@ class Request:
     with_labels: bool = True
     with_decisions: bool = False  # a target's own propensities and candidates
     until: float | None = None  # later rows are left out; in seconds since 1970
+    with_predictions: bool = False  # predicted values as scores, to compare with the other table
+    remembered: frozenset[str] = frozenset()  # options of a stored log, which a target may lack
 
     @property
     def purposes(self) -> list[str]:
@@ -59,7 +61,8 @@ class Rule:
 class Plan:
     """Our names for a row's values: m0, m1... (mappers), audited, n (count), s (sample weight),
     unit (its hash), reward, propensity, p1, p2... (candidates' probabilities), predicted,
-    v1, v2... (predicted values), k1, k2... (metrics), time, period and g0, g1... (other groups)."""
+    v1, v2... (predicted values), k1, k2... (metrics), z1, z2... (scores), time, period and
+    g0, g1... (other groups)."""
 
     table: Table
     part: Part = "log"
@@ -76,8 +79,11 @@ class Plan:
     action: int | None = None  # the column, even if no policy needs it
     metrics: tuple[str, ...] = ()
     per: str | None = None  # one of the metrics
+    scores: tuple[str, ...] = ()
     period: str | None = None
     reward_cap: float | None = None
+    reward_floor: float | None = None
+    remembered: frozenset[str] = frozenset()  # as in the request
     survey: Survey = field(default_factory=lambda: Survey(()))  # of all the table's partitions
     findings: list[Finding] = field(default_factory=list)
     is_whole: bool = True  # false while reducing, when more of the log may lie elsewhere
@@ -129,18 +135,21 @@ class Plan:
     def factors(self) -> dict[str, nw.Expr]:
         """What the sums multiply. r is the capped reward, w a weight and c a control term.
 
-        d is a candidate's chance of departing from a logged action that was certain.
+        d is a candidate's chance of departing from a logged action that was certain. An empty
+        score counts as 0: no confidence.
         """
         found = {alias: nw.col(alias) for alias in self.fields if alias in ("n", "s")}
         if "unit" in self.fields:
             found["unit_hash"] = nw.col("unit").cast(nw.Float64) / 16.0**HASH_DIGITS
         if "reward" in self.fields:
-            reward, cap = nw.col("reward"), self.reward_cap
-            found["r"] = reward if cap is None else reward.clip(None, cap)
+            found["r"] = reward = nw.col("reward")
+            if (limits := (self.reward_floor, self.reward_cap)) != (None, None):
+                found["r"] = reward.clip(*limits)
+                found["excess"] = reward - found["r"]
+                found["is_capped"] = (found["excess"] != 0).cast(nw.Float64)
             found["size"] = found["r"].abs()
-            if cap is not None:
-                found["excess"] = (reward - cap).clip(0.0, None)
-                found["is_capped"] = (found["excess"] > 0).cast(nw.Float64)
+        for alias in (f"z{number}" for number in range(1, len(self.scores) + 1)):
+            found[alias] = nw.when(nw.col(alias).is_finite()).then(nw.col(alias)).otherwise(0.0)
         for number in range(1, len(self.policies) + 1):
             found[f"w{number}"] = weight = nw.col(f"p{number}") / nw.col("propensity")
             departs = (1 - nw.col(f"p{number}")).clip(0.0, None)

@@ -61,7 +61,8 @@ def plan_policies(plan: Plan, header: Header, options: ReadOptions) -> None:
     if twice := [name for name in in_table if column_key(name) in map(column_key, planners)]:
         raise InputError(f"The log and the policy table both give {listing(twice)}. Keep one.")
     plan.policies = tuple(sorted([*planners, *in_table]))
-    if missing := [source for name, source in (wanted or {}).items() if name not in plan.policies]:
+    missing = [source for name, source in (wanted or {}).items() if name not in plan.policies]
+    if missing and not (plan.part == "target" and plan.policies):  # which may lack some
         raise header.lacks(f"policy column {listing(missing)}", "policies")
     if not plan.policies:
         raise header.lacks("policy_<name> column", "policies")

@@ -191,6 +191,15 @@ class RewardOptions(Options):
     reward_cap: float | None = option(
         None, "Larger rewards are cut to this.", _cap, metavar="X", type=float
     )
+    reward_floor: float | None = option(
+        None, "Smaller rewards are raised to this.", _cap, metavar="X", type=float
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        floor, cap = self.reward_floor, self.reward_cap
+        if floor is not None and cap is not None and floor >= cap:
+            raise InputError(f"--reward-floor is {floor:g}. Give less than --reward-cap {cap:g}.")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -238,7 +247,7 @@ class HistoryOptions(Options):
     )
     matures: str | timedelta | None = option(
         None,
-        "How long a reward can take to arrive. The log's rows younger than that are left out.",
+        "How long a reward can take to arrive. Decisions younger than that are left out.",
         _duration,
         metavar="7d",
     )
@@ -264,7 +273,8 @@ class LaunchOptions(Options):
 
     guardrail: str | Iterable[str] | None = option(
         None,
-        "A limit on the change in another column, against the baseline. May be repeated.",
+        "A limit on another column: on its change against the baseline (+2%, -0.5, 0), or on its "
+        "level (4). May be repeated.",
         _guardrails,
         metavar="'COLUMN<=+2%'",
         action="append",

@@ -1,7 +1,7 @@
 """The roles that a table's columns can have. A new one is a `Role` and its line in `ROLES`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import narwhals as nw
@@ -20,7 +20,7 @@ from bayesope.columns.policies import POLICY_KEYS, plan_policies
 from bayesope.columns.read_options import ReadOptions
 from bayesope.columns.survey import Survey
 from bayesope.columns.times import read_time
-from bayesope.limits import MAX_MAPPERS, check_limit
+from bayesope.limits import MAX_COVARIATES, MAX_MAPPERS, check_limit
 from bayesope.problems import InputError
 from bayesope.tables.names import NULL_SPELLINGS, Recogniser, column_key, listing, quoted
 
@@ -53,7 +53,8 @@ class Role:
         name = getattr(options, self.name, None)
         if name is None and not self.usual:
             return
-        column = (header.require if plan.part in self.required else header.take)(self.name, name)
+        required = plan.part in self.required and self.name not in plan.remembered
+        column = (header.require if required else header.take)(self.name, name)
         if column is not None:
             self.read(plan, column, options)
             if all(field.column != column for field in plan.fields.values()):
@@ -94,13 +95,16 @@ def recogniser(options: ReadOptions) -> Recogniser:
 
 def make_plan(header: Header, part: Part, request: Request, survey: Survey) -> Plan:
     options = request.options
-    plan = Plan(header.table, part, reward_cap=options.reward_cap, survey=survey)
+    plan = Plan(header.table, part, survey=survey, remembered=request.remembered)
+    plan.reward_floor, plan.reward_cap = options.reward_floor, options.reward_cap
     plan.is_whole = request.part is not None
     for role in ROLES:
         if role.purpose in request.purposes and part in role.parts:
             role.plan(plan, header, options)
     if request.with_decisions and "reward" in plan.fields:
         _plan_decisions(plan, header, options)
+    if request.with_predictions:
+        _plan_predictions_as_scores(plan, header)
     if not plan.fields:  # only a target that is read without labels can have nothing else
         raise header.lacks("reward column", "reward")
     if request.until is not None:  # a bad time stays, to be refused
@@ -109,10 +113,12 @@ def make_plan(header: Header, part: Part, request: Request, survey: Survey) -> P
 
 
 def _plan_decisions(plan: Plan, header: Header, options: ReadOptions) -> None:
-    """A target's, if it has propensities and any way to know the candidates."""
+    """A target's further outcomes and, if it has propensities, its candidates."""
+    _plan_metrics(plan, header, options)
+    if options.logger and (column := header.take("logger", options.logger)) is not None:
+        _read_logger(plan, column, options)
     families = (header.prefixed(prefix) for prefix in ("policy", "choice"))
-    has_policies = options.policy_table is not None or any(families)
-    has_policies = has_policies or bool(header.find_named(options.policies or (), "policy"))
+    has_policies = options.policy_table is not None or options.policies or any(families)
     if has_policies and (column := header.take("propensity", options.propensity)) is not None:
         _read_propensity(plan, column, options)
         plan_policies(plan, header, options)
@@ -142,7 +148,8 @@ def _plan_segments(plan: Plan, header: Header, options: ReadOptions) -> None:
 
 
 def _plan_metrics(plan: Plan, header: Header, options: ReadOptions) -> None:
-    plan.metrics = tuple(sorted(options.metrics, key=column_key))
+    held = (n for n in options.metrics if plan.part == "log" or plan.survey.once(_is_filled, n))
+    plan.metrics = tuple(sorted(held, key=column_key))
     for number, name in enumerate(plan.metrics, start=1):
         role = options.metrics[name]
         if (column := _claim(header, name, role)) is None:
@@ -155,9 +162,36 @@ def _plan_metrics(plan: Plan, header: Header, options: ReadOptions) -> None:
 
 
 def _plan_scores(plan: Plan, header: Header, options: ReadOptions) -> None:
-    """cells/covariates.py reads them."""
-    for name in options.scores or ():
-        header.require("scores", name)
+    for name in sorted(options.scores or (), key=column_key):
+        if "scores" not in plan.remembered or header.find(name) is not None:
+            _read_score(plan, name, header.require("scores", name))
+
+
+def _plan_predictions_as_scores(plan: Plan, header: Header) -> None:
+    """The log's that are in use, and a target's that every row fills in."""
+    if plan.part == "log":
+        columns = [plan.fields[f"v{policy}"].column for policy in sorted(plan.modelled)]
+    else:
+        offered = sorted(header.prefixed("predicted_value").items())
+        columns = [
+            at for _, at in offered if not plan.survey.once(_has_gaps, plan.table.columns[at])
+        ]
+    for column in columns:
+        name = column_key(plan.table.columns[column])
+        if len(plan.scores) < MAX_COVARIATES and name not in map(column_key, plan.scores):
+            _read_score(plan, name, header.give(column, "predicted_value"))
+
+
+def _has_gaps(survey: Survey, column: str) -> bool:
+    return survey.any([column], ~nw.col("x0").is_finite().fill_null(False))
+
+
+def _read_score(plan: Plan, name: str, column: int) -> None:
+    plan.scores += (name,)
+    alias = f"z{len(plan.scores)}"
+    plan.read_number(alias, column, -(LARGEST**0.5), LARGEST**0.5, "a number, or nothing")
+    empty = plan.read(f"{alias}_key", column, "key").is_in(["", *NULL_SPELLINGS])
+    plan.rules[-1] = replace(plan.rules[-1], holds=plan.rules[-1].holds | empty)
 
 
 def _read_logger(plan: Plan, column: int, options: ReadOptions) -> None:

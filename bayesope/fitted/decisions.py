@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
@@ -11,6 +11,7 @@ import pandas as pd
 from bayesope.columns.header import Header
 from bayesope.columns.plan import LARGEST, Plan, Request, Rule, check_values
 from bayesope.columns.policy_forms import gapless
+from bayesope.columns.read_options import ReadOptions
 from bayesope.columns.roles import make_plan
 from bayesope.columns.survey import Survey
 from bayesope.columns.times import seconds_of
@@ -60,7 +61,7 @@ class DecisionLog:
         self.parts, self._seed, self._until = parts, request.options.seed, request.until
         planned = [part.with_ones("propensity") for part in parts]  # which a plan must have
         survey = Survey(planned)
-        self.features = _choose_features(parts, survey, request.options.features)
+        self.features = _choose_features(parts, survey, request.options)
         self._plans = [
             self._plan(part, stand_in, action, request, survey)
             for part, stand_in in zip(parts, planned, strict=True)
@@ -79,6 +80,11 @@ class DecisionLog:
         for alias in ("position", "logger_key", "stamp"):  # a logger differs by each of these
             if alias in plan.fields:
                 self._inputs[alias] = plan.table.columns[plan.fields[alias].column]
+        if not self._inputs:
+            raise InputError(
+                f"--estimate-propensity needs features, and {plan.table.name} has no "
+                "feature_<name> column. Name all that the logger chose by, with --features A,B."
+            )
         self.inputs = list(dict.fromkeys(self._inputs.values()))
         self._levels = self._count_levels()
         self.action_rows = self._levels.pop("action")
@@ -149,7 +155,8 @@ class DecisionLog:
                 empty = plan.read(f"x{number}_key", column, "key").is_in(["", *NULL_SPELLINGS])
                 wanted = "a finite number or nothing, as most of its rows do"
                 plan.rules.append(Rule(empty | (value.abs() <= LARGEST), (column,), wanted))
-            self.roles[part.columns[column]] = "feature"
+            if column_key(name) not in map(column_key, _told(request.options)):
+                self.roles[part.columns[column]] = "feature"
         self.roles[part.columns[action]] = "action"
         check_values(plan)
         return plan
@@ -212,11 +219,12 @@ class DecisionLog:
         count, metrics = batch["n"], np.zeros((len(rows), len(self.metrics)))
         for number in range(len(self.metrics)):
             metrics[:, number] = np.where(count > 0, batch[f"k{number + 1}"], 0)
+        floor = -LARGEST if plan.reward_floor is None else plan.reward_floor
         key, by_unit = self._key(batch), "unit" in batch
         return Decisions(
             contexts=np.column_stack(contexts).astype(float),
             action=action,
-            reward=np.clip(np.where(count > 0, batch["reward"], 0), -LARGEST, plan.reward_cap),
+            reward=np.clip(np.where(count > 0, batch["reward"], 0), floor, plan.reward_cap),
             metrics=metrics,
             mass=np.where(count > 0, count * batch.get("s", 1.0), 0),
             key=key,
@@ -244,20 +252,20 @@ class DecisionLog:
         return wide.reindex(index=batch["position"], columns=self.actions).to_numpy()
 
 
+def _told(options: ReadOptions) -> list[str]:
+    """Columns that are known before the action, so that the logger may have chosen by them."""
+    return [*(options.segment or ()), *(options.scores or ())]
+
+
 def _choose_features(
-    parts: Sequence[Copy], survey: Survey, wanted: Iterable[str] | None
+    parts: Sequence[Copy], survey: Survey, options: ReadOptions
 ) -> dict[str, bool]:
-    """Each feature's name, and whether it is a number. A mapper's labels never are."""
-    header = Header(parts[0])
+    """Each feature's name, and whether it is a number. Mappers' labels and segments never are."""
+    header, segments = Header(parts[0]), set(map(column_key, options.segment or ()))
     names = [header.table.columns[column] for column in header.prefixed("feature").values()]
-    names = names if wanted is None else list(wanted)
-    if not names:
-        raise InputError(
-            f"--estimate-propensity needs features, and {header.table.name} has no feature_<name> "
-            "column. Name all that the logger chose by, with --features A,B."
-        )
+    names = [*(names if options.features is None else options.features), *_told(options)]
     return {
-        name: not key.startswith("mapper_")
+        name: not (key.startswith("mapper_") or key in segments)
         and (all(_is_typed(part, name) for part in parts) or survey.mostly_numbers(name))
         for key, name in sorted({column_key(name): name for name in names}.items())
     }

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import logit
 from sklearn.tree import DecisionTreeClassifier
 
+from bayesope.cells.statistics import REWARD
 from bayesope.columns.header import recognising
 from bayesope.columns.plan import Request
 from bayesope.columns.read_options import ReadOptions
@@ -92,7 +93,7 @@ class PropensityStep:
             return (batch for spool in spools for batch in spool)
 
         tilt = find_tilt(lambda: (b.moments for b in batches()), log.is_whole, log.rows)
-        errors = _errors(batches, tilt, log, modelled=not (options.per or options.logger))
+        errors = _errors(batches, tilt, log, modelled=not options.per)
         names = ["propensity", "predicted_reward", *(f"predicted_value_{n}" for n in log.policies)]
         parts = [
             part.with_columns(names, (_columns(batch, tilt, log.is_whole) for batch in spool))
@@ -100,7 +101,7 @@ class PropensityStep:
         ]
         roles = log.roles | dict.fromkeys(names, "fitted")
         findings = [
-            _assumption(log, len(sample.action), errors[None], unused),
+            _assumption(log, len(sample.action), errors[REWARD], unused),
             *_rare(log),
             *decided,
         ]
@@ -158,7 +159,7 @@ def _predict(models: CrossFit, rows: Decisions, log: DecisionLog, least: float) 
 def _errors(batches: Batches, tilt: np.ndarray, log: DecisionLog, modelled: bool) -> Errors:
     """What balancing corrected is the measure of what it may have left."""
 
-    def means(tilt: np.ndarray) -> dict[str | None, np.ndarray]:
+    def means(tilt: np.ndarray) -> dict[str, np.ndarray]:
         """(candidate,) the part of each value that rests on the propensities."""
         totals = np.zeros((2 + len(log.metrics), len(log.policies)))
         for batch in batches():
@@ -170,7 +171,7 @@ def _errors(batches: Batches, tilt: np.ndarray, log: DecisionLog, modelled: bool
         rows, reward, *others = totals
         per = rows if log.per is None else others[log.metrics.index(log.per)]
         named = zip(map(column_key, log.metrics), others, strict=True)
-        return {None: reward / per.clip(_TINY), **{n: x / rows.clip(_TINY) for n, x in named}}
+        return {REWARD: reward / per.clip(_TINY), **{n: x / rows.clip(_TINY) for n, x in named}}
 
     before, after = means(0 * tilt), means(tilt)
     moved = {name: _ERROR_LEFT * (after[name] - before[name]) for name in after}

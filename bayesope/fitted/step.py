@@ -12,9 +12,9 @@ from bayesope.problems import Finding, InputError
 from bayesope.tables.copies import Copy
 from bayesope.tables.names import Recogniser
 
-# For the reward (None) and each guardrail's column key, by candidate: how far one standard normal
+# For the reward (REWARD) and each guardrail's column key, by candidate: how far one standard normal
 # error of the fitted propensities moves its value.
-Errors = Mapping[str | None, Mapping[str, float]]
+Errors = dict[str, dict[str, float]]
 
 
 @dataclass(frozen=True)

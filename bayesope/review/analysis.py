@@ -21,9 +21,8 @@ from bayesope.review.mix import conclude
 from bayesope.review.named_draws import NamedDraws
 from bayesope.review.result import Result
 from bayesope.shift.model_options import ModelOptions
-from bayesope.tables.names import listing
-from bayesope.value.metric import Aim
-from bayesope.value.valuation import ValueDraws
+from bayesope.tables.names import label_key, listing
+from bayesope.value.draws import Aim, ValueDraws
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -60,7 +59,7 @@ def analyse(reduction: Reduction, question: Question, backtest: Backtest | None 
     aim, kept = aim_of(reduction, question, mix), replace(reduction, rows=None, assembly=None)
     posterior = value_policies(kept, shifts, options, aim, guarded)
     options.report("Checking the fit")
-    earned = posterior.target_rewards
+    earned = posterior.valuations[0].target if posterior.valuations else None
     draws = _named(posterior, posterior.draws, mix, earned.drifted if earned else None)
     grounds = replace(
         gather(posterior, question.criteria, question.provenance, panel, spectral, stand_in),
@@ -76,18 +75,21 @@ def analyse(reduction: Reduction, question: Question, backtest: Backtest | None 
 
 
 def aim_of(reduction: Reduction, question: Question, mix: np.ndarray | None = None) -> Aim:
-    criteria, groups = question.criteria, reduction.breakdown
-    baseline = (None, *(reduction.rewards.policies if reduction.rewards else ())).index(
-        criteria.baseline
+    criteria, strata, maturity = question.criteria, reduction.strata, reduction.facts.maturity
+    if strata is None:
+        return Aim(mix=mix)
+    baseline = (None, *strata.rewards.policies).index(criteria.baseline)
+    today = reduction.target_strata
+    latest = (
+        (today and today.latest_logger) or (maturity and maturity.logger) or strata.latest_logger
     )
-    if groups is None:
-        return Aim(baseline, criteria.direction, mix=mix)
-    steps = groups.steps_ahead(reduction.facts.maturity)
+    spelt = {label_key(name): name for name in strata.loggers}
+    running = question.logger or (latest and spelt.get(label_key(latest), latest))
     return Aim(
         baseline,
         criteria.direction,
-        question.logger or groups.latest_logger,
-        steps,
+        running,
+        strata.steps_ahead(maturity),
         mix,
         not question.logger,
     )

@@ -11,7 +11,7 @@ from bayesope.review.verdict import Contest
 from bayesope.wording import number, span
 
 # The warnings that follow from the criteria, and so are made again by `judge`.
-CODES = ("worse_than_running", "wide_margin", "unexplored", "limit_loose")
+CODES = ("worse_than_running", "wide_margin")
 _WIDE_MARGIN = 0.05  # of the baseline's value
 
 
@@ -35,6 +35,9 @@ def decide(contest: Contest, judged: Mapping[str, Judgement]) -> Decision:
         ranking=ranking,
         prob_false_ship=float((contest.gain[:, shipped] <= 0).any(1).mean()) if shipped else None,
         widening=contest.widening,
+        shown_widening=contest.shown_widening
+        if contest.shown_widening < contest.widening
+        else None,
     )
 
 
@@ -50,24 +53,6 @@ def cautions(contest: Contest, judged: Mapping[str, Judgement]) -> Iterator[Find
                 f"by {span(lift, signed=True)}. Leave out --baseline to judge it against that."
             )
             yield Finding("worse_than_running", message, name, {"lift": lift.estimate})
-    for name in (name for name, each in judged.items() if "unexplored" in each.held_back_by):
-        message = (
-            f"The log may have missed some actions of {name!r} or of its baseline, and the "
-            "interval allows any reward there. The verdict would rest on that guess. Log more "
-            "rows, or explore more."
-        )
-        yield Finding("unexplored", message, name)
-    for limit in (each for each in criteria.guardrails if not (each.signed or each.relative)):
-        seen = [x.guardrails[limit.column] for x in judged.values() if limit.column in x.guardrails]
-        if (
-            seen
-            and limit.change > (level := abs(seen[0].value.estimate - seen[0].lift.estimate)) / 2
-        ):
-            message = (
-                f"The guardrail on {limit.column} bounds the change, not the level: it asks for "
-                f"{limit} from the baseline's {number(level)}. If that is meant, write the + sign."
-            )
-            yield Finding("limit_loose", message, details={"column": limit.column})
     value = abs(float(np.median(contest.baseline)))
     if criteria.relative_min_lift is None and _WIDE_MARGIN * value < -criteria.min_lift < min(
         value, 1

@@ -23,8 +23,10 @@ from bayesope.frequentist.spectral import SpectralFit
 from bayesope.records import Interval, joined
 from bayesope.review import summary
 from bayesope.shift.priors import Priors
-from bayesope.value.levels import LevelValues, level_values, overall_means
-from bayesope.value.valuation import Valuation
+from bayesope.value.draws import Valuation
+from bayesope.value.ratios import own_values
+from bayesope.value.residuals import LevelValues, level_values, overall_means
+from bayesope.value.weights import block_weights
 
 
 def gather(
@@ -35,34 +37,30 @@ def gather(
     spectral: SpectralFit | None,
     stand_in: str | None,
 ) -> summary.Grounds:
-    reduction, level, earned = (
-        posterior.reduction,
-        posterior.options.level,
-        posterior.target_rewards,
-    )
+    reduction, level, table = posterior.reduction, posterior.options.level, posterior.table
+    earned = posterior.valuations[0].target if table else None
     cells, rewards, evidence = reduction.cells, reduction.rewards, Evidence.of(posterior)
     rows = cells.source_count + cells.target_count + cells.labelled_count
-    policies, logged, limits, spread, valuer = {}, None, None, None, posterior.valuer
-    per = valuer.breakdown.per if valuer else None
+    policies, logged, limits, spread, strata = {}, None, None, None, reduction.strata
+    per = strata.per if strata else None
 
     def sensitivities(valuations: Sequence[Valuation]) -> dict[str, Sensitivity]:
         names = rewards.policies if rewards and stand_in is None else ()
-        baseline = posterior.aim.baseline
+        baseline = table.aim.baseline if table else 0
         return {
             name: sensitivity(cells, valuations, at, baseline) for at, name in enumerate(names, 1)
         }
 
-    if rewards and evidence.rewards:
-        of_reward, whole = sensitivities(posterior.valuations), _as_one(rewards)
-        if valuer:
-            ones = np.ones(len(valuer.breakdown.cell))
-            whole = valuer.weighing.by_level(np.zeros(len(ones), int), ones)
+    if rewards and table:
+        of_reward, running = sensitivities(posterior.valuations), replace(table.aim, baseline=0)
+        counted = block_weights(table.strata, running) if table.strata.loggers else 1.0
+        whole = own_values(table.strata, counted, 0 * table.strata.cell, 0)
         for index, name in enumerate(rewards.policies, 1):
             estimates = panel.policies[name]
             policies[name] = joined(
                 summary.Support,
                 _of_ratio(estimates, whole.value[0, index]) if per else estimates,
-                weights=describe_weights(evidence.rewards, index),
+                weights=describe_weights(table, index),
                 sensitivity=of_reward.get(name),
                 by_segment=evidence.segments.get(name, {}),
             )
@@ -70,8 +68,7 @@ def gather(
         limits = _range(rewards)
     metrics = {}
     for column, valuation in posterior.guardrails.items():
-        assert valuer is not None
-        sums = valuer.breakdown.metric(column)
+        sums = valuation.sums
         own_spread = _row_spread(_as_one(sums), sums)
         metrics[column] = summary.Metric(_range(sums), own_spread, sensitivities([valuation]))
     psi = zip(cells.intents, spectral.psi, strict=True) if spectral else ()
@@ -108,20 +105,24 @@ def gather(
         row_spread=spread,
         per=per,
         metrics=metrics,
-        running_logger=posterior.aim.running,
+        running_logger=table.aim.running if table else None,
         propensities=evidence.propensities if rewards else None,
-        covariates=list(reduction.covariates.names) if reduction.covariates else [],
+        covariates=list(strata.scores.names) if strata and strata.scores else [],
         history=evidence.history,
     )
 
 
 def _as_one(sums: RewardSums) -> LevelValues:
-    ones = np.ones(len(sums.rows))
-    return level_values(sums, np.zeros(len(ones), int), ones, overall_means(sums, ones))
+    return level_values(sums, 1.0, overall_means(sums), np.zeros(len(sums.rows), int))
 
 
 def _row_spread(whole: LevelValues, sums: RewardSums) -> float:
-    return math.sqrt(max(whole.covariance[0, 0, 0], 0) * sums.rows.sum())
+    """0 for a constant, whatever rounding leaves."""
+    spread = math.sqrt(whole.noise[0, 0] * sums.rows.sum())
+    return spread * (
+        spread > 1e-5 * max(map(abs, sums.reward_range))
+        or not np.isclose(whole.value[0, 0], sums.reward_range, 1e-9, 0).any()
+    )
 
 
 def _range(sums: RewardSums) -> summary.RewardRange:

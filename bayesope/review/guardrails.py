@@ -3,29 +3,26 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from bayesope.checks.findings import coded
 from bayesope.columns.guardrails import Limit
 from bayesope.review.named_draws import NamedDraws
-from bayesope.review.summary import Criteria, Grounds, Guardrail, Judgement
+from bayesope.review.summary import Grounds, Guardrail, Judgement, RewardRange
+from bayesope.review.verdict import Contest
 from bayesope.wording import percent, span
 
 _VERDICTS = {"do_not_ship": "broken", "cannot_tell": "cannot_tell", "ship": "holds"}  # worst first
-_OF_THE_REWARD = (
-    "rewards_collapsed",
-    "tables_disagree",
-    "loggers_differ",
-)  # warnings that say nothing of the rest
 
 
-def as_question(grounds: Grounds, draws: NamedDraws, limit: Limit) -> tuple[Grounds, NamedDraws]:
+def as_contest(grounds: Grounds, draws: NamedDraws, limit: Limit) -> Contest:
     """The review as it would be with that column for its reward."""
     metric, margin = grounds.metrics[limit.column], -limit.change if limit.at_most else limit.change
-    criteria = Criteria(
-        grounds.criteria.baseline,
-        margin,
-        limit.at_most,
+    criteria = replace(
+        grounds.criteria,
+        min_lift=margin,
+        lower_is_better=limit.at_most,
         relative_min_lift=margin if limit.relative else None,
-        sequential=grounds.criteria.sequential,
     )
     policies = {
         name: replace(support, sensitivity=metric.sensitivity.get(name))
@@ -33,11 +30,18 @@ def as_question(grounds: Grounds, draws: NamedDraws, limit: Limit) -> tuple[Grou
     }
     values = draws.guardrails[limit.column]
     own = replace(draws, intent_value=values, intent_per=None, log_value=None, drifted_value=None)
-    warnings = [each for each in grounds.warnings if each.code not in _OF_THE_REWARD]
-    late = coded(grounds.warnings, "rewards_collapsed")
-    warnings += [replace(x, details={}) for x in late if x.details.get("column") == limit.column]
-    grounds = replace(grounds, criteria=criteria, policies=policies, warnings=warnings)
-    return replace(grounds, reward_range=metric.range, row_spread=metric.row_spread), own
+    if not metric.row_spread and not coded(grounds.warnings, "weights_off"):
+        own = _constant(own, metric.range, limit)
+    grounds = replace(grounds, criteria=criteria, policies=policies, reward_range=metric.range)
+    return Contest(replace(grounds, row_spread=metric.row_spread), own, limit)
+
+
+def _constant(draws: NamedDraws, limits: RewardRange, limit: Limit) -> NamedDraws:
+    """No policy changes a column that is the same on every row. But zeros may be a rare event."""
+    end = min(limits.low, limits.high, key=lambda x: abs(x - np.median(draws.intent_value)))
+    if end == 0 and limit.change:
+        return draws
+    return replace(draws, intent_value=np.full_like(draws.intent_value, end))
 
 
 def guarded(judgement: Judgement, limits: Sequence[tuple[Limit, Judgement]]) -> Judgement:
@@ -75,23 +79,30 @@ def _by_column(limits: Sequence[tuple[Limit, Judgement]]) -> Iterator[tuple[str,
                 limit=" and ".join(str(limit) for limit, _ in own),
                 verdict=_VERDICTS[worst.verdict],
                 held_back_by=worst.held_back_by,
+                is_on_level=all(
+                    limit.is_level for limit, x in own if _met(limit, x).verdict == worst.verdict
+                ),
             ),
         )
 
 
 def _met(limit: Limit, judged: Judgement) -> Judgement:
-    """A limit of no change is met by a tie, which would not ship."""
-    tied = judged.lift.lower == judged.lift.upper == limit.change == 0
+    """A limit is met by a tie, which would not ship."""
+    bounded = judged.value if limit.is_level else judged.lift
+    tied = np.allclose([bounded.lower, bounded.upper], limit.change, rtol=1e-6, atol=0)
     return replace(judged, verdict="ship") if tied else judged
 
 
 def change_text(guardrail: Guardrail) -> str:
     """In the terms of its limit."""
+    if guardrail.is_on_level:
+        return f"to {span(guardrail.value)}"
     if (share := guardrail.relative_lift) and "%" in guardrail.limit:
         return "{} [{}, {}]".format(*(percent(each, signed=True) for each in vars(share).values()))
     return span(guardrail.lift, signed=True)
 
 
 def _told(column: str, guardrail: Guardrail) -> str:
-    told = f"{column} changes by {change_text(guardrail)}, where {guardrail.limit} is allowed"
+    change = "by " * (not guardrail.is_on_level) + change_text(guardrail)
+    told = f"{column} changes {change}, where {guardrail.limit} is allowed"
     return told + ", and the warnings could move that" * bool(guardrail.held_back_by)

@@ -9,6 +9,7 @@ import numpy as np
 from bayesope.checks.confounding import with_strengths
 from bayesope.checks.findings import Doubt, NextStep, Stakes, coded
 from bayesope.checks.registry import doubts_of
+from bayesope.problems import Finding
 from bayesope.records import interval, joined
 from bayesope.review import decision, guardrails, summary
 from bayesope.review.change import explain_change
@@ -22,6 +23,8 @@ from bayesope.sampling.convergence import Convergence
 from bayesope.wording import VERDICT_WORDS
 
 _NEWER_LOG = NextStep("log_rows", None, "Rewards have moved since the log: review on a newer one.")
+# Warnings of one metric: their `column` is a guardrail's, or none for the reward.
+_OF_A_METRIC = "rewards_collapsed", "reward_drifted", "tables_disagree"
 
 
 def conclude(
@@ -118,7 +121,7 @@ def outcomes(
     if draws.drifted_value is not None:
         carried = replace(draws, intent_value=draws.drifted_value)
         drifted = judge(Contest(grounds, carried), doubts)
-    if drifted and coded(grounds.warnings, "reward_drifted"):
+    if drifted and coded(_warnings_on(contest), "reward_drifted"):
         # A verdict then stands only if it survives allowing for the drift.
         for name, judgement in judge(contest, doubts).items():
             if judgement.verdict != drifted[name].verdict:
@@ -126,7 +129,7 @@ def outcomes(
                 clause = f"rewards have drifted since the log (allowing for it: {words})"
                 doubts[name].append(Doubt("reward_drifted", clause, next_step=_NEWER_LOG))
     limits = [each for each in criteria.guardrails if each.column in draws.guardrails]
-    others = [Contest(*guardrails.as_question(grounds, draws, limit)) for limit in limits]
+    others = [guardrails.as_contest(grounds, draws, limit) for limit in limits]
     of_others = [_doubts(other) for other in others]
     of_limits, found = list(map(judge, others, of_others)), {}
     for name, judgement in judge(contest, doubts).items():
@@ -146,6 +149,11 @@ def outcomes(
     return found
 
 
+def _warnings_on(contest: Contest) -> list[Finding]:
+    column, warnings = contest.limit and contest.limit.column, contest.grounds.warnings
+    return [x for x in warnings if x.code not in _OF_A_METRIC or x.details.get("column") == column]
+
+
 def _doubts(contest: Contest) -> dict[str, list[Doubt]]:
     grounds, draws = contest.grounds, contest.draws
     criteria, limits, mix = grounds.criteria, grounds.reward_range, draws.mean_mix
@@ -153,25 +161,24 @@ def _doubts(contest: Contest) -> dict[str, list[Doubt]]:
     if draws.intent_per is not None:
         width /= float(draws.intent_per[:, :, 0].mean((0, 1)) @ mix)
     value, log_rows = draws.intent_value.mean((0, 1)), draws.log_rows(grounds.rows.log)
-    gain = criteria.direction * (value - value[draws.index(criteria.baseline)])
+    gain = criteria.direction * (
+        value - value[draws.index(criteria.baseline)] * (not contest.is_on_level)
+    )
+    margin = criteria.min_lift if contest.is_on_level else float(np.median(contest.margin))
     unexplored = dict(zip(draws.policies, (draws.unexplored[1:] @ mix).tolist(), strict=True))
-    middle = (limits.low + limits.high) / 2 if limits and draws.intent_per is None else value
-    guessed = criteria.direction * (draws.unexplored * (middle - value)) @ mix
-    guessed -= guessed[draws.index(criteria.baseline)]
     return {
         name: doubts_of(
             Stakes(
-                warnings=grounds.warnings,
+                warnings=_warnings_on(contest),
                 policies=(name, criteria.baseline) if criteria.baseline else (name,),
                 intents=draws.intents,
                 mix=mix,
                 log_rows=log_rows,
                 gain=gain[draws.index(name)],
-                min_lift=float(np.median(contest.margin)),
+                min_lift=margin,
                 reward_width=width,
                 unexplored=unexplored,
                 mean_weight={each: found.weights.mean for each, found in grounds.policies.items()},
-                guessed=guessed[draws.index(name)],
             )
         )
         for name in draws.policies

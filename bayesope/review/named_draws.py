@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from bayesope.value.valuation import on_mix
+from bayesope.value.draws import on_mix
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,16 @@
 """What it would take to settle an open verdict. `plan` prints this, and the review quotes it.
 
-The lift is taken to be as estimated, and each source's variance to fall as one over its rows.
+Each source's variance falls as one over its rows, but for drift that has been measured. The chance
+of a verdict is averaged over the lift's posterior: its assurance (O'Hagan and others, 2005).
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
+from scipy import optimize
 
 from bayesope.checks.findings import Doubt, NextStep
 from bayesope.checks.support import EXPLORE
@@ -19,16 +21,24 @@ from bayesope.sampling.arrays import TINY
 from bayesope.wording import roughly
 
 USUAL_POWER = 0.8
-_MOST_TIMES = 10_000  # the present rows; past it, the lift is as good as at the margin
-_SOURCES = {
-    "log_rows": ("noise in the log", "more log rows"),
-    "target_rows": ("the target's mix", "more target rows"),
-    "audit": ("errors that the mappers may share", "more audited rows"),
+_MOST_TIMES = 10_000  # the present rows
+_HOPELESS = 0.1  # the best chance of a verdict, below which no rows are advised
+_NEARLY = 0.9  # of the best chance, where that is short of the power asked for
+_NORMAL = NormalDist()
+_ROWS = {
+    "log_rows": "more log rows",
+    "target_rows": "more target rows",
+    "audit": "more audited rows",
 }
-_AGAINST_DRIFT = (
-    "No number of further rows would settle it: the doubt comes most from drift. Log decisions on "
-    "today's traffic; or label target rows, or add their rewards."
-)
+_DOUBTS = {
+    "log_rows": "noise in the log",
+    "target_rows": "the target's mix",
+    "audit": "errors that the mappers may share",
+    "unmeasured": "drift that these rows are too few to rule out",
+    "measured": "drift, which more rows do not shrink",
+    "decisions": "noise in the target's own decisions, which the new rows must have too",
+}
+_AGAINST_DRIFT = "Log decisions on today's traffic, and give them as the target."
 
 
 @dataclass(frozen=True)
@@ -56,39 +66,51 @@ def needs(
     open_ones = [each for each, x in excesses if x.lower <= 0 <= x.upper and x.lower < x.upper]
     if judged.verdict != "cannot_tell" or not (open_ones or judged.held_back_by):
         return Needs(judged.verdict)
-    live = _largest([_live_test(each, name, power) for each in open_ones or contests[:1]])
+    each = [_Sources.of(contest, name) for contest in open_ones or contests[:1]]
+    live = _largest([one.live_test(power) for one in each])
     if step := _instead_of_rows(name, judged, contests[0], doubts, bool(open_ones)):
         audits = step.rows if step.remedy == "audit" else None
         return Needs(judged.verdict, audits=audits, ab_test_rows=live, next_step=step)
-    each = [_Sources.of(contest, name, power) for contest in open_ones]
-    alone = {kind: _largest([one.further([kind])[kind] for one in each]) for kind in _SOURCES}
-    hardest = min(each, key=lambda one: one.wanted)
-    kinds = sorted(hardest.rows, key=lambda kind: -hardest.part[kind])
-    kinds = kinds[:1] + [kind for kind in kinds[1:] if hardest.part[kind] > hardest.wanted / 10]
-    together = None
-    if settling := [kind for kind in kinds if alone[kind]]:
-        remedy, rows = settling[0], alone[settling[0]]
-        message = (
-            f"About {rows:,} {_SOURCES[remedy][1]} would settle it {power:.0%} of the time, if it "
-            f"is as estimated: the doubt comes from {_SOURCES[remedy][0]}."
-        )
-    else:
-        joint = {kind: _largest([one.further(kinds)[kind] for one in each]) for kind in kinds}
-        together = {k: rows for k, rows in joint.items() if rows} if all(joint.values()) else None
-        remedy, rows, message = kinds[0], joint[kinds[0]] if together else None, _no_number(hardest)
-        if together:
-            told = " and ".join(f"{rows:,} {_SOURCES[k][1]}" for k, rows in together.items())
-            message = f"No one kind of row would settle it, but about {told} together would."
-    step = NextStep(remedy, rows, message)
-    return Needs(
-        judged.verdict,
-        alone["log_rows"],
-        alone["target_rows"],
-        alone["audit"],
-        together,
-        live,
-        step,
+    hardest = min(each, key=lambda one: one.wanted(power))
+    alone = {kind: _largest([one.further([kind], power)[kind] for one in each]) for kind in _ROWS}
+    step, together = _advice(each, hardest, alone, power)
+    log_rows, target_rows, audits = alone.values()
+    return Needs(judged.verdict, log_rows, target_rows, audits, together, live, step)
+
+
+def _advice(
+    each: Sequence["_Sources"], hardest: "_Sources", alone: dict[str, int | None], power: float
+) -> tuple[NextStep, dict[str, int] | None]:
+    """With the rows of several kinds, if it takes those together."""
+    kinds = sorted(hardest.part, key=lambda kind: -hardest.part[kind])
+    doubt = f"the largest doubt is {_DOUBTS[hardest.largest]}."
+    for kind in filter(alone.get, kinds):
+        message = f"About {alone[kind]:,} {_ROWS[kind]} would settle it {power:.0%} of the time: "
+        return NextStep(kind, alone[kind], message + doubt), None
+    best = min(one.chance(one.least()) for one in each)
+    if best < _HOPELESS:
+        doubt = f"the largest doubt is {_DOUBTS['measured']}."
+        message = f"No number of further rows would settle it: {doubt} {_AGAINST_DRIFT}"
+        return NextStep("log_rows", None, message), None
+    chance = min(power, _NEARLY * best)
+    every = list(dict.fromkeys(kind for one in (hardest, *each) for kind in one.part))
+    for size in range(1, len(every) + 1):  # the fewest kinds that do
+        chosen = [*kinds, *every[len(kinds) :]][:size]
+        found = {k: _largest([one.further(chosen, chance)[k] for one in each]) for k in chosen}
+        if None not in found.values():
+            break
+    rows = {kind: number for kind, number in found.items() if number}
+    told = " and ".join(f"{number:,} {_ROWS[kind]}" for kind, number in rows.items())
+    message = (
+        f"About {told}{' together' * (len(rows) > 1)} would settle it {chance:.0%} of the time"
     )
+    message += (
+        f", and no number over {best:.0%}: {doubt} {_AGAINST_DRIFT}"
+        if chance < power
+        else f": {doubt}"
+    )
+    first = next(iter(rows), kinds[0])
+    return NextStep(first, rows.get(first), message), rows if len(rows) > 1 else None
 
 
 def _largest(rows: Sequence[int | None]) -> int | None:
@@ -111,72 +133,95 @@ def _instead_of_rows(
     return next(filter(None, [*steps, *weak]), None if is_open else EXPLORE)
 
 
-def _no_number(sources: "_Sources") -> str:
-    if sources.wanted > 1 / _MOST_TIMES and 1 - sum(sources.part.values()) > sources.wanted:
-        return _AGAINST_DRIFT
-    return (
-        "No practical number of rows would settle it: the estimate lies too near the margin. "
-        "Choose a margin (--min-lift) that matters, or decide on other grounds."
-    )
-
-
-def _scores(contest: Contest, power: float) -> tuple[float, float]:
-    """Standard errors: from the estimate to an end of its interval, and for that power."""
-    score = NormalDist().inv_cdf
-    return score((1 + contest.grounds.level) / 2) * contest.widening, score(power)
-
-
-def _live_test(contest: Contest, name: str, power: float) -> int | None:
-    grounds, distance = contest.grounds, contest.excess(name).estimate
-    spread, limits, mean = grounds.row_spread, grounds.reward_range, contest.baseline.mean()
-    if spread is None and limits:  # a result of an earlier version: the most that it can be
-        spread = math.sqrt(max((limits.high - mean) * (mean - limits.low), 0))
-    if not (spread and distance):
-        return None
-    return roughly((2 * spread * sum(_scores(contest, power)) / distance) ** 2)
-
-
 @dataclass(frozen=True)
 class _Sources:
-    """Of one open contest's doubt. Drift is what the parts leave."""
+    """Of one open contest's doubt. Measured drift is what the parts leave."""
 
-    wanted: float  # the share of the variance that may remain
-    part: dict[str, float]  # of the variance
-    rows: dict[str, float]  # behind each part that is not 0
+    score: float  # the estimate's distance from the margin, in standard errors
+    critical: float  # the distance that a verdict takes
+    part: dict[str, float]  # of the variance, by the kind of row that shrinks it
+    rows: dict[str, float]  # behind each part
+    largest: str  # of `_DOUBTS`
     unaudited: float
+    live_rows: float | None  # of an even A/B test that is as precise as the review
 
     @classmethod
-    def of(cls, contest: Contest, name: str, power: float) -> "_Sources":
+    def of(cls, contest: Contest, name: str) -> "_Sources":
         grounds, excess = contest.grounds, contest.excess(name)
+        critical = _NORMAL.inv_cdf((1 + grounds.level) / 2) * contest.widening
         reach = (excess.lower if excess.estimate > 0 else excess.upper) - excess.estimate
-        to_end, for_power = _scores(contest, power)
-        wanted = (excess.estimate / reach * to_end / (to_end + for_power)) ** 2 if reach else 0.0
-        part, rows = {"log_rows": 1.0}, {"log_rows": float(grounds.inputs["log"].rows)}
-        sensitivity = grounds.policies[name].sensitivity
-        if sensitivity and (of := sensitivity.lift_variance).total > 0:
-            if contest.draws.mix_is_stated or not grounds.rows.target:
-                of = replace(of, target_shift=0.0)
-            part["log_rows"] = (of.rewards + of.source_shift) / (of.total + TINY)
-            if of.target_shift:
-                part["target_rows"] = of.target_shift / of.total
-                rows["target_rows"] = grounds.inputs["target"].rows
-            if of.shared_error:
-                part["audit"] = of.shared_error / of.total
-                rows["audit"] = _audits_worth(contest, name, of.shared_error)
-        return cls(wanted, part, rows, grounds.inputs["log"].rows - grounds.rows.audited)
+        error = abs(reach) / critical + TINY
+        spread, limits, mean = grounds.row_spread, grounds.reward_range, contest.baseline.mean()
+        if spread is None and limits:  # a result of an earlier version: the most that it can be
+            spread = math.sqrt(max((limits.high - mean) * (mean - limits.low), 0))
+        live = (2 * spread / error) ** 2 if spread and reach else None
+        unaudited = grounds.inputs["log"].rows - grounds.rows.audited
+        return cls(abs(excess.estimate) / error, critical, *_parts(contest, name), unaudited, live)
 
-    def further(self, kinds: Sequence[str]) -> dict[str, int | None]:
+    def chance(self, left: float) -> float:
+        """Of a verdict, once that share of the variance is left. The estimate moves by the rest."""
+        moves, needed = math.sqrt(max(1 - left, 1e-12)), self.critical * math.sqrt(left)
+        return sum(_NORMAL.cdf((side - needed) / moves) for side in (self.score, -self.score))
+
+    def wanted(self, chance: float) -> float:
+        """The share of the variance that may be left."""
+        if self.chance(1.0) >= chance:
+            return 1.0
+        return float(optimize.brentq(lambda left: self.chance(left) - chance, 0, 1))
+
+    def least(self) -> float:
+        return max(1 - sum(self.part.values()) * (1 - 1 / _MOST_TIMES), 0.0)
+
+    def live_test(self, chance: float) -> int | None:
+        return roughly(self.live_rows / self.wanted(chance)) if self.live_rows else None
+
+    def further(self, kinds: Sequence[str], chance: float) -> dict[str, int | None]:
         """The rows of each kind, if all of those grow by one factor."""
         falling = sum(self.part.get(kind, 0) for kind in kinds)
-        left = self.wanted - (1 - falling)
-        if left * _MOST_TIMES <= falling or not falling:
+        left = self.wanted(chance) - (1 - falling)
+        if left * _MOST_TIMES < falling or not falling:
             return dict.fromkeys(kinds)
-        found: dict[str, int | None] = {
-            kind: roughly(self.rows.get(kind, 0) * (falling / left - 1)) for kind in kinds
-        }
-        if (found.get("audit") or 0) > self.unaudited + (found.get("log_rows") or 0):
-            found["audit"] = None
-        return found
+        found = {kind: roughly(self.rows.get(kind, 0) * (falling / left - 1)) for kind in kinds}
+        if found.get("audit", 0) > self.unaudited + found.get("log_rows", 0):
+            if "log_rows" not in kinds:
+                return dict.fromkeys(kinds)
+            found["log_rows"] = found["audit"]  # there must be rows to audit
+        return dict(found)
+
+
+def _parts(contest: Contest, name: str) -> tuple[dict[str, float], dict[str, float], str]:
+    """`part`, `rows` and `largest`."""
+    grounds, sensitivity = contest.grounds, contest.grounds.policies[name].sensitivity
+    rows = {f"{part}_rows": float(each.rows) for part, each in grounds.inputs.items()}
+    of = sensitivity and (
+        sensitivity.value_variance if contest.is_on_level else sensitivity.lift_variance
+    )
+    if not (sensitivity and of and of.total > 0):
+        return {"log_rows": 1.0}, rows, "log_rows"
+    has_target = "target_rows" in rows and not (
+        contest.draws.mix_is_stated and len(contest.draws.intents) > 1
+    )
+    if (today := sensitivity.target_lift_variance) and has_target:
+        worth = rows["target_rows"] * max(today / sensitivity.lift_variance.total, 1)
+        return {"target_rows": 1.0}, {"target_rows": worth}, "decisions"
+    measured = of.drift if of.measured_drift is None else of.measured_drift
+    doubts = {
+        "log_rows": of.rewards + of.source_shift,
+        "target_rows": of.target_shift * has_target,
+        "audit": of.shared_error,
+        "unmeasured": of.drift - measured,
+        "measured": measured,
+    }
+    total, part = sum(doubts.values()) + TINY, {kind: doubts[kind] for kind in _ROWS}
+    # Drift between the tables is seen through the noise of both; drift in time, through the log's.
+    between = has_target and grounds.drift is not None and grounds.drift.from_ != ["history"]
+    of_target = rows["log_rows"] / (rows["log_rows"] + rows["target_rows"]) if between else 0.0
+    part["log_rows"] += doubts["unmeasured"] * (1 - of_target)
+    part["target_rows"] += doubts["unmeasured"] * of_target
+    if of.shared_error:
+        rows["audit"] = _audits_worth(contest, name, of.shared_error)
+    shares = {kind: each / total for kind, each in part.items() if each > 0}
+    return shares or {"log_rows": 0.0}, rows, max(doubts, key=doubts.__getitem__)
 
 
 def _audits_worth(contest: Contest, name: str, variance: float) -> float:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from bayesope.checks.findings import coded
 from bayesope.review import cautions, terms
+from bayesope.review.guardrails import change_text
 from bayesope.review.summary import Guardrail, Policy, Review
 from bayesope.review.verdict import margin_text
 from bayesope.wording import VERDICT_WORDS, chance, level_text, limits, listing, share, span
@@ -58,6 +59,7 @@ def why(review: Review, name: str) -> str:
     if name == review.criteria.baseline:
         return policy.reason
     said = [_of_verdict(review, name), *_reversal(review, policy), *_harm(policy)]
+    said += [each.message for each in coded(review.warnings, "segment_not_in_target")]
     return " ".join(said)
 
 
@@ -120,8 +122,10 @@ def _too_close(review: Review, policy: Policy) -> str:
         return f"It does exactly as well as {against}."
     in_units = criteria.min_lift and criteria.relative_min_lift is None
     _, lower, upper = terms.change(policy.lift, None if in_units else policy.relative_lift)
-    widened = "widened " * bool(review.decision and review.decision.widening > 1)
+    widened = "widened " * bool(review.decision and review.decision.of_intervals > 1)
     reach, likely = f"its {widened}range, {lower} to {upper},", chance(policy.prob_better)
+    if policy.reason.count("that could be luck"):
+        return f"Alone, {reach} would decide it. Among several candidates that could be luck."
     if criteria.min_lift > 0:
         return (
             f"The chance that it is better is {likely}, but it must pass {_margin(review)}, and "
@@ -136,6 +140,8 @@ def _too_close(review: Review, policy: Policy) -> str:
 
 def _guardrails(policy: Policy, verdict: str) -> str:
     def told(column: str, each: Guardrail) -> str:
+        if each.is_on_level:
+            return f'"{column}" changes {change_text(each)}, where {each.limit} is allowed'
         in_percent = each.relative_lift if "%" in each.limit else None
         estimate, lower, upper = terms.change(each.lift, in_percent)
         change = estimate if verdict == "broken" else f"{lower} to {upper}"

@@ -182,7 +182,7 @@ class Result:
         min_lift
             Another margin than the review's, as for `judge`.
         power
-            The chance of a verdict, if the lift is as estimated.
+            The chance of a verdict, averaged over what the lift may be.
 
         Returns
         -------

@@ -61,7 +61,7 @@ def scope(review: Review) -> str:
             f"{terms.against(review)}.{' Lower is better.' * review.criteria.lower_is_better}"
         ]
     level = level_text(review.level)
-    if review.decision and review.decision.widening > 1:
+    if review.decision and review.decision.of_intervals > 1:
         level = f"at least {level}"
     said.append(f"The chance that a range holds the true figure is {level}.")
     if review.fitted_level:
@@ -117,11 +117,17 @@ def looks(review: Review) -> Iterator[str]:
     elif review.policies:
         yield "A verdict is for a single look. To read it every day, add --sequential."
     holding = ["on every day"] * criteria.sequential
-    holding += ["for all candidates at once"] * criteria.simultaneous
+    holding += ["for all candidates at once"] * (criteria.simultaneous > criteria.own_intervals)
+    if review.decision and review.decision.shown_widening:
+        times = review.decision.widening / review.decision.shown_widening
+        yield (
+            f"Among several candidates one may look good by luck, so a verdict needs a range "
+            f"{times:.2f} times as wide as shown."
+        )
     if holding and review.decision:
         yield (
-            f"The ranges are {review.decision.widening:.2f} times as wide as usual, so that they "
-            f"hold {' and '.join(holding)}."
+            f"The ranges are {review.decision.of_intervals:.2f} times as wide as usual, so that "
+            f"they hold {' and '.join(holding)}."
         )
 
 

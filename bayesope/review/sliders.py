@@ -51,7 +51,7 @@ def what_if(review: Review, draws: NamedDraws, most: int) -> WhatIf | None:
         "range": limits and [limits.low, limits.high],
         "direction": review.criteria.direction,
         "level": review.level,
-        "widening": review.decision.widening if review.decision else 1,
+        "widening": review.decision.of_intervals if review.decision else 1,
     }
     return WhatIf([terms.CURRENT_POLICY if x is None else x for x in names], intents, data)
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
     from bayesope.review.summary import Review
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 SUMMARY, POSTERIOR, REPORT = "summary.json", "posterior.nc", "report.html"
 STAGING_PREFIX = ".bayesope-saving-"
 # What the start of a file holds if it is ours.

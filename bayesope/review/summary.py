@@ -28,7 +28,8 @@ class Criteria:
     relative_min_lift: float | None = None  # a share of the baseline; `min_lift` is then its size
     guardrails: list[Limit] = field(default_factory=list)
     sequential: bool = False
-    simultaneous: bool = False
+    simultaneous: bool = False  # verdicts allow for the number of candidates
+    own_intervals: bool = False  # while each one's interval stays its own
 
     @property
     def direction(self) -> int:
@@ -54,6 +55,7 @@ class Guardrail(Worth):
     limit: str  # in words
     verdict: str  # holds, broken or cannot_tell
     held_back_by: list[str]  # the codes of warnings that made it cannot_tell
+    is_on_level: bool = False  # the verdict is on its value, and not on its lift
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -164,7 +166,12 @@ class Decision:
     prob_best: float | None  # among the baseline and the candidates that break no guardrail
     ranking: list[str]  # those that ship, then those that break no guardrail; each best first
     prob_false_ship: float | None  # that some candidate marked ship is no better than the baseline
-    widening: float  # of values' and lifts' intervals, by --sequential and --simultaneous
+    widening: float  # of the intervals behind the verdicts, for looks and for candidates
+    shown_widening: float | None = None  # of values' and lifts' intervals, if that is less
+
+    @property
+    def of_intervals(self) -> float:
+        return self.shown_widening or self.widening
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from bayesope import wording
-from bayesope.checks.findings import Doubt
+from bayesope.checks.findings import Doubt, coded
+from bayesope.columns.guardrails import Limit
 from bayesope.records import Interval
 from bayesope.review import looks
 from bayesope.review.named_draws import NamedDraws, lift_over
@@ -25,6 +26,11 @@ class Contest:
 
     grounds: Grounds
     draws: NamedDraws
+    limit: Limit | None = None  # for a guardrail's column
+
+    @property
+    def is_on_level(self) -> bool:
+        return bool(self.limit and self.limit.is_level)
 
     @cached_property
     def value(self) -> np.ndarray:
@@ -47,23 +53,42 @@ class Contest:
         """(draw,) in the reward's units."""
         share = self.grounds.criteria.relative_min_lift
         fixed = np.full(len(self.value), self.grounds.criteria.min_lift)
+        if self.is_on_level:
+            return fixed - self.grounds.criteria.direction * self.baseline
         return fixed if share is None else share * np.abs(self.baseline)
 
     @cached_property
     def widening(self) -> float:
+        """Of the intervals behind the verdicts."""
+        return self._widening(self.grounds.criteria.simultaneous)
+
+    @cached_property
+    def shown_widening(self) -> float:
+        return self._widening(False) if self.grounds.criteria.own_intervals else self.widening
+
+    def _widening(self, together: bool) -> float:
         criteria, history, look = self.grounds.criteria, self.grounds.history, 1
         if history:  # at most one look for each day since the log began
             days = np.array([history.periods[at].period for at in (0, -1)], "datetime64[D]")
             look = int(np.ptp(days).astype(int)) + _LOOKS_IN[history.period]
-        rivals = self.gain[:, 1:] if criteria.simultaneous else None
-        return looks.widening(self.grounds.level, rivals, look if criteria.sequential else None)
+        judged = np.delete(
+            self.value if self.is_on_level else self.gain,
+            [0, self.draws.index(criteria.baseline)],
+            1,
+        )
+        return looks.widening(
+            self.grounds.level, judged if together else None, look if criteria.sequential else None
+        )
 
     def interval(self, draws: np.ndarray) -> Interval:
-        return looks.widened(draws, self.grounds.level, self.widening)
+        return looks.widened(draws, self.grounds.level, self.shown_widening)
 
-    def excess(self, name: str) -> Interval:
+    def excess(self, name: str, as_shown: bool = False) -> Interval:
         """The gain beyond the margin."""
-        return self.interval(self.gain[:, self.draws.index(name)] - self.margin)
+        widening = self.shown_widening if as_shown else self.widening
+        return looks.widened(
+            self.gain[:, self.draws.index(name)] - self.margin, self.grounds.level, widening
+        )
 
 
 def judge(contest: Contest, doubts: Mapping[str, Sequence[Doubt]]) -> dict[str, Judgement]:
@@ -86,10 +111,14 @@ def judge(contest: Contest, doubts: Mapping[str, Sequence[Doubt]]) -> dict[str, 
             prob_best=float(prob_best[index]),
             expected_loss=float(np.maximum(0 - gain[:, index], 0).mean()),
             verdict=verdict,
-            reason=reason,
+            reason=reason + _assumed(contest.grounds),
             held_back_by=list(dict.fromkeys(doubt.code for doubt in blocking)),
         )
     return judged
+
+
+def _assumed(grounds: Grounds) -> str:
+    return "".join(f" {each.message}" for each in coded(grounds.warnings, "segment_not_in_target"))
 
 
 def _relative(contest: Contest, lift: np.ndarray) -> Interval | None:
@@ -110,6 +139,10 @@ def _decide(
     excess = contest.excess(name)
     room = max(excess.lower, -excess.upper)
     verdict = "ship" if excess.lower > 0 else "do_not_ship" if room > 0 else "cannot_tell"
+    if verdict == "cannot_tell" and (own := contest.excess(name, True)).lower * own.upper > 0:
+        claim = _claim("ship" if own.lower > 0 else "do_not_ship", lift, contest, doubted=True)
+        count = len(contest.draws.policies) - (contest.grounds.criteria.baseline is not None)
+        return verdict, f"{claim}, but among {count} candidates that could be luck.", []
     if verdict == "cannot_tell" or sum(doubt.swing for doubt in doubts) < room:
         return verdict, f"{_claim(verdict, lift, contest)}.", []
     blocking = [doubt for doubt in doubts if doubt.swing * len(doubts) >= room]

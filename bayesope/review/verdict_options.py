@@ -1,5 +1,6 @@
 """What a candidate must show, and on which traffic."""
 
+import argparse
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,11 +46,12 @@ class VerdictOptions(Options):
         switch,
         action="store_true",
     )
-    simultaneous: bool = option(
-        False,
-        "Widen the intervals so that they hold for all the candidates at once.",
+    simultaneous: bool | None = option(
+        None,
+        "By default verdicts allow for the number of candidates. On, the intervals do too; off, "
+        "neither does.",
         switch,
-        action="store_true",
+        action=argparse.BooleanOptionalAction,
     )
     target_shares: Any = option(
         None,

@@ -1,158 +1,197 @@
-"""The sampling noise of the cells' sums, by row or by bucket of units, and Beta draws from it.
+"""Sums of per-row scores, and their sampling noise.
 
-A row's *score* under a policy is a linear function of its terms. An intent's sum weighs each
-cell's total score by a loading. Everything that needs the noise of such a sum asks here.
-
-A normal interval fails for rare clicks and can leave the range. With 0/1 rewards, equal weights
-and one intent, the Beta draws are the Jeffreys posterior. Without rows they are Beta(1/2, 1/2).
+A row's score under a policy is linear in its terms: w, w r and any control. The variance of a sum
+of scores with mean 0 is the sum of their squares (the sandwich estimate), which the stored products
+give. With units, the squares are those of each bucket's total (Liang and Zeger, 1986).
 """
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 
-from bayesope.cells.statistics import WEIGHT, RewardSums, UnitSums
-from bayesope.cells.sums import group_codes
-from bayesope.sampling.arrays import TINY, summing
+from bayesope.cells.statistics import RewardSums
+from bayesope.sampling.arrays import summing
 
+OWN = -1  # in place of a policy: the one whose score it is
 _BLOCK = 4_000_000  # numbers in one (cell, policy, draw) block
 _MOST_JOINT = 500  # intents times policies, for a covariance of them all
-_JEFFREYS = 0.5
-_MOST_SHIFT = 0.25  # standard errors by which an intent may move to offset others' priors
-_KNOTS = np.linspace(-4.5, 4.5, 37)  # normal scores at which quantiles are worked out
 
 # (policy, cells) -> (intent, cell): how much each of those cells counts in each intent's sum
 Loading = Callable[[int, np.ndarray], np.ndarray]
+Factor = np.ndarray | float  # that broadcasts to (entry, policy)
 
 
 @dataclass(frozen=True)
 class Score:
-    """A row scores `slope . terms + constant`."""
+    """For each entry and policy, a sum of slopes times terms."""
 
-    slope: np.ndarray  # (cell, policy, term)
-    constant: np.ndarray  # (cell, policy)
+    sums: RewardSums
+    slopes: dict[tuple[int, int], np.ndarray]  # by (policy or OWN, term); each (entry, policy)
 
     @classmethod
-    def of(
-        cls,
-        sums: RewardSums,
-        slopes: dict[int, np.ndarray | float],
-        constant: np.ndarray | float = 0.0,
-    ) -> "Score":
-        slope: np.ndarray = np.zeros(sums.totals.shape)
-        for term, value in slopes.items():
-            if term < slope.shape[-1]:
-                slope[..., term] = value
-        return cls(slope, np.broadcast_to(constant, slope.shape[:2]))
+    def of(cls, sums: RewardSums, slopes: dict[int, Factor], policy: int = OWN) -> "Score":
+        """By term. The logging policy's weight is 1, so a slope on that is a constant."""
+        held = ((term, slope) for term, slope in slopes.items() if np.any(slope))
+        return cls(sums, {(policy, t): np.broadcast_to(x, sums.totals.shape[:2]) for t, x in held})
 
     def __add__(self, other: "Score") -> "Score":
-        return Score(self.slope + other.slope, self.constant + other.constant)
+        both = {key: x + self.slopes[key] for key, x in other.slopes.items() if key in self.slopes}
+        return Score(self.sums, self.slopes | other.slopes | both)
 
-    def times(self, factor: np.ndarray | float) -> "Score":
-        """Scaled by one number, or by one for each policy."""
-        return Score(self.slope * np.asarray(factor)[..., None], self.constant * factor)
+    def __mul__(self, factor: Factor) -> "Score":
+        return Score(self.sums, {key: slope * factor for key, slope in self.slopes.items()})
 
-    def total(self, totals: np.ndarray, cell: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """(cell, policy), from totals whose rows belong to the given cells."""
-        return (self.slope[cell] * totals).sum(-1) + self.constant[cell] * totals[:, :1, WEIGHT]
+    def __sub__(self, other: "Score") -> "Score":
+        return self + other * -1.0
 
+    def of_policy(self, policy: int) -> "Score":
+        """That policy's score, for every policy."""
+        found = Score(self.sums, {})
+        for (whose, term), slope in self.slopes.items():
+            found += Score.of(self.sums, {term: slope[:, [policy]]}, policy if whose < 0 else whose)
+        return found
 
-def products(sums: RewardSums, first: Score, second: Score) -> np.ndarray:
-    """(cell, policy): the sum over rows of one score times the other."""
-    policies = np.arange(sums.totals.shape[1])
-    return _products(sums, slice(None), (first, policies), (second, policies))
+    def total(
+        self, totals: np.ndarray | None = None, entry: np.ndarray | None = None
+    ) -> np.ndarray:
+        """(entry, policy); or of other totals, whose rows belong to the given entries."""
+        totals = self.sums.totals if totals is None else totals
+        found = np.zeros(totals.shape[:2])
+        for (whose, term), slope in self.slopes.items():
+            terms = totals[:, :, term] if whose == OWN else totals[:, [whose], term]
+            found += (slope if entry is None else slope[entry]) * terms
+        return found
 
+    def products(self, other: "Score", pairs: np.ndarray | None = None) -> np.ndarray:
+        """(entry, pair): the sum of this score times the other, by default for the same policy."""
+        sums, policies = self.sums, np.arange(self.sums.totals.shape[1])
+        first, second = (policies, policies) if pairs is None else pairs.T
+        place = np.zeros((len(policies),) * 2, int)
+        place[tuple(sums.pairs.T)] = place[tuple(sums.pairs.T[::-1])] = np.arange(len(sums.pairs))
+        found = np.zeros((len(sums.rows), len(first)))
+        for (whose, term), slope in self.slopes.items():
+            p, row = first if whose == OWN else 0 * first + whose, slope[:, first]
+            for (partner, other_term), other_slope in other.slopes.items():
+                q = second if partner == OWN else 0 * second + partner
+                terms = np.where(p <= q, term, other_term), np.where(p <= q, other_term, term)
+                found += row * other_slope[:, second] * sums.products[:, place[p, q], *terms]
+        return found
 
-def products_with_logging(sums: RewardSums, first: Score, second: Score) -> np.ndarray:
-    """(cell, policy): the same, with the second score always the logging policy's."""
-    policies = np.arange(sums.totals.shape[1])
-    return _products(sums, slice(None), (second, 0 * policies), (first, policies))
-
-
-def squares(sums: RewardSums, score: Score) -> np.ndarray:
-    return np.maximum(products(sums, score, score), 0)
-
-
-def shared_loading(matrix: sparse.csr_array) -> Loading:
-    """The same (intent, cell) matrix for every policy."""
-    by_cell = matrix.tocsc()
-    return lambda policy, cell: by_cell[:, cell].toarray()
-
-
-def variance(sums: RewardSums, score: Score, loading: Loading) -> np.ndarray:
-    """(intent, policy): the variance of the intents' sums."""
-    if sums.units is not None:
-        return np.asarray((_bucket_deviations(sums, sums.units, score, loading) ** 2).sum(-1))
-    squared = squares(sums, score).T
-    by_block = [
-        [loading(policy, cell) ** 2 @ row[cell] for policy, row in enumerate(squared)]
-        for cell in _blocks(sums)
-    ]
-    return np.sum(by_block, axis=0).T
-
-
-def group_covariance(
-    sums: RewardSums, score: Score, group: np.ndarray, factor: np.ndarray
-) -> np.ndarray:
-    """(group, policy, policy) of each group's sum of factor x score, whose mean must be near 0."""
-    size, (first, second) = group.max() + 1, sums.pairs.T
-    if (units := sums.units) is not None:
-        totals = score.total(units.totals, units.cell) * factor[units.cell, None]
-        earliest, place = group_codes([group[units.cell], units.bucket], len(units.cell))
-        by_bucket, owner = summing(place, len(earliest)) @ totals, group[units.cell][earliest]
-        parts = np.split(by_bucket, np.searchsorted(owner, np.arange(1, size)))
-        return np.stack([part.T @ part for part in parts])
-    known = _products(sums, slice(None), (score, first), (score, second)) * factor[:, None] ** 2
-    covariance = np.zeros((size, *(sums.totals.shape[1],) * 2))
-    covariance[:, first, second] = covariance[:, second, first] = summing(group, size) @ known
-    return _completed(covariance, sums.pairs)
+    def squares(self) -> np.ndarray:
+        """(entry, policy)"""
+        return np.maximum(self.products(self), 0)
 
 
-def draw_noise(
-    sums: RewardSums, score: Score, loading: Loading, draws: int, rng: np.random.Generator
-) -> np.ndarray:
-    """(intent, policy, draw): deviations of the intents' sums, joint over all three axes."""
-    if sums.units is not None:
-        deviations = _bucket_deviations(sums, sums.units, score, loading)
-        buckets = deviations.shape[-1]
-        freedom = max(buckets - 1, 1)  # few buckets make Student's t
-        tails = np.sqrt(freedom / rng.chisquare(freedom, draws))
-        return np.asarray(deviations @ (rng.standard_normal((buckets, draws)) * tails))
-    policies, intents = sums.totals.shape[1], len(loading(0, np.arange(1)))
-    if intents < np.count_nonzero(sums.rows) and intents * policies <= _MOST_JOINT:
-        joint = _joint_covariance(sums, score, loading, intents)  # cheaper than drawing each cell
-        spread = np.sqrt(joint.diagonal().clip(0))
-        normal = normals(joint / (np.outer(spread, spread) + 1e-300), (draws,), rng)
-        return np.asarray(spread[:, None] * normal).reshape(intents, policies, draws)
-    noise = np.zeros((intents, policies, draws))
-    # Each block passes over all of `noise`, so it should not be much smaller.
-    for cell in _blocks(sums, max(_BLOCK // (policies * draws), intents // 2, 1)):
-        normal = rng.standard_normal((len(cell), policies, draws), np.float32)
-        deviations = matrix_root(_covariance(sums, score, cell)).astype(np.float32) @ normal
-        for policy in range(policies):
-            noise[:, policy] += loading(policy, cell) @ deviations[:, policy]
-    return noise
+class Noise:
+    """Of the totals of a score by group, where its mean is near 0."""
+
+    def __init__(self, score: Score, group: np.ndarray, size: int) -> None:
+        self._score, self._group, self._by_group = score, group, summing(group, size)
+        self._units, self._pairs, self._used = score.sums.units, score.sums.pairs, np.unique(group)
+
+    def by_group(self) -> np.ndarray:
+        """(group, policy) variances."""
+        if self._units is None:
+            return np.asarray(self._by_group @ self._score.squares())
+        return np.column_stack([each.power(2).sum(1) for each in self._by_bucket])
+
+    def covariance(self) -> np.ndarray:
+        """(policy, policy) of the total over all groups."""
+        if self._units is None:
+            return np.asarray(_square(self._products.sum(0, keepdims=True), self._pairs)[0])
+        totals = np.array([each.sum(0) for each in self._by_bucket])
+        return np.asarray(totals @ totals.T)
+
+    def variance(self, loading: Loading) -> np.ndarray:
+        """(intent, policy) of the sums that weigh the groups so."""
+        if self._units is not None:
+            return np.asarray((self._deviations(loading) ** 2).sum(-1))
+        squares = list(enumerate(self.by_group().T))
+        parts = [[loading(p, at) ** 2 @ each[at] for p, each in squares] for at in self._blocks()]
+        return np.sum(parts, axis=0).T
+
+    def draws(
+        self, loading: Loading, draws: int, rng: np.random.Generator, of_units: list[int]
+    ) -> np.ndarray:
+        """(intent, policy, draw): deviations of those sums, joint over all three axes."""
+        if self._units is not None:
+            deviations = self._deviations(loading)
+            return np.asarray(deviations @ resampled_units(deviations.shape[-1], draws, of_units))
+        policies, intents = self._pairs.max() + 1, len(loading(0, np.arange(1)))
+        if intents < len(self._used) and intents * policies <= _MOST_JOINT:  # then cheaper
+            joint = self._joint_covariance(loading, intents, policies)
+            spread = np.sqrt(joint.diagonal().clip(0))
+            normal = normals(joint / (np.outer(spread, spread) + 1e-300), (draws,), rng)
+            return np.asarray(spread[:, None] * normal).reshape(intents, policies, draws)
+        noise = np.zeros((intents, policies, draws))
+        # Each block passes over all of `noise`, so it should not be much smaller.
+        for at in self._blocks(max(_BLOCK // (policies * draws), intents // 2, 1)):
+            normal = rng.standard_normal((len(at), policies, draws), np.float32)
+            root = matrix_root(_square(self._products[at], self._pairs))
+            for policy, deviations in enumerate((root.astype(np.float32) @ normal).swapaxes(0, 1)):
+                noise[:, policy] += loading(policy, at) @ deviations
+        return noise
+
+    @cached_property
+    def _products(self) -> np.ndarray:
+        return np.asarray(self._by_group @ self._score.products(self._score, self._pairs))
+
+    @cached_property
+    def _by_bucket(self) -> list[sparse.csr_array]:
+        """For each policy, (group, bucket) totals."""
+        units = self._units
+        assert units is not None
+        places = self._group[units.cell], units.bucket
+        shape = self._by_group.shape[0], units.bucket.max() + 1
+        totals = self._score.total(units.totals, units.cell)
+        return [sparse.csr_array((each, places), shape) for each in totals.T]
+
+    def _blocks(self, step: int = 4_000) -> Iterator[np.ndarray]:
+        return (self._used[at : at + step] for at in range(0, len(self._used), step))
+
+    def _deviations(self, loading: Loading) -> np.ndarray:
+        """(intent, policy, bucket): each bucket's part of the sum, less the mean part."""
+        tables = enumerate(self._by_bucket)
+        parts = np.stack(
+            [sum(loading(p, at) @ x[at] for at in self._blocks()) for p, x in tables], 1
+        )
+        buckets = parts.shape[-1]
+        return (parts - parts.mean(-1, keepdims=True)) * np.sqrt(buckets / max(buckets - 1, 1))
+
+    def _joint_covariance(self, loading: Loading, intents: int, policies: int) -> np.ndarray:
+        """With (intent, policy) flattened on both axes."""
+        joint = np.zeros((intents, policies, intents * policies))
+        for at in self._blocks():
+            loadings = np.stack([loading(policy, at) for policy in range(policies)], axis=1)
+            for p, row in enumerate(_square(self._products[at], self._pairs).transpose(1, 2, 0)):
+                joint[:, p] += loadings[:, p] @ (loadings * row).reshape(-1, len(at)).T
+        return joint.reshape(intents * policies, -1)
 
 
-def similarity(sums: RewardSums) -> np.ndarray:
+def resampled_units(buckets: int, draws: int, seed: list[int]) -> np.ndarray:
+    """(bucket, draw) multipliers, the same for every metric. Few buckets make them Student's t."""
+    rng, freedom = np.random.default_rng(seed), max(buckets - 1, 1)
+    return rng.standard_normal((buckets, draws)) * np.sqrt(freedom / rng.chisquare(freedom, draws))
+
+
+def correlation(covariance: np.ndarray) -> np.ndarray:
+    length = np.sqrt(covariance.diagonal().clip(0)) + 1e-150
+    return np.where(np.eye(len(length)), 1.0, covariance / np.outer(length, length))
+
+
+def similarity(weight: Score) -> np.ndarray:
     """(policy, policy): the cosine between the policies' weights; 1 for equal policies."""
-    policies = sums.totals.shape[1]
-    gram = np.zeros((1, policies, policies))
-    first, second = sums.pairs.T
-    gram[0, first, second] = gram[0, second, first] = sums.products[..., WEIGHT, WEIGHT].sum(0)
-    gram = _completed(gram, sums.pairs)[0]
-    length = np.sqrt(np.diag(gram)) + 1e-150
-    cosine = gram / np.outer(length, length)
-    np.fill_diagonal(cosine, 1)
-    return np.asarray(np.clip(cosine, 0, 1))
+    gram = weight.products(weight, weight.sums.pairs).sum(0, keepdims=True)
+    return correlation(_square(gram, weight.sums.pairs)[0]).clip(0, 1)
 
 
-def normals(similarity: np.ndarray, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
-    """Standard normals (policy, *shape) with the given correlation between policies."""
-    normal = rng.standard_normal((len(similarity), *shape))
-    return np.tensordot(matrix_root(similarity), normal, 1)
+def normals(covariance: np.ndarray, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+    """Draws (policy, *shape) with mean 0 and that covariance between policies."""
+    normal = rng.standard_normal((len(covariance), *shape))
+    return np.tensordot(matrix_root(covariance), normal, 1)
 
 
 def matrix_root(covariance: np.ndarray) -> np.ndarray:
@@ -162,100 +201,10 @@ def matrix_root(covariance: np.ndarray) -> np.ndarray:
     return np.asarray((vectors * np.sqrt(values)[..., None, :]) @ np.swapaxes(vectors, -1, -2))
 
 
-def beta_shapes(
-    mean: np.ndarray, variance: np.ndarray, rows: np.ndarray, mixes: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The two shapes, from each (intent, policy)'s mean, its variance and its effective rows.
-
-    Priors that pull many intents the same way would add up to a bias in the values of the `mixes`
-    (mix, intent), of which the last is the target. Intents with noisy rewards move back a little
-    to offset it. Where that is not enough, the intents share one half row, by their parts in it.
-    """
-    known = rows / (rows + 1)
-
-    def pulled(prior: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        high, low = _shapes(mean, variance, rows, prior)
-        return high, low, mixes[..., None] * known * (high / (high + low) - mean)
-
-    pulls = pulled(np.full(mean.shape, _JEFFREYS))[2]
-    sizes, net = np.abs(pulls) + TINY, np.abs(pulls.sum(1)) + TINY
-    slack = _MOST_SHIFT * known * np.minimum(np.sqrt(variance), np.minimum(mean, 1 - mean))
-    parts = sizes / net[:, None]
-    kept = np.maximum(parts.max(0), parts.max(1).min(0)) + (mixes @ slack / net).min(0)
-    high, low, pulls = pulled(_JEFFREYS * (1 - known * (1 - kept.clip(max=1))))
-    left, allowed = pulls[-1].sum(0), sizes[-1].max(0)
-    excess = (left - left.clip(-allowed, allowed)) / (mixes[-1] @ slack + TINY)
-    moved = np.clip(excess.clip(-1, 1) * slack * (high + low), -low / 2, high / 2)
-    return high - moved, low + moved
-
-
-def beta_variance(high: np.ndarray, low: np.ndarray) -> np.ndarray:
-    total = high + low
-    return np.asarray(high * low / (total**2 * (total + 1)))
-
-
-def beta_draws(high: np.ndarray, low: np.ndarray, normal: np.ndarray) -> np.ndarray:
-    """Quantiles at the normal scores (intent, policy, draw), which keeps their dependence."""
-    knots = special.betaincinv(high[..., None], low[..., None], special.ndtr(_KNOTS))
-    draws = np.empty(normal.shape)
-    for index in np.ndindex(high.shape):
-        draws[index] = np.interp(normal[index], _KNOTS, knots[index])
-    return draws
-
-
-def _blocks(sums: RewardSums, step: int = 4_000) -> Iterator[np.ndarray]:
-    cells = np.flatnonzero(sums.rows)
-    return (cells[at : at + step] for at in range(0, len(cells), step))
-
-
-def _products(
-    sums: RewardSums,
-    cell: np.ndarray | slice,
-    first: tuple[Score, np.ndarray],
-    second: tuple[Score, np.ndarray],
-) -> np.ndarray:
-    """(cell, pair): the sum over rows of one policy's score times a later policy's."""
-    place = np.zeros((sums.totals.shape[1],) * 2, int)
-    place[tuple(sums.pairs.T)] = np.arange(len(sums.pairs))
-    table = sums.products[cell]
-
-    def parts(score: Score, policies: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        slope = score.slope[cell][:, policies]
-        # The logging policy's weight is 1, so its products are the sums that a constant needs.
-        plain = (table[:, place[0, policies], WEIGHT] * slope).sum(-1)
-        return slope, score.constant[cell][:, policies], plain
-
-    slope, constant, plain = parts(*first)
-    other_slope, other_constant, other_plain = parts(*second)
-    both, count = table[:, place[first[1], second[1]]], table[:, place[0, :1], WEIGHT, WEIGHT]
-    return np.asarray(
-        np.einsum("cpi,cpij,cpj->cp", slope, both, other_slope)
-        + constant * (other_plain + other_constant * count)
-        + other_constant * plain
-    )
-
-
-def _covariance(sums: RewardSums, score: Score, cell: np.ndarray) -> np.ndarray:
-    first, second = sums.pairs.T
-    covariance = np.zeros((len(cell), *(sums.totals.shape[1],) * 2))
-    known = _products(sums, cell, (score, first), (score, second))
-    covariance[:, first, second] = covariance[:, second, first] = known
-    return _completed(covariance, sums.pairs)
-
-
-def _joint_covariance(sums: RewardSums, score: Score, loading: Loading, intents: int) -> np.ndarray:
-    """Of the intents' sums, with (intent, policy) flattened on both axes."""
-    policies = sums.totals.shape[1]
-    joint = np.zeros((intents, policies, intents * policies))
-    for cell in _blocks(sums):
-        loadings = np.stack([loading(policy, cell) for policy in range(policies)], axis=1)
-        for policy, with_all in enumerate(_covariance(sums, score, cell).transpose(1, 2, 0)):
-            joint[:, policy] += loadings[:, policy] @ (loadings * with_all).reshape(-1, len(cell)).T
-    return joint.reshape(intents * policies, -1)
-
-
-def _completed(covariance: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    """Fill in pairs that were not summed: independent, given the policies paired with all."""
+def _square(products: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """(group, policy, policy). Pairs not summed are independent, given those paired with all."""
+    covariance = np.zeros((len(products), *(pairs.max() + 1,) * 2))
+    covariance[:, *pairs.T] = covariance[:, *pairs.T[::-1]] = products
     known = np.zeros(covariance.shape[1:], bool)
     known[tuple(pairs.T)] = known[tuple(pairs.T[::-1])] = True
     if known.all():
@@ -264,42 +213,3 @@ def _completed(covariance: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     across = covariance[:, :, anchors]
     inverse = np.linalg.pinv(across[:, anchors], rcond=1e-10, hermitian=True)
     return np.where(known, covariance, across @ inverse @ np.swapaxes(across, 1, 2))
-
-
-def _bucket_deviations(
-    sums: RewardSums, units: UnitSums, score: Score, loading: Loading
-) -> np.ndarray:
-    """(intent, policy, bucket): each bucket's part of the sum, less the mean part."""
-    buckets = int(units.bucket.max()) + 1
-    parts = []
-    for policy, totals in enumerate(score.total(units.totals, units.cell).T):
-        table = sparse.csr_array((totals, (units.cell, units.bucket)), (len(sums.rows), buckets))
-        parts.append(sum(loading(policy, cell) @ table[cell] for cell in _blocks(sums)))
-    stacked = np.stack(parts, axis=1)
-    deviations = stacked - stacked.mean(-1, keepdims=True)
-    return np.asarray(deviations * np.sqrt(buckets / max(buckets - 1, 1)))
-
-
-def _shapes(
-    mean: np.ndarray, variance: np.ndarray, rows: np.ndarray, prior: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """`prior` is the rows added at each end of the range."""
-    # Dispersion is the variance relative to that of 0/1 rewards. Sparse intents borrow it.
-    seen, most = variance * rows**2, rows * mean * (1 - mean)
-    overall = (seen.sum(0) + _JEFFREYS) / (most.sum(0) + _JEFFREYS)
-    dispersion = (seen + _JEFFREYS * overall) / (most + _JEFFREYS)
-    # However alike the rows were, the next one may lie at an end of the range.
-    trials = np.minimum(rows / dispersion, rows * (rows + 1))
-    # Noise from parting mixed cells lowers `trials`, but must not add weight to the prior's mean.
-    evidence = np.maximum(trials, rows)
-    high, low = mean * evidence + prior, (1 - mean) * evidence + prior
-
-    # Half a click for each intent would inflate a rare rate. So intents also get the misses that
-    # go with it at the overall rate, but never enough to move them by half a standard deviation.
-    rate = ((mean * evidence).sum(0) + _JEFFREYS) / (evidence.sum(0) + 1)
-    rare = np.minimum(rate, 1 - rate)
-    pull = prior * evidence / np.sqrt(np.where(rate < 0.5, high, low))
-    others = 1 - evidence / (evidence.sum(0) + TINY)
-    misses = others * np.minimum(prior * (1 - 2 * rare) / rare, pull)
-    loosened = (trials + 1) / (evidence + 1)
-    return loosened * (high + misses * (rate >= 0.5)), loosened * (low + misses * (rate < 0.5))

@@ -2,7 +2,7 @@
 
 A cell's mean reward mixes the intents in it. This model says how to part them, which matters
 because policies fail on the rows where mappers do. Its errors elsewhere cancel against the
-residuals (see valuation.py). Rewards here are scaled to [0, 1].
+residuals (see estimate.py). Rewards here are scaled to [0, 1].
 
 Intents are pooled as far as the data allow, around a line in their *stakes*: the size of a reward
 when there is one, E[r^2] / E[r]. Misplaced rows that earn nothing dilute an intent's mean reward,
@@ -12,10 +12,11 @@ but leave its stake alone. With 0/1 rewards every stake is 1.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 
 from bayesope.sampling.arrays import TINY
 from bayesope.value.attribution import Attribution
+from bayesope.value.grids import GridPosterior
 
 # Prior standard deviations, as shares of an intent's mean reward.
 _ONE_MAPPER = 0.9  # effect of a mapper being wrong, over the square root of their number
@@ -191,9 +192,12 @@ def _own_variances(information: np.ndarray, evidence: np.ndarray, intents: int) 
 
     values, vectors = np.linalg.eigh(precision)
     variances = (_TYPICAL_SCALE / _VAGUE * np.exp(_SCALE_SPREAD * _SCALE_SCORES)) ** 2
-    spread = 1 + np.outer(variances, values.clip(0))
-    fit = variances[:, None] * (pull @ vectors) ** 2 / spread - np.log(spread)
-    common = special.softmax((fit.sum(1) - _SCALE_SCORES**2) / 2) @ variances
+    told = values > 1e-12 * max(values.max(), TINY)
+    seen, spread = (
+        pull @ vectors[:, told] / np.sqrt(values[told]),
+        1 + np.outer(variances, values[told]),
+    )
+    common = GridPosterior.of(-(_SCALE_SCORES**2) / 2, seen, spread).chance @ variances
     each = np.full(intents, common)
     for _ in range(3):  # EM for the t's scales, so that an intent that stands out is let go
         covariance = np.linalg.inv(precision + np.diag(1 / each))

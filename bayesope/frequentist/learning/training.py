@@ -176,7 +176,7 @@ def _action_numbers(log: TrainingLog, actions: tuple[str, ...]) -> np.ndarray:
 
 def _scaled_reward(log: TrainingLog, options: ReadOptions, lower_is_better: bool) -> np.ndarray:
     """In [0, 1], with 1 the best."""
-    reward = log.rows["reward"].clip(upper=options.reward_cap).to_numpy()
+    reward = log.rows["reward"].clip(options.reward_floor, options.reward_cap).to_numpy()
     if not np.ptp(reward):
         raise InputError(
             f"Every training reward is {reward[0]:g}, so no action is better than another. "

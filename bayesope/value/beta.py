@@ -1,0 +1,80 @@
+"""Noise on a Beta scale, since a normal interval fails for rare clicks and can leave the range.
+
+With 0/1 rewards, equal weights and one intent, the draws are the Jeffreys posterior,
+Beta(clicks + 1/2, misses + 1/2). Without rows they are Beta(1/2, 1/2).
+"""
+
+import numpy as np
+from scipy import special
+
+from bayesope.sampling.arrays import TINY
+
+_JEFFREYS = 0.5
+_MOST_SHIFT = 0.25  # standard errors by which an intent may move to offset others' priors
+_KNOTS = np.linspace(-4.5, 4.5, 37)  # normal scores at which quantiles are worked out
+
+
+def beta_shapes(
+    mean: np.ndarray, variance: np.ndarray, rows: np.ndarray, mixes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The two shapes, from each (intent, policy)'s mean, its variance and its effective rows.
+
+    Priors that pull many intents the same way would add up to a bias in the values of the `mixes`
+    (mix, intent), of which the last is the target. Intents with noisy rewards move back a little
+    to offset it. Where that is not enough, the intents share one half row, by their parts in it.
+    """
+    known = rows / (rows + 1)
+
+    def pulled(prior: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        high, low = _shapes(mean, variance, rows, prior)
+        return high, low, mixes[..., None] * known * (high / (high + low) - mean)
+
+    pulls = pulled(np.full(mean.shape, _JEFFREYS))[2]
+    sizes, net = np.abs(pulls) + TINY, np.abs(pulls.sum(1)) + TINY
+    slack = _MOST_SHIFT * known * np.minimum(np.sqrt(variance), np.minimum(mean, 1 - mean))
+    parts = sizes / net[:, None]
+    kept = np.maximum(parts.max(0), parts.max(1).min(0)) + (mixes @ slack / net).min(0)
+    high, low, pulls = pulled(_JEFFREYS * (1 - known * (1 - kept.clip(max=1))))
+    left, allowed = pulls[-1].sum(0), sizes[-1].max(0)
+    excess = (left - left.clip(-allowed, allowed)) / (mixes[-1] @ slack + TINY)
+    moved = np.clip(excess.clip(-1, 1) * slack * (high + low), -low / 2, high / 2)
+    return high - moved, low + moved
+
+
+def beta_variance(high: np.ndarray, low: np.ndarray) -> np.ndarray:
+    total = high + low
+    return np.asarray(high * low / (total**2 * (total + 1)))
+
+
+def beta_draws(high: np.ndarray, low: np.ndarray, normal: np.ndarray) -> np.ndarray:
+    """Quantiles at the normal scores (intent, policy, draw), which keeps their dependence."""
+    knots = special.betaincinv(high[..., None], low[..., None], special.ndtr(_KNOTS))
+    draws = np.empty(normal.shape)
+    for index in np.ndindex(high.shape):
+        draws[index] = np.interp(normal[index], _KNOTS, knots[index])
+    return draws
+
+
+def _shapes(
+    mean: np.ndarray, variance: np.ndarray, rows: np.ndarray, prior: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """`prior` is the rows added at each end of the range."""
+    # Dispersion is the variance relative to that of 0/1 rewards. Sparse intents borrow it.
+    seen, most = variance * rows**2, rows * mean * (1 - mean)
+    overall = (seen.sum(0) + _JEFFREYS) / (most.sum(0) + _JEFFREYS)
+    dispersion = (seen + _JEFFREYS * overall) / (most + _JEFFREYS)
+    # However alike the rows were, the next one may lie at an end of the range.
+    trials = np.minimum(rows / dispersion, rows * (rows + 1))
+    # Noise from parting mixed cells lowers `trials`, but must not add weight to the prior's mean.
+    evidence = np.maximum(trials, rows)
+    high, low = mean * evidence + prior, (1 - mean) * evidence + prior
+
+    # Half a click for each intent would inflate a rare rate. So intents also get the misses that
+    # go with it at the overall rate, but never enough to move them by half a standard deviation.
+    rate = ((mean * evidence).sum(0) + _JEFFREYS) / (evidence.sum(0) + 1)
+    rare = np.minimum(rate, 1 - rate)
+    pull = prior * evidence / np.sqrt(np.where(rate < 0.5, high, low))
+    others = 1 - evidence / (evidence.sum(0) + TINY)
+    misses = others * np.minimum(prior * (1 - 2 * rare) / rare, pull)
+    loosened = (trials + 1) / (evidence + 1)
+    return loosened * (high + misses * (rate >= 0.5)), loosened * (low + misses * (rate < 0.5))

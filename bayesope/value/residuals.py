@@ -1,0 +1,147 @@
+"""The doubly robust estimate: a guess at the reward, plus the weighted residuals w (r - guess)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesope.cells.statistics import CONTROL, WEIGHT, WEIGHTED_REWARD, RewardSums
+from bayesope.cells.sums import group_codes
+from bayesope.sampling.arrays import TINY, summing
+from bayesope.value.pooling import pooled
+from bayesope.value.resampling import OWN, Factor, Noise, Score
+
+_EVENTS_FOR_HALF = 30  # effective rewards at which half of a fitted control is used
+_BY_CHANCE = 2.0  # standard errors by which a level's weights may fall short
+
+
+def residuals(sums: RewardSums, weights: Factor, guess: Factor, policy: int = OWN) -> Score:
+    """weights x w (r - guess), with that policy's w."""
+    return Score.of(sums, {WEIGHTED_REWARD: weights, WEIGHT: -weights * guess}, policy)
+
+
+def paired(sums: RewardSums, weights: np.ndarray, guess: np.ndarray, baseline: int) -> Score:
+    """The baseline's residual, plus each policy's difference from it on that policy's weights."""
+    between = weights[:, [baseline]] - weights
+    return residuals(sums, weights, guess) + residuals(
+        sums, between, guess[:, [baseline]], baseline
+    )
+
+
+def controls(
+    sums: RewardSums, weights: np.ndarray, guess: np.ndarray, covered: np.ndarray
+) -> Score:
+    """Scores with mean 0 that take noise out: the user's reward model, and w - 1.
+
+    Each gets the amount that narrows both the value and the lift over the logger, or none. Their
+    means are 0 only for policies that the log has `covered`.
+    """
+
+    def excess(size: np.ndarray) -> Score:
+        return Score.of(sums, {WEIGHT: weights * size}) - Score.of(
+            sums, {WEIGHT: weights * size}, 0
+        )
+
+    offered = [excess(guess - sums.reward_range[0])]
+    if sums.predicted_value is not None:
+        given = ~np.isnan(sums.predicted_value).any(0)
+        offered.insert(0, (Score.of(sums, {CONTROL: weights}) + excess(guess)) * given)
+    value, logged = residuals(sums, weights, guess), residuals(sums, weights, guess[:, :1], 0)
+    found, ridge = Score(sums, {}), 1e-9 * value.squares().sum(0) + TINY
+    for control in offered:
+        size = control.squares().sum(0) + ridge
+        for_value = -control.products(value + found).sum(0) / size
+        for_lift = for_value + control.products(logged).sum(0) / size
+        found += control * np.median([for_value, for_lift, 0 * size], axis=0)
+    # Fitted to a few rewards, a control would hide their noise and not remove it.
+    rewarded = events(sums, weights, np.zeros(len(weights), int))[0]
+    return found * (covered * rewarded / (rewarded + _EVENTS_FOR_HALF))
+
+
+def events(sums: RewardSums, weights: Factor, level: np.ndarray) -> np.ndarray:
+    """(level, policy) effective rows whose reward is away from the nearer end of the range."""
+    ends = (residuals(sums, weights, end) for end in sums.reward_range)
+    return np.asarray(np.min([effective_rows(each, level) for each in ends], axis=0))
+
+
+def effective_rows(score: Score, level: np.ndarray) -> np.ndarray:
+    """(level, policy) Kish's: the sum squared over the sum of squares."""
+    by_level = summing(level, level.max() + 1)
+    return np.asarray((by_level @ score.total()) ** 2 / (by_level @ score.squares() + 1e-300))
+
+
+def overall_means(sums: RewardSums, weights: Factor = 1.0) -> np.ndarray:
+    """(entry, policy): each policy's self-normalised mean, as a guess for every entry."""
+    weight, reward = ((weights * sums.totals[..., term]).sum(0) for term in range(2))
+    means = np.where(weight > 0, reward / (weight + TINY), reward[0] / (weight[0] + TINY))
+    return np.broadcast_to(means, sums.totals.shape[:2])
+
+
+@dataclass(frozen=True)
+class LevelValues:
+    """Each is (level, policy), in the reward's units. Lifts are over the baseline."""
+
+    value: np.ndarray
+    residual: np.ndarray  # the part of the value that the guess does not foresee
+    noise: np.ndarray  # its variance
+    lift_noise: np.ndarray
+    share: np.ndarray  # of the weights
+    baseline: int
+
+    @property
+    def lift(self) -> np.ndarray:
+        return self.value - self.value[:, [self.baseline]]
+
+
+def level_values(
+    sums: RewardSums, weights: Factor, guess: np.ndarray, level: np.ndarray, baseline: int = 0
+) -> LevelValues:
+    """The estimate from each level's own rows. The guess is first moved by their mean."""
+    by_level, rows = summing(level, level.max() + 1), sums.totals[:, :1, WEIGHT]
+    weights = np.broadcast_to(weights, guess.shape)
+    size = by_level @ (weights * rows)
+    weights = weights / np.where(size > 0, size, 1)[level]
+    common = weights[:, [baseline]]
+    worth = effective_rows(Score.of(sums, {WEIGHT: common}), level)  # the logger's are first
+    mean = (by_level @ residuals(sums, common, guess).total())[:, :1]
+    offset = pooled(mean, 0.0, worth[:, :1])
+    score = paired(sums, weights, guess + offset[level], baseline)
+    own = by_level @ score.total()
+    foreseen = by_level @ (
+        rows * (weights * (guess - guess[:, [baseline]]) + common * guess[:, [baseline]])
+    )
+
+    weight, counted = Score.of(sums, {WEIGHT: weights}), Score.of(sums, {WEIGHT: weights}, 0)
+    score -= counted * own[level]
+    # Traffic that a level's rows do not explore may earn any reward.
+    error = np.sqrt(by_level @ (counted - weight).squares())
+    typical = np.sqrt(
+        (error**2 * worth[:, :1] ** 2).sum(0) / worth[:, 0].sum() / (worth[:, :1] + TINY)
+    )
+    short = by_level @ (counted - weight).total() - _BY_CHANCE * np.maximum(error, typical)
+    unknown = (short.clip(0) * np.ptp(sums.reward_range) / 2) ** 2
+
+    freedom = np.minimum(worth[:, :1], _buckets(sums, level))
+    rewarded = np.minimum(events(sums, weights, level), freedom - 1).clip(0)
+
+    def variance(score: Score, design: Score, rewarded: np.ndarray) -> np.ndarray:
+        """A level with few rewards borrows the others' variance for a unit of weight."""
+        seen = Noise(score, level, len(size)).by_group() * freedom / np.maximum(freedom - 1, 1)
+        expected, counts = by_level @ design.squares(), (freedom - 1).clip(1e-3) * worth[:, :1]
+        expected *= (counts * seen).sum(0) / ((counts * expected).sum(0) + 1e-300)
+        return np.maximum(seen, pooled(seen, expected, rewarded))
+
+    noise = variance(score, weight, rewarded) + unknown
+    fewer = np.minimum(rewarded, rewarded[:, [baseline]])
+    lift_noise = variance(
+        score - score.of_policy(baseline), weight - weight.of_policy(baseline), fewer
+    )
+    lift_noise += np.abs(unknown - unknown[:, [baseline]])
+    share = size / (size.sum(0) + TINY)
+    return LevelValues(foreseen + offset + own, offset + own, noise, lift_noise, share, baseline)
+
+
+def _buckets(sums: RewardSums, level: np.ndarray) -> np.ndarray | float:
+    if (units := sums.units) is None:
+        return np.inf
+    first, _ = group_codes([level[units.cell], units.bucket], len(units.cell))
+    return np.bincount(level[units.cell][first], minlength=level.max() + 1)[:, None]
