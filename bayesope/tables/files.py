@@ -137,7 +137,9 @@ def _open_workbook(path: Path, recognise: Recogniser) -> DuckTable:
     try:
         with CalamineWorkbook.from_path(path) as book:
             sheets = {
-                name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(
+                    skip_empty_area=False
+                )
                 for name in book.sheet_names
             }
     except (CalamineError, OSError) as error:
