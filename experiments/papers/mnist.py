@@ -21,6 +21,7 @@ from bayesope.columns.read_options import ReadOptions
 from bayesope.shift.independent import sample_shift
 from bayesope.value.valuation import policy_values
 from experiments.datasets import CACHE
+from experiments.journal import CODE
 from experiments.papers import digits, matching
 from experiments.papers.common import Setting, Tables, command, panels, spread
 from experiments.papers.digits import DIGITS, Bandit, Log
@@ -52,7 +53,7 @@ class Study:
     def kept(self, name: str, compute: Callable[[], pd.DataFrame]) -> pd.DataFrame:
         if self.setting.quick:
             return compute()
-        path = CACHE / "papers" / "mnist" / f"{self.setting.seed}-{name}.csv"
+        path = CACHE / "papers" / "mnist" / CODE / f"{self.setting.seed}-{name}.csv"
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(compute().to_csv(index=False))
