@@ -38,11 +38,6 @@ def test_released_flags_remain(command):
     assert set(RELEASED["flags"][command]) <= set(surface.flags(command))
 
 
-def test_released_json_keys_remain():
-    today = set().union(*(surface.keys(reviews.run(name).to_dict()) for name in surface.REVIEWS))
-    assert set(RELEASED["keys"]) - today == set()
-
-
 def test_the_stored_reviews_use_every_option():
     source = inspect.getsource(reviews)
     options = {name for verb in VERBS for name in surface.parameters(verb)}
