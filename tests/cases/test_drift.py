@@ -24,6 +24,7 @@ def expected_counts(abuse, caught, false_alarms):
     return table.assign(count=np.round(10_000 * chance).astype(int))
 
 
+@pytest.mark.slow
 def test_mappers_that_got_better_do_not_inflate_a_share():
     log = expected_counts(0.10, [0.95, 0.95, 0.40], [0.01, 0.05, 0.01])
     target = expected_counts(0.15, [0.97] * 3, [0.01, 0.02, 0.01])
@@ -50,7 +51,7 @@ def outage(label, seed=0):
     return log, target, np.array(["x", "y"])[intent]
 
 
-@pytest.mark.parametrize("audited", [True, False])
+@pytest.mark.parametrize("audited", [pytest.param(True, marks=pytest.mark.slow), False])
 def test_rows_on_which_every_mapper_abstains_are_traffic_of_their_own(audited):
     log, target, intent = outage(None)
     result = bayesope.evaluate(log.assign(intent=intent) if audited else log, target)
@@ -76,7 +77,7 @@ def test_abstentions_that_the_log_never_saw_may_earn_anything():
     assert width(found["value"]) > 0.45 * 0.6
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(x, marks=pytest.mark.slow) for x in (1, 2))])
 def test_mappers_that_fall_back_together_do_not_ship_a_loss(seed):
     summary = bayesope.evaluate(*outage("x", seed)[:2]).to_dict()
     assert summary["policies"]["new"]["verdict"] != "ship"
@@ -95,6 +96,7 @@ def test_hidden_error_does_not_inflate_a_rare_intents_ratio():
     assert psi["estimate"] == pytest.approx(5, rel=0.15)
 
 
+@pytest.mark.slow
 def test_rules_with_label_sets_of_their_own_are_not_weak():
     rng = np.random.default_rng(0)
 

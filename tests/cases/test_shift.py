@@ -57,6 +57,7 @@ def test_an_intent_that_the_log_lacks(model):
         assert policy["verdict"] == "cannot_tell"
 
 
+@pytest.mark.slow
 def test_a_rare_intent_is_not_floored():
     source, target = [0.002, *[0.998 / 9] * 9], [0.01, *[0.11] * 9]
     tables = worlds.tables(rows=50_000, source=source, target=target, names=list("abcdefghij"))
@@ -64,6 +65,7 @@ def test_a_rare_intent_is_not_floored():
     assert 3.5 < shift["a"]["psi"]["estimate"] < 7
 
 
+@pytest.mark.slow
 def test_no_chain_swaps_the_names():
     for seed in range(20):
         tables = worlds.tables(
@@ -118,7 +120,7 @@ def test_a_mapper_with_other_labels(labels):
 @pytest.mark.parametrize(
     "column",
     [
-        lambda table: table["mapper_a"],
+        pytest.param(lambda table: table["mapper_a"], marks=pytest.mark.slow),
         lambda table: "billing",
         lambda table: table["mapper_odd"].map(dict(zip(INTENTS, np.roll(INTENTS, 1), strict=True))),
     ],
@@ -146,6 +148,7 @@ def test_five_log_rows_and_seven_target_rows():
         assert policy["verdict"] == "cannot_tell"
 
 
+@pytest.mark.slow
 def test_thirty_intents_in_shuffled_order():
     rng = np.random.default_rng(0)
     names, target = [f"i{number}" for number in rng.permutation(30)], np.arange(1, 31) / 465

@@ -35,6 +35,7 @@ def unchanged(outputs):
     pass
 
 
+@pytest.mark.slow
 def test_sound_mappers_seldom_raise_a_warning(awkward):
     fired = sum(bool(checked(plain_cells(seed), seed)[1]) for seed in range(30))
     assert fired <= 5  # at a true rate of 5%, more happens 3 times in 1,000

@@ -31,11 +31,13 @@ def test_doubly_robust_beats_the_direct_method(quick):
     assert table.loc["DR", "Median"] < table.loc["DM", "Median"]
 
 
+@pytest.mark.slow
 def test_every_learner_beats_chance(quick):
     (table,) = papers.learning_curves.curves(quick).values()
     assert all(float(cell.split()[0]) > 0.3 for cell in table.loc["digits"])
 
 
+@pytest.mark.slow
 def test_learning_for_the_target_beats_learning_blind(quick):
     (table,) = papers.learning_curves.under_shift(quick).values()
     assert (table["Gain"] > 0).all()
@@ -47,11 +49,13 @@ def test_the_theorems_hold_and_the_counter_examples_stand(quick):
     assert (counter_examples["Actual"] > 3 * counter_examples["Claimed"]).all()
 
 
+@pytest.mark.slow
 def test_the_spectral_study_covers(quick):
     _, coverage = papers.spectral_study.run(quick).values()
     assert coverage.loc["synthetic", "IS-lambda"] == 1
 
 
+@pytest.mark.slow
 def test_the_posterior_beats_unweighted_ips_on_digits(quick):
     *_, single = papers.mnist.run(quick).values()
     errors = single.map(lambda cell: float(cell.split()[0]))

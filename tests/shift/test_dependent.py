@@ -88,6 +88,7 @@ def test_labels_narrow_the_posterior_and_override_a_wrong_prior(unlabelled):
     assert errors(fit.draws.shift.target_share[..., 2], TARGET[2]) < 3.5
 
 
+@pytest.mark.slow
 def test_labels_in_the_target_measure_the_drift_of_shares_and_not_that_of_rewards():
     rng = np.random.default_rng(1)
     world = simulate(ambiguous_pool(), rng, 100_000, TARGET, audited=10_000)

@@ -26,6 +26,7 @@ def sampled(model, cells, settings=SHORT):
     return sample_custom(model, cells, refine(cells), settings, 0, lambda message: None)
 
 
+@pytest.mark.slow
 def test_the_dependent_pair_example_finds_what_the_independent_model_misses():
     rng, confusion = np.random.default_rng(0), even_confusion(3, [0.8] * 3)
 
@@ -46,6 +47,7 @@ def test_the_dependent_pair_example_finds_what_the_independent_model_misses():
     assert np.corrcoef(*by_row)[0, 1] > 0.95  # the same rows, so that LOO can compare them
 
 
+@pytest.mark.slow
 def test_the_earlier_audit_example_agrees_with_gibbs_under_its_priors():
     cells = plain_cells(rows=150)
     settings = replace(SHORT, num_samples=500)

@@ -89,6 +89,7 @@ def test_intent_given_cell_is_bayes_rule_in_each_draw(awkward):
     np.testing.assert_allclose(draws.mean_intent_given_cell.sum(1), 1)
 
 
+@pytest.mark.slow
 def test_ranks_of_truths_from_the_prior_are_uniform():
     table = pd.DataFrame([ranks.ranks_of_truth(3, 500, seed) for seed in range(40)])
     for _, column in table.items():

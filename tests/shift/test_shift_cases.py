@@ -83,6 +83,7 @@ def test_two_mappers_identify_unequal_ratios():
     assert psi_of(draws).std((0, 1)).max() < 0.2
 
 
+@pytest.mark.slow
 def test_with_sixteen_mappers_most_cells_cost_nothing():
     cells = plain_cells(rows=20_000, confusion=even_confusion(3, [0.8] * 16))
     model = free_model(cells, Entries.of(cells, Priors()), refine(cells), is_exact(cells))
@@ -90,6 +91,7 @@ def test_with_sixteen_mappers_most_cells_cost_nothing():
     assert standard_errors_off(short_fit(cells).target_share, TARGET).max() < 4
 
 
+@pytest.mark.slow
 def test_thirty_intents_lumped_agree_with_the_dense_model():
     rng = np.random.default_rng(0)
     source, target = rng.dirichlet(np.full(30, 10)), rng.dirichlet(np.full(30, 2))

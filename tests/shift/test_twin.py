@@ -130,6 +130,7 @@ def test_labels_are_dirichlet_multinomial_and_update_the_split_as_counts():
     np.testing.assert_allclose(mean, (shape + rows) / (shape + rows).sum(1, keepdims=True))
 
 
+@pytest.mark.slow
 def test_the_twins_truths_rank_evenly_among_the_shipped_draws():
     runs, found = 30, []
     for sites in map(simulate, range(runs)):
