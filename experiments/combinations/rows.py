@@ -84,7 +84,7 @@ def _draw_rows(rng: np.random.Generator, world: World, size: int, is_target: boo
     luck = np.where(rng.random(size) < 0.7, rng.random(users)[user], rng.random(size))
     success = luck < mean["reward"]
     rows["moment"] = rows["day"] + rng.random(size)
-    delay = rng.uniform(2, MATURING_DAYS - 0.5, size)
+    delay = MATURING_DAYS * (0.65 + 0.3 * MERIT[rows["action"]]) * rng.uniform(0.7, 1, size)
     arrived = rows["moment"] + delay < end if "late" in world.options else True
     amount = rng.gamma(2, 1 / 2, size) if world.continuous else 1.0
     return rows | {
@@ -99,9 +99,10 @@ def _draw_rows(rng: np.random.Generator, world: World, size: int, is_target: boo
 
 
 def _exported(rng: np.random.Generator, world: World, rows: _Columns, by_reward: bool) -> _Columns:
-    """The export favours some contexts, and rows with a reward."""
+    """The export favours some contexts, and thins the rows without a reward, by their action."""
     favoured = world.population.patterns.sum(axis=0)[rows["context"]] >= 0
-    chance = np.where(favoured, 1, 0.5) * np.where(by_reward & (rows["reward"] == 0), 0.4, 1)
+    thinned = np.where(by_reward & (rows["reward"] == 0), 0.5 - 0.15 * MERIT[rows["action"]], 1)
+    chance = np.where(favoured, 1, 0.5) * thinned
     kept = rng.random(len(chance)) < chance
     return {name: column[kept] for name, column in (rows | {"weight": 1 / chance}).items()}
 

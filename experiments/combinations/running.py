@@ -57,8 +57,9 @@ def _guarded(measure: Measure, data: Path | None, **job: Any) -> dict[str, Any]:
 
 def refusals(done: pd.DataFrame) -> str:
     refused = done[done["refusal"] != ""]
+    messages = refused["refusal"].str.replace(r"\S*/", "", regex=True).str[:160]  # less folders
     lines = [
         f"- Seeds {', '.join(map(str, seeds.unique()[:8]))} ({len(seeds)} in all): {message}"
-        for message, seeds in refused.groupby(refused["refusal"].str[:160])["seed"]
+        for message, seeds in refused.groupby(messages)["seed"]
     ]
     return "\n".join([f"Refused: {len(refused)} of {len(done)}", *lines])
