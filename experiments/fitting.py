@@ -5,11 +5,13 @@ from typing import Any
 from bayesope.cells.reduction import Reduction
 from bayesope.checks.evidence import Evidence
 from bayesope.checks.registry import find_all
-from bayesope.fit import Posterior, sample_shifts, value_policies
+from bayesope.fit import Posterior, Shifts, sample_shifts, value_policies
 from bayesope.problems import Finding
 from bayesope.sampling.settings import SamplerSettings
+from bayesope.shift.draws import ShiftDraws
 from bayesope.shift.model_options import ModelOptions
 from bayesope.shift.start import Start
+from bayesope.value.draws import Valuation
 
 
 def fit_posterior(
@@ -21,6 +23,12 @@ def fit_posterior(
     options = ModelOptions(**given)
     shifts = sample_shifts(reduction.cells, spectral, options, comparison)
     return value_policies(reduction, shifts, options)
+
+
+def valuation_on(reduction: Reduction, shift: ShiftDraws, **given: Any) -> Valuation:
+    """The reward's, on draws of the shift that are at hand."""
+    shifts = Shifts(shift, shift, shift, None)
+    return value_policies(reduction, shifts, ModelOptions(**given)).valuations[0]
 
 
 def warnings_of(posterior: Posterior) -> dict[str, Finding]:

@@ -34,7 +34,7 @@ def _follows_reward(log: TableSums, role: str) -> bool:
     least = combine("min", sums.least_reward, code, len(names))
     greatest = combine("max", sums.greatest_reward, code, len(names))
     rows = np.bincount(code, sums.rows)
-    (ones, mean), (_, square) = sums.products[:, 0].sum(0)
+    (ones, mean), (_, square) = sums.products[:, 0, :2, :2].sum(0)
     for reward in np.unique(least[least == greatest]):
         fixed = (least == reward) & (greatest == reward)
         furthest = max(greatest.max() - reward, reward - least.min())

@@ -13,11 +13,11 @@ from tqdm import tqdm
 import bayesope
 from bayesope.cells.reduction import reduce_tables
 from bayesope.columns.read_options import ReadOptions
-from bayesope.value.valuation import policy_values
 from experiments.audits.fits import default_shift
 from experiments.calibration.design import DATA_SETS, Case, Trial
 from experiments.calibration.drift import FAMILIES
 from experiments.datasets import CACHE, add_data_option
+from experiments.fitting import valuation_on
 from experiments.journal import recorded, resume
 
 AUDITS = 500
@@ -48,9 +48,8 @@ def compare(trial: Trial, seed: int) -> dict[str, Any]:
         options: dict[str, Any] = trial.options | {"row_id": "id", "audits": sheet}
         options["intents"] = sorted({*intents, *sheet["intent"]})
         reduction = reduce_tables(log, target, options=ReadOptions(**options))
-        assert reduction.rewards is not None
-        shift, rng = default_shift(reduction), np.random.default_rng([0, 2])
-        draws = policy_values(reduction.cells, reduction.rewards, shift, rng).draws
+        shift = default_shift(reduction)
+        draws = valuation_on(reduction, shift).draws
         value = draws.value[..., 1:]
         drawn = {"value": value, "lift": value - draws.value[..., :1], "share": shift.target_share}
         found[way] = {

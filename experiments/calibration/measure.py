@@ -11,7 +11,7 @@ from bayesope.columns.read_options import ReadOptions
 from bayesope.frequentist.spectral import estimate_spectral
 from bayesope.sampling.settings import SamplerSettings
 from bayesope.shift.priors import Priors
-from bayesope.value.valuation import ValueDraws
+from bayesope.value.draws import ValueDraws
 from experiments.calibration.design import Trial
 from experiments.fitting import fit_posterior, warnings_of
 

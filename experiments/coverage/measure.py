@@ -10,9 +10,9 @@ from bayesope.columns.read_options import ReadOptions
 from bayesope.frequentist.spectral import estimate_spectral
 from bayesope.sampling.settings import SamplerSettings
 from bayesope.shift.independent import sample_shift
-from bayesope.value.target_rewards import TargetRewards, value_target_rewards
-from bayesope.value.valuation import ValueDraws, policy_values
+from bayesope.value.draws import ValueDraws
 from experiments.coverage.scenarios import INTENTS, SCENARIOS, draw_scenario
+from experiments.fitting import valuation_on
 from experiments.simulation import Simulation
 
 SETTINGS = SamplerSettings(num_chains=1, num_warmup=60, num_samples=200, retries=0)
@@ -25,19 +25,19 @@ def measure(scenario: str, seed: int) -> dict[str, Any]:
     simulation = draw_scenario(scenario, seed)
     options = ReadOptions(**SCENARIOS[scenario].options)
     reduction = reduce_tables(simulation.log, simulation.target, options=options)
-    cells, sums, rng = reduction.cells, reduction.rewards, np.random.default_rng([seed, 1])
-    assert sums is not None
+    cells = reduction.cells
     assert list(cells.intents) == INTENTS
     shift = sample_shift(cells, estimate_spectral(cells), settings=SETTINGS, seed=seed)
-    values = policy_values(cells, sums, shift, rng).draws
-    found = {"rows": len(simulation.log), **_intervals(simulation, reduction, values)}
-    if reduction.target_rewards is None:
+    valuation = valuation_on(reduction, shift, model="independent", seed=seed)
+    found = {"rows": len(simulation.log), **_intervals(simulation, reduction, valuation.draws)}
+    if (still := valuation.target) is None:
         return found
     column, factor = ("higher", 1.2) if seed % 2 else ("lower", 0.8)
     target = simulation.target.assign(reward=simulation.target[column])
     changed = reduce_tables(simulation.log, target, options=options)
     assert np.array_equal(changed.cells.outputs, cells.outputs)  # so that one fit serves both
-    still, moved = (_drift(tables, values, rng) for tables in (reduction, changed))
+    moved = valuation_on(changed, shift, model="independent", seed=seed).target
+    assert moved is not None
     allowed = _intervals(simulation, reduction, moved.drifted, factor)
     return found | {
         "false_alarm": compare_rewards(still, cells.intents).drifted,
@@ -45,13 +45,6 @@ def measure(scenario: str, seed: int) -> dict[str, Any]:
         "value_with_drift": allowed["value"],
         "lift_with_drift": allowed["lift"],
     }
-
-
-def _drift(reduction: Reduction, values: ValueDraws, rng: np.random.Generator) -> TargetRewards:
-    assert reduction.rewards is not None
-    assert reduction.target_rewards is not None
-    earned, logged = reduction.target_rewards, reduction.rewards
-    return value_target_rewards(reduction.cells, earned, values, logged, rng)
 
 
 def _intervals(

@@ -4,7 +4,6 @@ An action is a guess at the intent, and a right one pays 1. The truth is the val
 own rows. Both valuations share one posterior of the shift, which scores do not touch.
 """
 
-from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -13,13 +12,13 @@ import pandas as pd
 
 from bayesope.cells.reduction import reduce_tables
 from bayesope.columns.read_options import ReadOptions
-from bayesope.fit import sample_shifts, value_reward
+from bayesope.fit import sample_shifts
 from bayesope.frequentist.spectral import estimate_spectral
 from bayesope.records import interval
 from bayesope.sampling.settings import SamplerSettings
 from bayesope.shift.model_options import ModelOptions
-from bayesope.value.metric import Aim
 from experiments.datasets import DEFAULT_DATA, read_table
+from experiments.fitting import valuation_on
 from experiments.study import holds, width
 
 _OPTIONS = ModelOptions(settings=SamplerSettings(num_chains=1, retries=0))
@@ -62,8 +61,8 @@ def measure(case: str, seed: int) -> dict[str, Any]:
     scored = reduce_tables(log, target, options=ReadOptions(scores=[*log.filter(regex="^score_")]))
     shift = sample_shifts(scored.cells, estimate_spectral(scored.cells), _OPTIONS, alone=True).shown
     figures = {}
-    for name, reduction in {"without": replace(scored, covariates=None), "with": scored}.items():
-        draws = value_reward(reduction, shift, _OPTIONS, Aim()).draws.value
+    for name, reduction in {"without": reduce_tables(log, target), "with": scored}.items():
+        draws = valuation_on(reduction, shift).draws.value
         pairs = [(interval(draws[..., at], 0.9), truth) for at, truth in enumerate(truths, 1)]
         misses = [max(x.lower - truth, truth - x.upper, 0) for x, truth in pairs]
         figures[f"{name}: covers"] = np.mean([holds(*pair) for pair in pairs])

@@ -6,7 +6,6 @@ Each finished run is kept under .cache/papers/mnist; remove that folder to start
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import partial
-from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -16,11 +15,10 @@ from tqdm import tqdm
 import bayesope
 from bayesope import frequentist as fq
 from bayesope.cells.reduction import reduce_tables
-from bayesope.cells.statistics import RewardSums
 from bayesope.columns.read_options import ReadOptions
 from bayesope.shift.independent import sample_shift
-from bayesope.value.valuation import policy_values
 from experiments.datasets import CACHE
+from experiments.fitting import valuation_on
 from experiments.journal import CODE
 from experiments.papers import digits, matching
 from experiments.papers.common import Setting, Tables, command, panels, spread
@@ -120,9 +118,9 @@ def _posterior_medians(log: pd.DataFrame, target: pd.DataFrame) -> tuple[float, 
     """The value and psi under `--model independent`, without the review around them."""
     options = ReadOptions(reward_range=(0, DIGITS), intents=range(DIGITS))
     reduction = reduce_tables(log, target, options=options)
-    cells, rewards = reduction.cells, cast(RewardSums, reduction.rewards)
+    cells = reduction.cells
     shift = sample_shift(cells, fq.estimate_spectral(cells), settings=SAMPLER)
-    value = policy_values(cells, rewards, shift, np.random.default_rng(0)).draws.value[..., 1]
+    value = valuation_on(reduction, shift).draws.value[..., 1]
     return float(np.median(value)), np.median(shift.target_share / shift.source_share, (0, 1))
 
 

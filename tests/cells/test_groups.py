@@ -3,11 +3,11 @@
 import duckdb
 import numpy as np
 import pytest
+from bayesope.value.levels import merged
 
 import bayesope
 from bayesope import InputError
 from bayesope.limits import MAX_LEVELS, MAX_METRICS, MAX_PERIODS
-from bayesope.value.levels import merged
 from tests.cells.tables import GROUPS, RICH, assert_same, grouped_log, log_table, reduce, traffic
 
 LOG = grouped_log()

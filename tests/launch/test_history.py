@@ -5,11 +5,11 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from bayesope.value.history import _filtered
 from scipy import stats
 
 import bayesope
 from bayesope.review.looks import FIRST_LOOKS, sequential_critical
-from bayesope.value.history import _filtered
 from experiments.history import wander
 from experiments.study import width
 from tests import worlds

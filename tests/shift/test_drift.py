@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from bayesope.value.drift import corrected, movable_spread
 
 import bayesope
 from bayesope.shift.priors import Priors
-from bayesope.value.drift import corrected, movable_spread
 from tests import worlds
 from tests.shift.fits import BRIEF
 from tests.worlds import near, warned, width
