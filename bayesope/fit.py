@@ -9,7 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from bayesope.cells.reduction import Reduction
-from bayesope.cells.statistics import NOT_AUDITED, REWARD, CellStatistics
+from bayesope.cells.statistics import NOT_AUDITED, CellStatistics
+from bayesope.columns.read_options import REWARD
 from bayesope.sampling.convergence import Convergence, diagnose
 from bayesope.sampling.settings import SamplerSettings
 from bayesope.shift.agreement import Agreement, Reading, always_run, read_cells

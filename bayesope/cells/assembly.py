@@ -186,7 +186,8 @@ def reward_sums(assembly: Assembly, given: Range | None) -> RewardSums | None:
     log, cells = assembly.tables["log"], len(assembly.cells.audited)
     if not log.contents.pairs:
         return None
-    return summed_rewards(log, assembly.cell["log"], cells, range_of([log], given))
+    sums = summed_rewards(log, assembly.cell["log"], cells, range_of([log], given))
+    return replace(sums, scored=None)  # scores serve the strata
 
 
 def summed_rewards(

@@ -124,6 +124,9 @@ def read_table(source: Any, request: Request, steps: Sequence[Step] = ()) -> Rea
     if saved and request.part in ("log", None):
         remembered = _not_given(stored.made_with(saved[0], request), options)
         options = replace(options, **remembered)
+    for flag in ("period", "matures") if options.time is None else ():
+        if getattr(options, flag) is not None:
+            raise InputError(f"--{flag} needs the rows' times. Name their column with --time.")
     if options.logger and request.part == "log":  # the last day tells which logger is running
         options = replace(options, period=None)
     kind = request.part or (_kind(parts[0], options) if parts else "log")

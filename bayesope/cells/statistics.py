@@ -14,8 +14,6 @@ ABSTAINED = ""  # the label of a mapper that saw the row and gave no answer
 # given a reward model, predicted_value - w predicted_reward, whose mean is 0 in every cell.
 WEIGHT, WEIGHTED_REWARD, CONTROL = 0, 1, 2
 
-REWARD = ""  # its name among the metrics, which otherwise have their columns' names
-
 
 @dataclass(frozen=True)
 class CellStatistics:

@@ -116,10 +116,9 @@ def made_with(table: Table, request: Request) -> dict[str, Any]:
     for option, role in {"time": PERIOD, "logger": LOGGER}.items():
         if header.find(f"by_{role}") is not None:
             found[option] = sources.get(option, option)
-    scores = _numbered(settings, "score")
     found |= {
         "segment": tuple(header.prefixed("by_segment")),
-        "scores": tuple(name for name in scores if not name.startswith("predicted_value_")),
+        "scores": sums.named_scores(_numbered(settings, "score")),
         "per": settings.get("per_metric"),
         "baseline": making and making.baseline,
     }

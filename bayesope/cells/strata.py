@@ -10,9 +10,10 @@ import numpy as np
 
 from bayesope.cells.assembly import Assembly, Range, range_of, summed_rewards
 from bayesope.cells.facts import Maturity
-from bayesope.cells.statistics import REWARD, WEIGHT, WEIGHTED_REWARD, RewardSums
+from bayesope.cells.statistics import WEIGHT, WEIGHTED_REWARD, RewardSums
 from bayesope.cells.sums import Contents, TableSums, group_codes, rounded, text_codes
 from bayesope.columns import times
+from bayesope.columns.read_options import REWARD
 from bayesope.columns.roles import LOGGER, SEGMENT
 from bayesope.columns.times import CLOSING, PERIOD
 from bayesope.tables.names import column_key, label_key

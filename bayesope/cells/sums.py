@@ -7,7 +7,7 @@ import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, takewhile
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -72,6 +72,11 @@ class Contents:
     def of_traffic(self) -> "Contents":
         """Without decisions and their outcomes."""
         return Contents(self.weighted, self.has_units, period=self.period, scores=self.scores)
+
+
+def named_scores(scores: Iterable[str]) -> tuple[str, ...]:
+    """Those of --scores, without the predicted values that follow them."""
+    return tuple(takewhile(lambda name: not name.startswith("predicted_value_"), scores))
 
 
 @dataclass(frozen=True)
@@ -258,6 +263,11 @@ def stacked(tables: Sequence[TableSums], mapper: str | None) -> np.ndarray:
 
 def merge(first: TableSums, second: TableSums) -> TableSums:
     """Two partitions of one table. A mapper that one of them lacks was not run there."""
+    if first.contents.scores != second.contents.scores:  # a part may lack the predicted values
+        first, second = (
+            part.narrowed(replace(part.contents, scores=named_scores(part.contents.scores)))
+            for part in (first, second)
+        )
     _check_alike(first, second)
     parts, buckets = (first, second), min(first.buckets, second.buckets)
     mappers = {column_key(name): name for name in [*second.labels, *first.labels]}

@@ -8,9 +8,10 @@ from scipy import sparse, special
 
 from bayesope.cells.mapper_likelihood import possible_intents
 from bayesope.cells.reduction import PeriodLabels
-from bayesope.cells.statistics import NOT_RUN, REWARD, RewardSums
+from bayesope.cells.statistics import NOT_RUN, RewardSums
 from bayesope.checks.findings import Doubt, NextStep, Stakes, Worth, coded
 from bayesope.columns import times
+from bayesope.columns.read_options import REWARD
 from bayesope.columns.roles import LOGGER
 from bayesope.columns.times import PERIOD
 from bayesope.fit import Posterior

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from bayesope.cells.statistics import REWARD, WEIGHT, WEIGHTED_REWARD, CellStatistics, RewardSums
+from bayesope.cells.statistics import WEIGHT, WEIGHTED_REWARD, CellStatistics, RewardSums
 from bayesope.checks.evidence import Evidence
 from bayesope.checks.findings import Doubt, NextStep, Stakes, Weights, coded
+from bayesope.columns.read_options import REWARD
 from bayesope.problems import Finding
 from bayesope.sampling.arrays import TINY
 from bayesope.value.draws import Valuation

@@ -18,6 +18,7 @@ TableLike: TypeAlias = Any  # a path, a frame of any engine, or a list or folder
 Names: TypeAlias = str | Iterable[str]  # a list, or "a,b"
 Sources: TypeAlias = Any  # names, or {name: a column, a callable, a classifier or an array}
 
+REWARD = ""  # its name among the metrics, which otherwise have their columns' names
 PERIODS = ("day", "week", "month", "quarter")
 DAY = 86_400  # seconds
 _DURATION = re.compile(r"\s*(\d+\.?\d*)\s*(h|hours?|d|days?|w|weeks?)\s*", re.IGNORECASE)
@@ -252,12 +253,6 @@ class HistoryOptions(Options):
         metavar="7d",
     )
     logger: str | None = _column("The version of the policy that made each row.")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for name in ("period", "matures") if self.time is None else ():
-            if getattr(self, name) is not None:
-                raise InputError(f"--{name} needs the rows' times. Name their column with --time.")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -8,10 +8,9 @@ import numpy as np
 from scipy.special import logit
 from sklearn.tree import DecisionTreeClassifier
 
-from bayesope.cells.statistics import REWARD
 from bayesope.columns.header import recognising
 from bayesope.columns.plan import Request
-from bayesope.columns.read_options import ReadOptions
+from bayesope.columns.read_options import REWARD, ReadOptions
 from bayesope.fitted.balance import Moments, find_tilt
 from bayesope.fitted.decisions import FOLDS, DecisionLog, Decisions
 from bayesope.fitted.learners import CrossFit

@@ -124,7 +124,7 @@ class Noise:
         if intents < len(self._used) and intents * policies <= _MOST_JOINT:  # then cheaper
             joint = self._joint_covariance(loading, intents, policies)
             spread = np.sqrt(joint.diagonal().clip(0))
-            normal = normals(joint / (np.outer(spread, spread) + 1e-300), (draws,), rng)
+            normal = normals(correlation(joint), (draws,), rng)
             return np.asarray(spread[:, None] * normal).reshape(intents, policies, draws)
         noise = np.zeros((intents, policies, draws))
         # Each block passes over all of `noise`, so it should not be much smaller.
@@ -178,8 +178,8 @@ def resampled_units(buckets: int, draws: int, seed: list[int]) -> np.ndarray:
 
 
 def correlation(covariance: np.ndarray) -> np.ndarray:
-    length = np.sqrt(covariance.diagonal().clip(0)) + 1e-150
-    return np.where(np.eye(len(length)), 1.0, covariance / np.outer(length, length))
+    length = np.sqrt(np.where(covariance.diagonal() > 0, covariance.diagonal(), np.inf))
+    return np.where(np.eye(len(length)), 1.0, (covariance / length / length[:, None]).clip(-1, 1))
 
 
 def similarity(weight: Score) -> np.ndarray:

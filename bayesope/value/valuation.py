@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesope.cells.statistics import REWARD, RewardSums
+from bayesope.cells.statistics import RewardSums
 from bayesope.cells.strata import Strata
+from bayesope.columns.read_options import REWARD
 from bayesope.tables.names import column_key
 from bayesope.value.draws import Valuation
 from bayesope.value.estimate import Table, estimate

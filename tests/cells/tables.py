@@ -96,7 +96,7 @@ def bucket_of(unit):
 def assert_same(first, second, rtol=1e-9):
     """Two records, or reductions, hold the same statistics."""
     if hasattr(first, "cells"):
-        for name in ("cells", "rewards", "target_rewards"):
+        for name in ("cells", "rewards", "target_strata"):
             assert_same(getattr(first, name), getattr(second, name), rtol)
     elif dataclasses.is_dataclass(first):
         for field in dataclasses.fields(first):

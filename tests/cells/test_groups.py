@@ -3,7 +3,6 @@
 import duckdb
 import numpy as np
 import pytest
-from bayesope.value.levels import merged
 
 import bayesope
 from bayesope import InputError
@@ -19,26 +18,25 @@ def whole():
 
 
 def test_each_level_holds_the_sums_of_its_rows(whole):
-    groups = whole.breakdown
+    groups = whole.strata
     assert_same(whole, reduce(LOG, **RICH))
     weeks = (LOG.day - np.timedelta64(1, "D") * LOG.day.dt.day_of_week).dt.strftime("%Y-%m-%d")
     for role, column in {"segment country": LOG.country, "logger": LOG.v, "period": weeks}.items():
         levels = groups.levels[role]
         assert levels.names == tuple(sorted(set(column)))
-        found, own = merged(groups.rewards, levels.code, len(levels.names)), levels.names[1]
-        expected = reduce(LOG[column == own], **RICH).rewards
-        assert_same(found.totals[1], expected.totals[0])
-        assert_same(found.products[1], expected.products[0])
+        expected = reduce(LOG[column == levels.names[1]], **RICH).rewards
+        assert_same(groups.rewards.totals[levels.code == 1].sum(0), expected.totals[0])
+        assert_same(groups.rewards.products[levels.code == 1].sum(0), expected.products[0])
 
 
 @pytest.mark.parametrize("column", ["cost", "views"])
 def test_a_metric_is_summed_as_a_reward_is(whole, column):
     plain = LOG.drop(columns="predicted_value_old")
     expected = reduce(plain, **RICH | {"reward": column, "reward_cap": None}).rewards
-    found = merged(whole.breakdown.metric(column), whole.breakdown.cell, 1)
+    found = whole.strata.metric(column)
     assert found.reward_range == expected.reward_range
-    assert_same(found.totals, expected.totals)
-    assert_same(found.products, expected.products)
+    assert_same(found.totals.sum(0), expected.totals[0])
+    assert_same(found.products.sum(0), expected.products[0])
 
 
 def test_statistics_keep_groups_and_merge(whole, tmp_path):
@@ -49,10 +47,24 @@ def test_statistics_keep_groups_and_merge(whole, tmp_path):
     ]
     both = bayesope.reduce(parts, tmp_path / "both.parquet")["path"]
     for source in (parts, both, [parts[0], LOG[250:]]):
-        assert_same(reduce(source, **RICH, **GROUPS).breakdown, whole.breakdown)
-    assert reduce(both).breakdown is None
-    fewer = {"segment": "Country", "guardrail": "views<=1"}
-    assert_same(reduce(both, **fewer).breakdown, reduce(LOG, **RICH, **fewer).breakdown)
+        assert_same(reduce(source, **RICH, **GROUPS).strata, whole.strata)
+    assert_same(reduce(both, period="week").strata, whole.strata)
+    assert reduce(both).options.guardrail == ("cost<=2%",)
+    assert reduce(both, guardrail="Cost<=9").options.guardrail == ("Cost<=9",)
+
+
+def test_scores_are_summed_in_the_one_scan_and_kept(tmp_path):
+    log = LOG.assign(sure=LOG.cost.mask(LOG.views == 0))
+    options, target = RICH | {"scores": "sure", "guardrail": "views<=1"}, log[["sure", "user"]]
+    found, score = reduce(log, target, **options).strata, log.sure.fillna(0)
+    mass, weight = log["count"] * log.weight, log.policy_new / log.propensity
+    assert found.scores.names == ("sure",)
+    assert_same(found.scores.products.ravel(), np.array([mass @ score**2]))
+    for metric, values in {"": log.reward.clip(upper=4), "views": log.views}.items():
+        expected = np.array([mass * weight @ score, mass * weight * values @ score])
+        assert_same(found.metric(metric).scored[0, 1, :, 0], expected)
+    stored = bayesope.reduce(log, tmp_path / "log.csv", **options)["path"]
+    assert_same(reduce(stored, target).strata, found)
 
 
 def test_statistics_say_what_they_lack(tmp_path):
@@ -65,7 +77,7 @@ def test_statistics_say_what_they_lack(tmp_path):
         ({"guardrail": "cost<=1"}, "without a --guardrail on cost"),
         ({"per": "views"}, "without --per views"),
         ({"logger": "v"}, "without --logger"),
-        ({"scores": "cost"}, "--scores needs the rows"),
+        ({"scores": "cost"}, "without --scores"),
     ]:
         with pytest.raises(InputError, match=message):
             reduce(weekly["path"], **options)
@@ -75,7 +87,9 @@ def test_young_rows_are_left_out_of_rows_and_of_statistics(tmp_path):
     young = LOG.day > LOG.day.max() - np.timedelta64(5, "D")
     unarrived = LOG.assign(reward=LOG.reward.mask(young))
     stored = bayesope.reduce(LOG, tmp_path / "days.csv", time="day")["path"]
-    for source in (unarrived, stored):
+    cut = bayesope.reduce(unarrived, tmp_path / "cut.csv", time="day", matures="5d")["path"]
+    assert reduce(cut).facts.maturity == reduce(stored, time="day", matures="5d").facts.maturity
+    for source in (unarrived, stored, cut):
         assert_same(reduce(source, time="day", matures="5d"), reduce(LOG[~young]))
     with pytest.raises(InputError, match="older than --matures 9w"):
         reduce(LOG, time="day", matures="9w")
@@ -83,7 +97,7 @@ def test_young_rows_are_left_out_of_rows_and_of_statistics(tmp_path):
 
 def test_segments_ignore_case_and_name_the_empty_one():
     log = log_table(8).assign(shop=["DE", "DE", "de ", None, "", "007", "7", "NA"])
-    levels = reduce(log, traffic(2).assign(shop="De"), segment="shop").breakdown.segments["shop"]
+    levels = reduce(log, traffic(2).assign(shop="De"), segment="shop").strata.segments["shop"]
     assert (levels.names, levels.in_target) == (("(empty)", "007", "7", "DE", "NA"), {"DE": 2})
 
 

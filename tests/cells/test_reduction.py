@@ -157,18 +157,19 @@ def test_without_a_target_there_is_one_cell():
 
 def test_the_shift_alone_needs_no_rewards():
     reduction = reduce(traffic(seed=2), log_table().assign(reward="?"), with_rewards=False)
-    assert (reduction.rewards, reduction.target_rewards, reduction.rows) == (None, None, None)
+    assert (reduction.rewards, reduction.target_strata, reduction.rows) == (None, None, None)
 
 
 def test_the_targets_own_rewards():
     target = traffic().assign(reward=np.arange(300) % 3)
     reduction = reduce(log_table(), target)
-    own, cell = reduction.target_rewards, cell_of_rows(target, reduction.cells)
+    own = reduction.target_strata.rewards
+    cell = reduction.target_strata.cell.searchsorted(cell_of_rows(target, reduction.cells))
     assert own.policies == ()
     assert_same(own.totals[:, 0, 1], np.bincount(cell, target.reward, len(own.rows)))
     assert_same(own.products[:, 0, 1, 1], np.bincount(cell, target.reward**2, len(own.rows)))
     assert (reduction.rewards.reward_range, own.reward_range) == ((0, 1), (0, 2))
-    assert reduce(log_table(), target.assign(reward=np.nan)).target_rewards is None
+    assert reduce(log_table(), target.assign(reward=np.nan)).target_strata is None
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import duckdb
 import pandas as pd
 import pytest
 
+import bayesope
 from bayesope.cells.reduction import save_cell_statistics
 from bayesope.cells.stored import VERSION
 from bayesope.problems import InputError
@@ -84,7 +85,23 @@ def test_groups_of_version_3_still_open():
     found = reduce(HERE / "version_3" / "groups.parquet", **GROUPS)
     log = grouped_log(60)
     log["day"] = log.day.dt.to_period("W").dt.start_time  # the file was reduced by week
-    assert_same(found.breakdown, reduce(log, **GROUPS).breakdown)
+    assert_same(found.strata, reduce(log, **GROUPS).strata)
+    unnamed = bayesope.evaluate(HERE / "version_3" / "groups.parquet", min_lift=-1e3)
+    assert unnamed.record.per == "views"
+    assert "guardrail_unnamed" in unnamed.policies["new"].held_back_by
+
+
+def test_version_4_applies_all_that_it_was_made_with():
+    log = pd.read_csv(HERE / "version_4" / "log.csv")
+    options = GROUPS | {"scores": "sure", "matures": "7d", "reward_floor": -1, "baseline": "old"}
+    target = log[["country", "sure", "predicted_value_old"]][::2]
+    found = bayesope.evaluate(HERE / "version_4" / "groups.parquet", target, period="week").record
+    expected = bayesope.evaluate(log, target, **options).record
+    assert (found.criteria, found.covariates) == (expected.criteria, expected.covariates)
+    assert found.facts.maturity == expected.facts.maturity
+    for part in ("lift", "value"):
+        ours, theirs = (vars(getattr(each.policies["new"], part)) for each in (found, expected))
+        assert ours == pytest.approx(theirs, rel=1e-4)
 
 
 def test_versions_merge_and_the_first_says_that_it_cannot_check_an_option(tmp_path):

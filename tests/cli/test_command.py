@@ -41,7 +41,8 @@ def test_the_recorded_command_gives_the_result_again(files, command):
     flags = "--level 0.8 --seed 7 --min-lift -1e-3 --lower-is-better --reward-range -1 2 "
     flags += "--policies good --lambda 0.1 --prior right_label=3 --num-samples 300 --no-exact"
     summary = json.loads(command("evaluate", files[0], *flags.split(), "--json")[1])
-    assert summary["criteria"] == {"baseline": None, "min_lift": -0.001, "lower_is_better": True}
+    criteria = {"baseline": None, "min_lift": -0.001, "lower_is_better": True}
+    assert summary["criteria"] == criteria | {"simultaneous": True, "own_intervals": True}
     assert summary["policies"]["good"]["is_lambda"]["lambda"] == 0.1
     again = shlex.split(summary["provenance"]["command"])[1:]
     assert json.loads(command(*again, "--json")[1]) == summary

@@ -37,7 +37,7 @@ def test_a_new_role_is_found_read_and_reported(as_file, tmp_path):
         log.to_csv(source := tmp_path / "log.csv", index=False)
     reduction = reduce_tables(source, options=WithHour(hour="clock"))
     assert reduction.roles["log"]["Clock"] == "hour"
-    hours, rewards = reduction.breakdown.levels["hour"], reduction.breakdown.rewards
+    hours, rewards = reduction.strata.levels["hour"], reduction.strata.rewards
     assert_same(
         rewards.totals[hours.code == hours.names.index("1")], reduce(log[1::2]).rewards.totals
     )

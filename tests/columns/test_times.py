@@ -35,7 +35,7 @@ def timed(when):
 
 
 def days(log):
-    return reduce(log, time="when", period="day").breakdown.levels["period"].names
+    return reduce(log, time="when", period="day").strata.levels["period"].names
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)

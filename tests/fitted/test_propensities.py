@@ -144,7 +144,7 @@ def test_a_unit_stays_in_one_fold_and_other_columns_pass_through(monkeypatch):
         segment="land",
         guardrail="cost<=+1%",
     )
-    folds = pd.Series(seen[0].fold).groupby(seen[0].contexts[:, 0]).nunique()
+    folds = pd.Series(seen[0].fold).groupby(seen[0].contexts[:, 2]).nunique()
     assert (len(folds), folds.max()) == (90, 1)
     policy = found.to_dict()["policies"]["always"]
     assert worlds.near(policy["by_segment"]["land"]["o"]["value"], CLICKS["old", "offer"])

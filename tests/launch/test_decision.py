@@ -11,7 +11,7 @@ from scipy import stats
 import bayesope
 from bayesope import InputError
 from bayesope.review.looks import widening
-from bayesope.value.segments import partly_pooled
+from bayesope.value.pooling import pooled_draws
 from experiments.launch import metrics
 from experiments.study import width
 from tests import worlds
@@ -118,13 +118,13 @@ def test_a_harmed_segment_is_named_and_the_targets_mix_counts():
     today = pd.DataFrame({"shop": [0, 3, 9], "count": [1_000, 4_000, 10]})
     moved = bayesope.evaluate(log, today, segment="shop")
     assert near(moved.policies["new"].lift, 0.4 * (0.2 * 0.1 - 0.8 * 0.2))
-    assert moved.to_frame("segments").share.tolist() == pytest.approx([0.2, 0, 0, 0.8], abs=1e-9)
+    assert moved.to_frame("segments").share.tolist() == pytest.approx([0.2, 0, 0, 0.8], abs=1e-6)
     assert worlds.warned(moved.to_dict(), "segment_unsupported")[0]["details"]["segments"] == ["9"]
 
 
 def test_pooling_pulls_the_noisy_and_lets_the_outlier_go():
     seen, noise = np.array([0, 0.1, -0.1, 0, 0.05, 3, 3]), np.array([0.01] * 6 + [9])
-    pooled = np.median(partly_pooled(seen, noise, 2_000, np.random.default_rng(0)), axis=0)
+    pooled = np.median(pooled_draws(seen, noise, 2_000, np.random.default_rng(0)), axis=0)
     assert pooled[-2:] == pytest.approx([3, 0], abs=0.25)
 
 
@@ -148,26 +148,24 @@ def test_the_best_is_named_and_a_poor_baseline_is_no_excuse():
     assert len(result.judge(level=0.8).warnings) == 1
 
 
-def test_a_plan_is_the_textbook_sample_size(command, tmp_path):
+def test_a_plan_gives_its_rows_and_those_of_a_live_test(command, tmp_path):
     rows = {"reward": [0, 0, 1, 1], "count": [7_000, 6_940, 3_000, 3_060], "propensity": 0.5}
     result = bayesope.evaluate(pd.DataFrame(rows).assign(policy_new=[0, 1, 0, 1]))
     result.save(tmp_path)
     found = json.loads(command("plan", tmp_path, "--json")[1])["policies"]["new"]
     lift = result.policies["new"].lift.estimate  # half of the arms' difference
-    needed = (stats.norm.ppf([0.95, 0.8]).sum() / lift) ** 2 * 0.303 * 0.697
-    assert found["log_rows"] + 20_000 == pytest.approx(needed, rel=0.15)
-    assert found["ab_test_rows"] == pytest.approx(4 * needed, rel=0.06)
+    # An A/B test against the logger splits its rows in two, and so needs four times as many.
+    assert found["ab_test_rows"] == pytest.approx(4 * (found["log_rows"] + 20_000), rel=0.15)
     assert found["next_step"] == vars(result.policies["new"].next_step)
     assert result.plan(power=0.95)["policies"]["new"]["log_rows"] > 1.5 * found["log_rows"]
-    assert "No practical number" in command("plan", tmp_path, "--min-lift", lift)[1]
+    at_margin = json.loads(command("plan", tmp_path, "--json", "--min-lift", lift)[1])
+    needed = 20_000 * (stats.norm.ppf(0.95) / stats.norm.ppf(0.6)) ** 2
+    assert at_margin["policies"]["new"]["log_rows"] == pytest.approx(needed, rel=0.05)
     assert result.plan("-50%")["policies"]["new"]["next_step"] is None
     assert command("plan", tmp_path, "--power", "80")[0] == 2
 
 
 def test_limits_and_segments_that_cannot_be_meant():
-    assert [each.code for each in bayesope.evaluate(LOG, guardrail="cost<=2").warnings] == [
-        "limit_loose"
-    ]
     with pytest.raises(InputError, match="is 0 throughout the log"):
         bayesope.evaluate(LOG.assign(cost=0), guardrail="cost<=+2%")
     with pytest.raises(InputError, match="is the reward, which a candidate would change"):

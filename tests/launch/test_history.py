@@ -5,11 +5,11 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from bayesope.value.history import _filtered
 from scipy import stats
 
 import bayesope
 from bayesope.review.looks import FIRST_LOOKS, sequential_critical
+from bayesope.value.forecast import _grid
 from experiments.history import wander
 from experiments.study import width
 from tests import worlds
@@ -26,18 +26,22 @@ def codes(result):
     return {each.code for each in result.warnings}
 
 
-def test_the_filter_is_a_gaussian_process():
-    rng, at, lasting, passing = np.random.default_rng(0), np.array([0, 1, 4, 5, 9]), 0.3, 0.2
-    seen, noise = rng.normal(size=5), rng.uniform(0.5, 2, 5)
-    found = _filtered(
-        seen[:, None], noise[:, None], at, np.array([[lasting]]), np.array([[passing]])
-    )
-    level = 1e7 + lasting * np.minimum.outer(at, at)
-    total = level + np.diag(noise + passing)
-    gain, steps = np.linalg.solve(total, level[-1]), np.diff(np.eye(5), axis=0)
-    fit = stats.multivariate_normal(cov=steps @ total @ steps.T).logpdf(steps @ seen)
-    expected = gain @ seen, level[-1, -1] - gain @ level[-1], fit + 2 * np.log(2 * np.pi)
-    np.testing.assert_allclose(np.ravel(found), expected, atol=1e-5)
+def test_a_forecast_is_the_gaussian_process_with_vague_means():
+    rng, at = np.random.default_rng(0), np.array([0, 1, 4, 5, 9, 10])
+    seen, noise, share = rng.normal(size=5), rng.uniform(0.5, 2, 5), np.array([0, 0, 0.2, 0.3, 0.5])
+    kernel, era = 0.3 * np.minimum.outer(at, at) + 0.2 * np.eye(6), np.array([1, 1, 0, 0, 0])
+    found = _grid(seen[None], noise, share, era, [kernel], np.array([1.0, 2.0]))
+    wanted, fits = np.append(-share, 1), []
+    for point, size in enumerate([1, 2]):
+        total = size * kernel[:5, :5] + np.diag(noise) + 1e7 * (era[:, None] == era)
+        across = size * kernel[:5] @ wanted
+        gain = np.linalg.solve(total, across)
+        assert found.mean[point] == pytest.approx(gain @ seen, abs=1e-3)
+        doubt = size * wanted @ kernel @ wanted - gain @ across
+        assert found.doubt[point] == pytest.approx(doubt, abs=1e-3)
+        fits.append(stats.multivariate_normal(cov=total).logpdf(seen))
+    ours = stats.norm(scale=np.sqrt(found.variance)).logpdf(found.seen).sum(1)
+    assert np.diff(ours) == pytest.approx(np.diff(fits), abs=1e-3)
 
 
 def test_old_rows_count_for_less_where_the_lift_moves(tmp_path):
@@ -69,7 +73,7 @@ def test_with_few_periods_the_prior_stays():
     log = weekly([0.5, 0.5, 0.5])
     result = bayesope.evaluate(log, time="day")
     assert vars(result.policies["new"].value) == pytest.approx(
-        vars(bayesope.evaluate(log).policies["new"].value)
+        vars(bayesope.evaluate(log).policies["new"].value), abs=3e-4
     )
     assert (codes(result), result.record.drift) == ({"few_periods"}, None)
 

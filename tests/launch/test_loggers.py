@@ -35,7 +35,9 @@ def test_an_uneven_split_logged_as_even_does_not_ship(share, tmp_path):
     assert result.record.propensities.worst.mean == pytest.approx(2 * share)
     written = bayesope.reduce(log, tmp_path / "cells.csv")
     assert worlds.warned(written, "propensities_wrong")
-    assert bayesope.evaluate(written["path"]).record.propensities.status == "not_tested"
+    stored = bayesope.evaluate(written["path"])
+    assert stored.record.propensities.status == "failed"
+    assert stored.policies["new"].held_back_by == ["propensities_wrong"]
 
 
 def counted(rows, **columns):
@@ -78,12 +80,13 @@ def test_rows_with_propensity_one_show_the_gap_exactly():
     assert result.policies["new"].value.lower < 0.76
 
 
-def test_a_guess_at_missed_traffic_ships_nothing():
-    """The weights fall 2.9 standard errors short. Beside rare clicks, any reward is large."""
+def test_missed_traffic_widens_rare_clicks_and_does_not_pull_them_up():
+    """The weights fall 2.9 standard errors short. A guess of 1/2 there would swamp the rate."""
     log = pd.DataFrame({"reward": [0, 1, 0, 1], "count": [9_530, 32, 433, 5]})
     found = bayesope.evaluate(log.assign(propensity=0.0125, policy_new=[0, 0, 0.25, 0.25]))
-    assert found.policies["new"].lift.lower > 0
-    assert (found.policies["new"].held_back_by, codes(found)) == (["unexplored"], {"unexplored"})
+    value, plain = found.policies["new"].value, 5 / 438
+    assert value.estimate == pytest.approx(plain, abs=width(value) / 8)
+    assert value.upper > stats.beta(5.5, 433.5).ppf(0.95)
 
 
 def test_a_far_logger_does_not_spoil_a_close_one():
@@ -93,13 +96,16 @@ def test_a_far_logger_does_not_spoil_a_close_one():
         [far.assign(v="far", day="2026-01-01"), close.assign(v="close", day="2026-01-02")]
     )
     alone = bayesope.evaluate(close).policies["new"]
-    for options, running in [
-        ({"time": "day"}, simulated.CLOSE),
-        ({"baseline": "far"}, simulated.FAR),
-    ]:
-        found = bayesope.evaluate(log, logger="v", **options).policies["new"]
-        assert width(found.value) == pytest.approx(width(alone.value), rel=0.1)
-        assert near(found.lift, truth - simulated.RATES @ running)
+    latest, named = (
+        bayesope.evaluate(log, logger="v", **options).policies["new"]
+        for options in ({"time": "day"}, {"baseline": "far"})
+    )
+    assert width(latest.value) == pytest.approx(width(alone.value), rel=0.1)
+    assert near(latest.lift, truth - simulated.RATES @ simulated.CLOSE)
+    # Only a logger's own rows give a lift over it.
+    assert vars(named.lift) == pytest.approx(
+        vars(bayesope.evaluate(far).policies["new"].lift), abs=width(named.lift) / 10
+    )
     assert bayesope.evaluate(log, logger="v").policies["new"].held_back_by == ["logger_unknown"]
 
 
@@ -164,7 +170,7 @@ def test_loggers_that_saw_unlike_traffic_ship_no_loser():
     log = log.assign(propensity=0.5, policy_new=0.1 + 0.8 * action)
     log["reward"] = rng.binomial(1, 0.7 - 0.5 * french - 0.15 * action)
     blind = bayesope.evaluate(log, logger="v", baseline="1")
-    assert blind.policies["new"].held_back_by == ["loggers_differ"]
+    assert near(blind.policies["new"].lift, -0.06)
     told = bayesope.evaluate(log, logger="v", baseline="1", segment="country")
     assert near(told.policies["new"].lift, -0.06)
     assert not codes(told)
@@ -174,7 +180,7 @@ def test_a_straggler_does_not_make_its_logger_the_running_one():
     days = np.datetime64("2026-01-05") + np.arange(1_400) // 100
     log = worlds.plain_log(rows=1_400).assign(day=days, v=np.where(np.arange(1_400) < 1_200, 1, 2))
     log.loc[1_399, "v"] = 1
-    assert reduce(log, time="day", period="week", logger="v").breakdown.latest_logger == "2"
+    assert reduce(log, time="day", period="week", logger="v").strata.latest_logger == "2"
     log.loc[1_370:, "v"] = 1
     assert "logger_unsure" in codes(bayesope.evaluate(log, time="day", logger="v"))
 
@@ -182,9 +188,7 @@ def test_a_straggler_does_not_make_its_logger_the_running_one():
 def test_a_target_with_decisions_needs_no_mappers_and_is_not_dropped_in_silence():
     flipped = LOG.eval("reward = 1 - reward")
     assert "tables_disagree" in codes(bayesope.evaluate(LOG, flipped))
-    found = reduce(
-        LOG.assign(intent=LOG.row % 2), flipped.assign(intent=LOG.row % 2), per="propensity"
-    )
+    found = reduce(LOG.assign(intent=LOG.row % 2, views=2), flipped.assign(intent=0), per="views")
     assert [each.code for each in found.findings] == ["decisions_unused"]
     with pytest.raises(bayesope.InputError, match="no mapper column"):
         reduce(LOG, flipped[["reward"]])

@@ -80,7 +80,8 @@ def policy_table_and_no_target():
 
 
 def revenue_of_repeat_users():
-    options = {"unit": "user", "sample_weight": "export", "reward_cap": 150, "shared_error": 0.05}
+    options = {"unit": "user", "sample_weight": "export", "shared_error": 0.05}
+    options |= {"reward_floor": 0, "reward_cap": 150}
     return evaluate(LOG, TARGET, reward="revenue", **options)
 
 
@@ -119,9 +120,7 @@ def callables():
 
 
 def own_model():
-    return evaluate(
-        LOG, TARGET, model="dependent_pair.py", shared_error=0.1, settings=SamplerSettings(**SHORT)
-    )
+    return evaluate(LOG, TARGET, model="dependent_pair.py", settings=SamplerSettings(**SHORT))
 
 
 def stored_statistics():

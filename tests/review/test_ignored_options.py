@@ -63,6 +63,7 @@ OPTIONS = {
     "action": "arm",
     "reward_range": (0, 3),
     "reward_cap": 0.5,
+    "reward_floor": 0.5,
     "policies": "good",
     "baseline": "good",
     "policy_table": pd.DataFrame({"action": [0, 1], "policy_flat": 0.5}),

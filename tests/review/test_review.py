@@ -198,7 +198,9 @@ def test_the_rows_advised_would_settle_an_open_verdict():
     step = review(2_000, min_lift=lift["estimate"] - distance)["next_step"]
     assert step["remedy"] == "log_rows"
     deviation = width(review(2_000 + step["rows"])["lift"]) / (2 * 1.645)
-    assert distance / deviation == pytest.approx(1.645 + 0.842, rel=0.15)  # a power of 80%
+    before = width(lift) / (2 * 1.645)
+    estimates = np.random.default_rng(0).normal(distance, np.sqrt(before**2 - deviation**2), 10_000)
+    assert np.mean(np.abs(estimates) > 1.645 * deviation) == pytest.approx(0.8, abs=0.04)
 
 
 def test_without_a_target_there_is_no_shift(tmp_path):

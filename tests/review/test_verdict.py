@@ -30,7 +30,7 @@ def draws_of(unexplored=0.0, source=(0.5, 0.5), target=(0.5, 0.5), **lifts):
 
 def judge(draws, level, criteria, doubts):
     unset = dict.fromkeys(["history", "per", "reward_range"])
-    grounds = SimpleNamespace(level=level, criteria=criteria, **unset)
+    grounds = SimpleNamespace(level=level, criteria=criteria, warnings=[], **unset)
     return verdicts.judge(verdicts.Contest(grounds, draws), doubts)
 
 
@@ -48,6 +48,7 @@ def review(draws, *codes, details=None, mean=1.0, variance=None, **criteria):
         has_shift=True,
         history=None,
         per=None,
+        drift=None,
         row_spread=0.5,
         inputs={"log": SimpleNamespace(rows=10_000), "target": SimpleNamespace(rows=5_000)},
         rows=Rows(10_000, 5_000, 0),
@@ -146,10 +147,13 @@ def test_a_drifted_mapper_matters_as_far_as_it_moves_the_mix(moved, verdict):
     assert found.verdict == verdict
 
 
-def test_the_rows_advised_are_those_of_a_power_calculation():
-    step = review(draws_of(new=SD)).next_step
+@pytest.mark.parametrize("score", [0, 1, 1.6])
+def test_the_rows_advised_settle_four_in_five_of_the_lifts_that_it_may_be(score):
+    step, rng = review(draws_of(new=score * SD)).next_step, np.random.default_rng(0)
     assert step.remedy == "log_rows"
-    assert step.rows == pytest.approx(10_000 * ((Z + norm.ppf(0.8)) ** 2 - 1), rel=0.02)
+    times, lifts = step.rows / 10_000, rng.normal(score, 1, 100_000)
+    pooled = (score + times * rng.normal(lifts, times**-0.5)) / (1 + times)
+    assert np.mean(np.abs(pooled) * np.sqrt(1 + times) > Z) == pytest.approx(0.8, abs=0.015)
 
 
 def test_the_advice_follows_the_largest_source_of_variance():
@@ -157,9 +161,14 @@ def test_the_advice_follows_the_largest_source_of_variance():
         variance = {source: part * SD**2 for source, part in parts.items()}
         return review(draws_of(new=(-0.1, 0.1 + 2 * lift)), variance=variance).next_step
 
-    assert advice(0.015, rewards=0.3, shared_error=0.7).remedy == "audit"
+    assert advice(0.015, rewards=0.1, shared_error=0.9).remedy == "audit"
     assert "together would" in advice(0.01, rewards=0.5, shared_error=0.5).message
-    assert advice(0.01, rewards=0.5, drift=0.5).rows is None
+    unseen, partly, lasting = (
+        advice(0.005, rewards=0.1, drift=0.9, measured_drift=part) for part in (0, 0.4, 0.9)
+    )
+    assert unseen.rows and "80% of the time: the largest doubt is drift that" in unseen.message
+    assert partly.rows and "and no number over" in partly.message
+    assert lasting.rows is None and lasting.message.startswith("No number")
     assert review(draws_of(new=0.1)).next_step is None
 
 

@@ -119,8 +119,8 @@ def test_groups_actions_and_scores_agree(convert):
         reduce(log, target, **options),
         reduce(convert(log), convert(target), **options),
     )
-    assert found.breakdown.levels["period"].in_target == {"2026-03-09": 300}
-    for part in ("breakdown", "actions", "covariates"):
+    assert found.strata.levels["period"].in_target == {"2026-03-09": 300}
+    for part in ("strata", "actions"):
         assert_same(getattr(found, part), getattr(expected, part))
 
 

@@ -12,12 +12,11 @@ from bayesope.cells.statistics import WEIGHT, WEIGHTED_REWARD
 from bayesope.checks.sensitivity import reversing_error
 from bayesope.columns.read_options import ReadOptions
 from bayesope.problems import InputError
-from bayesope.value import resampling
-from bayesope.value.resampling import Score, beta_shapes
+from bayesope.value.beta import beta_shapes
+from bayesope.value.resampling import Noise, Score
 from bayesope.value.reward_model import CellRewards, _stakes
-from bayesope.value.valuation import policy_values
 from experiments.calibration.design import POLICIES
-from experiments.fitting import fit_posterior, warnings_of
+from experiments.fitting import fit_posterior, valuation_on, warnings_of
 from experiments.simulation import simulate, synthetic_pool
 from tests.shift.fits import independent_draws, reduction_of
 
@@ -52,12 +51,13 @@ def test_equal_weights_give_the_jeffreys_posterior(clicks):
 def test_noise_has_the_covariance_of_the_rows_scores():
     log = two_actions(np.random.default_rng(0), 2_000, policies=2)
     sums = reduced(log).rewards
-    score = Score.of(sums, {WEIGHT: -0.4, WEIGHTED_REWARD: 1.0}, 0.1)
+    score = Score.of(sums, {WEIGHT: -0.4, WEIGHTED_REWARD: 1.0}) + Score.of(sums, {WEIGHT: 0.1}, 0)
     weights = np.column_stack([np.ones(len(log)), 2 * log.filter(like="policy_")])
     rows = weights * (log[["reward"]].to_numpy() - 0.4) + 0.1
-    loading = resampling.shared_loading(sparse.csr_array([[1.0]]))
-    np.testing.assert_allclose(resampling.variance(sums, score, loading)[0], (rows**2).sum(0))
-    noise = resampling.draw_noise(sums, score, loading, 40_000, np.random.default_rng(1))[0]
+    of_rows, whole = Noise(score, np.zeros(1, int), 1), lambda policy, cell: np.ones((1, 1))
+    np.testing.assert_allclose(of_rows.variance(whole)[0], (rows**2).sum(0))
+    np.testing.assert_allclose(of_rows.covariance(), rows.T @ rows)
+    noise = of_rows.draws(whole, 40_000, np.random.default_rng(1), [0])[0]
     largest = (rows**2).sum(0).max()
     np.testing.assert_allclose(np.cov(noise), rows.T @ rows, atol=4 * largest * (2 / 40_000) ** 0.5)
 
@@ -73,22 +73,23 @@ def test_noise_is_joint_over_intents_and_policies(intents):
     scores = weights * (log[["reward"]].to_numpy() - 0.4)
     rows = (loadings[..., cell] * scores.T[:, None]).swapaxes(0, 1).reshape(-1, len(log))
     score = Score.of(sums, {WEIGHT: -0.4, WEIGHTED_REWARD: 1.0})
-    noise = resampling.draw_noise(sums, score, lambda at, cell: loadings[at][:, cell], 40_000, rng)
+    noise = Noise(score, np.arange(4), 4).draws(lambda p, at: loadings[p][:, at], 40_000, rng, [0])
     spread = np.linalg.norm(rows, axis=1, keepdims=True)
     found, expected = np.cov(noise.reshape(-1, 40_000) / spread), rows @ rows.T / spread / spread.T
     np.testing.assert_allclose(found, expected, atol=4 * (2 / 40_000) ** 0.5)
 
 
 @pytest.mark.parametrize("policies", [2, 10])
-def test_products_with_the_logging_policy_are_the_rows_sums(policies):
+def test_products_with_the_logging_policy_and_the_baseline_are_the_rows_sums(policies):
     log = two_actions(np.random.default_rng(0), 200, policies)
     log["reward"] *= np.arange(len(log))
-    sums, reward = reduced(log).rewards, log[["reward"]].to_numpy()
+    sums, reward = reduced(log, baseline="p1").rewards, log[["reward"]].to_numpy()
     weights = np.column_stack([np.ones(len(log)), 2 * log.filter(like="policy_")])
     first = Score.of(sums, {WEIGHTED_REWARD: 1.0})
     second = Score.of(sums, {WEIGHT: -3.0, WEIGHTED_REWARD: 1.0})
-    expected = (weights * reward * (reward - 3)).sum(0)
-    np.testing.assert_allclose(resampling.products_with_logging(sums, first, second)[0], expected)
+    for other in (0, 2):
+        expected = (weights * reward * weights[:, [other]] * (reward - 3)).sum(0)
+        np.testing.assert_allclose(first.products(second.of_policy(other))[0], expected)
 
 
 def test_a_stake_is_the_size_of_a_reward_however_rarely_it_is_earned():
@@ -148,19 +149,21 @@ def test_rewards_far_from_zero_are_refused():
         values(log.assign(reward=log["reward"] + 1e9))
 
 
+@pytest.mark.slow
 def test_errors_are_as_large_as_the_posterior_says():
     pool, scores, logs = synthetic_pool(accuracy=0.8), [], 40
     for seed in range(logs):
         rng = np.random.default_rng(seed)
         world = simulate(pool, rng, 3_000, rng.dirichlet(np.ones(3)))
         reduction = reduction_of(world)
-        cells, sums = reduction.cells, reduction.rewards
-        drawn = policy_values(cells, sums, independent_draws(cells), rng).draws.value[0, :, 1:]
+        shift = independent_draws(reduction.cells)
+        drawn = valuation_on(reduction, shift, seed=seed).draws.value[0, :, 1:]
         scores.append((drawn.mean(0) - [world.value(name) for name in POLICIES]) / drawn.std(0))
     np.testing.assert_allclose(np.mean(scores, 0), 0, atol=3.5 / np.sqrt(logs))
     np.testing.assert_allclose(np.std(scores, 0), 1, atol=3.5 / np.sqrt(2 * logs))
 
 
+@pytest.mark.slow
 def test_a_mapper_whose_errors_cost_in_one_intent_alone():
     pool, estimates = synthetic_pool(6, accuracy=0.8), []
     source, target = np.r_[0.05, np.full(5, 0.19)], np.r_[0.6, np.full(5, 0.08)]
@@ -174,7 +177,7 @@ def test_a_mapper_whose_errors_cost_in_one_intent_alone():
         log = world.log.filter(like="mapper_").assign(reward=reward, propensity=1, policy_same=1)
         reduction = reduced(log, world.target)
         shift = independent_draws(reduction.cells)
-        drawn = policy_values(reduction.cells, reduction.rewards, shift, rng).draws.value[..., 1]
+        drawn = valuation_on(reduction, shift, seed=seed).draws.value[..., 1]
         estimates.append(drawn.mean())
     # The standard error is 1%. Shrinkage costs 6%, and would cost 15% with only pooled effects.
     assert np.mean(estimates) == pytest.approx(-target @ (cost * wrong), rel=0.1)
@@ -214,9 +217,9 @@ def test_reward_drift_is_found_and_carried_over(change, drifted):
     reduction = reduced(log, target.drop(columns=["policy_own", "propensity"]))
     fit = fit_posterior(reduction, None)
     assert ("reward_drifted" in warnings_of(fit)) == drifted
-    moved = fit.target_rewards.drifted.value[..., 1]
+    moved = fit.valuations[0].target.drifted.value[..., 1]
     assert abs(np.median(moved) - after.value("own")) < 3 * moved.std()
-    assert fit_posterior(replace(reduction, target_rewards=None), None).target_rewards is None
+    assert fit_posterior(replace(reduction, target_strata=None), None).valuations[0].target is None
 
 
 def test_reversing_error_by_hand():
