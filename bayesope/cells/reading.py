@@ -76,10 +76,14 @@ def read_log_and_target(
         if target is not None and not (options.by_intent or options.mappers):
             with contextlib.suppress(InputError):
                 found, bare = both(replace(request, with_labels=False))
-                held = found["target"].table.contents
-                if held.policies or held.scores:
+                held, columns = found["target"].table.contents, map(column_key, found["log"].roles)
+                if held.policies or (held.scores and not any(map(_is_label, columns))):
                     return found, bare
         raise
+
+
+def _is_label(column: str) -> bool:
+    return column == "intent" or column.startswith("mapper_")
 
 
 def _read_target(source: Any, request: Request, steps: Sequence[Step]) -> dict[str, Reading]:
@@ -143,8 +147,6 @@ def read_table(source: Any, request: Request, steps: Sequence[Step] = ()) -> Rea
         request = replace(request, until=until)
     if fitted := run_steps(steps, parts, request, ours):
         parts, request = list(fitted.parts), replace(request, options=fitted.options)
-        if fitted.propensity_errors:  # its predicted values are then ours, and unlike a target's
-            request = replace(request, with_predictions=False)
     parts, of_audits = with_audits(parts, request, stored.is_stored)
     total = _read_parts(parts, request, name)
     if total is None and maturity and maturity.latest != "NaT":
@@ -229,7 +231,9 @@ def _read_rows(source: Table, request: Request, asked: dict[str, str], survey: S
     header, options, part = Header(source), request.options, request.part
     if part is None:
         part = _kind(source, options)
-        labels = part == "target" or header.find(options.intent or "intent") is not None
+        has_scores = options.scores or header.prefixed("predicted_value")
+        labels = part == "target" and not has_scores
+        labels = labels or header.find(options.intent or "intent") is not None
         labels = labels or bool(header.find_named(options.mappers, "mapper"))
         request = replace(request, with_labels=labels)
     plan = make_plan(header, part, request, survey)

@@ -113,6 +113,15 @@ class Strata:
         is_it = [label_key(name) == label_key(logger) for name in self.loggers]
         return np.asarray(np.array(is_it)[self.levels[LOGGER].code])
 
+    def periods_until(self, later: "Strata") -> dict[int, float]:
+        """Its share of rows by period, counted from this table's last. Empty without times."""
+        if not (self.period and later.period):
+            return {}
+        ours, theirs = self.levels[PERIOD], later.levels[PERIOD]
+        last, *numbers = times.numbers([ours.names[-1], *theirs.names], self.period).tolist()
+        shares = np.bincount(theirs.code, later.rows) / later.rows.sum()
+        return {at - last: share for at, share in zip(numbers, shares.tolist(), strict=True)}
+
     def steps_ahead(self, maturity: Maturity | None) -> int:
         """From the log's last period to the target's or, without one, to the next to come."""
         if (periods := self.levels.get(PERIOD)) is None:

@@ -168,17 +168,16 @@ def _plan_scores(plan: Plan, header: Header, options: ReadOptions) -> None:
 
 
 def _plan_predictions_as_scores(plan: Plan, header: Header) -> None:
-    """The log's that are in use, and a target's that every row fills in."""
+    """Those that every row fills in; in the log, of its candidates."""
+    columns = [at for _, at in sorted(header.prefixed("predicted_value").items())]
     if plan.part == "log":
-        columns = [plan.fields[f"v{policy}"].column for policy in sorted(plan.modelled)]
-    else:
-        offered = sorted(header.prefixed("predicted_value").items())
-        columns = [
-            at for _, at in offered if not plan.survey.once(_has_gaps, plan.table.columns[at])
-        ]
+        found = (header.find(f"predicted_value_{name}") for name in plan.policies)
+        columns = [at for at in found if at is not None]
+    checked = {field.column for field in plan.fields.values()}
     for column in columns:
         name = column_key(plan.table.columns[column])
-        if len(plan.scores) < MAX_COVARIATES and name not in map(column_key, plan.scores):
+        is_new = len(plan.scores) < MAX_COVARIATES and name not in map(column_key, plan.scores)
+        if is_new and (column in checked or not plan.survey.once(_has_gaps, name)):
             _read_score(plan, name, header.give(column, "predicted_value"))
 
 
@@ -252,7 +251,8 @@ def _plan_mappers(plan: Plan, header: Header, options: ReadOptions) -> None:
 
 
 def _plan_predictions(plan: Plan, header: Header, options: ReadOptions) -> None:
-    offered = {column_key(name): at for name, at in header.prefixed("predicted_value").items()}
+    prefix = "fitted_value" if options.estimate_propensity else "predicted_value"
+    offered = {column_key(name): at for name, at in header.prefixed(prefix).items()}
     values = {
         number: offered[column_key(name)]
         for number, name in enumerate(plan.policies, start=1)

@@ -45,7 +45,7 @@ class Decisions:
     mass: np.ndarray  # count x sample weight
     key: np.ndarray  # equal for rows that are alike
     fold: np.ndarray
-    spread: np.ndarray  # the folds, from `fold` on, over which the rows like it were dealt
+    dealt: np.ndarray  # (row, fold) the shares of the sampled rows like it, if there are any
     chance: np.ndarray  # (row, candidate) each one's probability of the logged action
     whole: np.ndarray  # (row, action, candidate) of the candidates that are given for every action
 
@@ -104,6 +104,12 @@ class DecisionLog:
         batches = (batch for part in range(len(parts)) for batch in self._raw(part))
         kept = Spool({"key": self._key(each), "n": each["n"]} for each in batches).thinned(rate)
         self._copies = pd.Series(kept["copies"], kept["key"])  # in the sample, by key
+        # Each copy gets a fold by chance. Dealt evenly, a row would bear on its own prediction.
+        copies = self._copies.to_numpy()
+        turn = np.arange(copies.sum()) - (copies.cumsum() - copies).repeat(copies)
+        keys = self._copies.index.to_numpy().repeat(copies)
+        self._folds = (pd.util.hash_array(keys + turn.astype(np.uint64)) % FOLDS).astype(int)
+        self._dealt = pd.DataFrame(np.eye(FOLDS)[self._folds]).groupby(keys).mean()
 
     def batches(self, part: int) -> Iterator[Decisions]:
         for batch in self._raw(part):
@@ -123,10 +129,8 @@ class DecisionLog:
         distinct = Decisions(
             *(np.concatenate([getattr(x, each.name) for x in found]) for each in fields(Decisions))
         )
-        copies = self._copies.to_numpy()
-        rows = distinct.take(distinct.key.argsort().repeat(copies))
-        turn = np.arange(copies.sum()) - (copies.cumsum() - copies).repeat(copies)
-        fold = (rows.fold + turn % rows.spread) % FOLDS
+        rows = distinct.take(distinct.key.argsort().repeat(self._copies.to_numpy()))
+        fold = rows.fold if "unit" in self._plans[0].fields else self._folds
         return replace(rows, fold=fold, mass=rows.mass / rows.mass.mean())
 
     def _plan(
@@ -221,6 +225,8 @@ class DecisionLog:
             metrics[:, number] = np.where(count > 0, batch[f"k{number + 1}"], 0)
         floor = -LARGEST if plan.reward_floor is None else plan.reward_floor
         key, by_unit = self._key(batch), "unit" in batch
+        fold = ((self._key(batch, ["unit"]) if by_unit else key) % FOLDS).astype(int)
+        dealt = self._dealt.reindex(key).to_numpy()
         return Decisions(
             contexts=np.column_stack(contexts).astype(float),
             action=action,
@@ -228,10 +234,8 @@ class DecisionLog:
             metrics=metrics,
             mass=np.where(count > 0, count * batch.get("s", 1.0), 0),
             key=key,
-            fold=((self._key(batch, ["unit"]) if by_unit else key) % FOLDS).astype(int),
-            spread=self._copies.reindex(key, fill_value=1)
-            .to_numpy()
-            .clip(1, 1 if by_unit else FOLDS),
+            fold=fold,
+            dealt=np.where(by_unit | np.isnan(dealt), np.eye(FOLDS)[fold], dealt),
             chance=np.nan_to_num(chance).clip(0, 1),
             whole=np.nan_to_num(whole).clip(0, 1),
         )

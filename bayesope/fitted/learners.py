@@ -55,10 +55,11 @@ class CrossFit:
         _, first, alike = np.unique(rows.key, return_index=True, return_inverse=True)
         rows = rows.take(first)
         total = np.zeros((1 + len(self._regressions), len(first), self._actions))
-        for turn in range(rows.spread.max()):
-            dealt = rows.take(ours := rows.spread > turn)
-            total[:, ours] += self._by_fold(replace(dealt, fold=(dealt.fold + turn) % FOLDS))
-        return (total / rows.spread[:, None])[:, alike]
+        for fold, share in enumerate(rows.dealt.T):
+            if len(ours := np.flatnonzero(share)):
+                dealt = replace(rows.take(ours), fold=np.full(len(ours), fold))
+                total[:, ours] += share[ours, None] * self._by_fold(dealt)
+        return total[:, alike]
 
     def _by_fold(self, rows: Decisions) -> np.ndarray:
         contexts, actions = self._scaler.transform(rows.contexts), self._actions

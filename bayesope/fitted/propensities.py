@@ -1,4 +1,4 @@
-"""`--estimate-propensity`: the columns `propensity`, `predicted_reward` and `predicted_value_*`."""
+"""`--estimate-propensity`: the columns `propensity`, `predicted_reward` and `fitted_value_*`."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -28,7 +28,7 @@ _EXPLAINED = 0.9  # of the rows
 _ERROR_LEFT = 0.5  # of a value, as a share of how far balancing moved it
 _TINY = 1e-300
 
-_is_ours = recognising(["propensity", "predicted_reward"], ["predicted_value"])
+_is_ours = recognising(["propensity", "predicted_reward"], ["fitted_value"])
 
 
 class _Predictions(NamedTuple):
@@ -93,7 +93,7 @@ class PropensityStep:
 
         tilt = find_tilt(lambda: (b.moments for b in batches()), log.is_whole, log.rows)
         errors = _errors(batches, tilt, log, modelled=not options.per)
-        names = ["propensity", "predicted_reward", *(f"predicted_value_{n}" for n in log.policies)]
+        names = ["propensity", "predicted_reward", *(f"fitted_value_{n}" for n in log.policies)]
         parts = [
             part.with_columns(names, (_columns(batch, tilt, log.is_whole) for batch in spool))
             for part, spool in zip(parts, spools, strict=True)

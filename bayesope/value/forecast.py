@@ -1,7 +1,7 @@
-"""From the log's blocks to the coming period, under the running logger.
+"""From the log's blocks to the period that is wanted, under the running logger.
 
 The baseline's value, and each lift over it, differ between blocks by a Gaussian process: a random
-walk over periods, a jolt that lasts one, and a logger's own effect. Its size and mix lie on a grid.
+walk over periods, a jolt that lasts one, a trend, a weekly pattern and a logger's own effect.
 """
 
 from dataclasses import dataclass, replace
@@ -23,110 +23,122 @@ from bayesope.value.residuals import level_values
 FEWEST_PERIODS = 4
 _MOST_BLOCKS = 500  # past it, the retired loggers count as one
 _SCALE_SCORES = np.linspace(-3.5, 4.5, 49)
-_STEADY = 0.5  # the prior chance of no drift to speak of
-# Parts of the variance (walk, jolt, logger), and the prior chance of each mix.
+_STEADY = 0.35  # the prior chance of no drift to speak of
+_SCALE_PRIOR = (1 - _STEADY) * special.softmax(-(_SCALE_SCORES**2) / 2) + _STEADY * np.eye(49)[0]
+# The parts of the variance (walk, jolt, trend, week, logger), and then the prior chance of that mix.
 _MIXES = np.array(
-    [[1, 0, 0], [0.5, 0.5, 0], [0.1, 0.9, 0], [0, 1, 0], [0, 0, 1], [0.01, 0.09, 0.9]]
+    [
+        [1, 0, 0, 0, 0, 0.3],
+        [0.5, 0.5, 0, 0, 0, 0.2],
+        [0.1, 0.9, 0, 0, 0, 0.15],
+        [0, 1, 0, 0, 0, 0.1],
+        [0.2, 0.1, 1, 0, 0, 0.25],
+        [0.01, 0.02, 0.1, 1, 0, 0.25],
+        [0, 0, 0, 0, 1, 0.25],
+        [0.01, 0.02, 0.1, 0, 1, 0.25],
+    ]
 )
-_MIX_PRIOR = np.array([0.4, 0.25, 0.2, 0.15, 0.25, 0.25])
 _WIDEST_LIFT = 1.5  # a lift's drift over a value's, in the prior, however large the weights
 
 
-@dataclass(frozen=True)
-class _Blocks:
-    """Each array has the blocks, and then the one that is wanted."""
-
-    period: np.ndarray  # counted from the first; all 0 with too few
-    logger: np.ndarray
-
-    def kernels(self, by_logger: bool) -> tuple[list[np.ndarray], np.ndarray]:
-        """Covariances of a unit of drift, with their log prior."""
-        at, made = self.period, self.logger
-        parts = np.array([np.minimum.outer(at, at), at[:, None] == at, made[:, None] == made])
-        allowed = ~(_MIXES @ [not at.any(), not at.any(), not by_logger]).astype(bool)
-        return [np.tensordot(mix, parts, 1) for mix in _MIXES[allowed]], np.log(_MIX_PRIOR[allowed])
-
-
-def forecast(table: Table, valuation: Valuation, rng: np.random.Generator) -> Valuation:
-    strata, weights, baseline = table.strata, table.weights, table.aim.baseline
-    block, blocks = _blocks(table)
-    by_logger = bool(baseline and table.aim.running and np.ptp(blocks.logger))
-    if not (blocks.period.any() or by_logger):
+def forecast(
+    table: Table, valuation: Valuation, leg: dict[int, float], rng: np.random.Generator
+) -> Valuation:
+    """`leg` weighs periods, counted from the log's last. Its weights sum to 1 to start from the log's
+    average, and to 0 to start from those that count negatively."""
+    strata, baseline, shift, sums = table.strata, table.aim.baseline, table.shift, valuation.sums
+    block, period, logger = _blocks(table, list(leg))
+    by_logger, from_log = (
+        bool(baseline and table.aim.running and logger.any()),
+        sum(leg.values()) > 0.5,
+    )
+    if not (any(leg.values()) and (period.any() or by_logger)):
         return valuation
-    shift, sums = table.shift, valuation.sums
-    mix, draws = shift.target_share.mean((0, 1)), shift.target_share[..., 0].size
-    own = level_values(sums, weights.traffic[:, None], valuation.guess, block, baseline)
-    share = np.column_stack([np.bincount(block, strata.rows * x) for x in weights.today.T])
+    own = level_values(sums, table.weights.traffic[:, None], valuation.guess, block, baseline)
+    share = np.column_stack([np.bincount(block, strata.rows * x) for x in table.weights.today.T])
     # Series p is p's lift, except that the baseline's is its value.
-    is_level = np.arange(len(valuation.noise)) == baseline
+    is_level = np.arange(share.shape[1]) == baseline
     contrasts = np.eye(len(is_level)) - np.outer(~is_level, is_level)
     series, noise = own.residual @ contrasts.T, np.where(is_level, own.noise, own.lift_noise)
     typical = (share**2 * noise).sum(0)
-    spread = valuation.spread[[0, baseline]].max(0) @ mix
+    spread = valuation.spread[[0, baseline]].max(0) @ shift.target_share.mean((0, 1))
     reach = spread * np.minimum(np.sqrt(typical / (typical[baseline] + TINY)), _WIDEST_LIFT)
     sizes = table.priors.history_drift * np.exp(table.priors.drift_spread * _SCALE_SCORES)
-
-    squares = shift.drift.hidden_scale**2 if shift.drift else np.ones(1)
-    allowed = (
-        (contrasts @ valuation.drift @ contrasts.T).diagonal() * np.median(squares) / squares.mean()
-    )
-    alike = correlation(contrasts @ valuation.noise @ contrasts.T)
-    which, normal = normals(alike, (2, draws), rng).swapaxes(0, 1)
+    # The larger of this drift and the mappers' is allowed for, and not their sum.
+    squares = shift.drift.hidden_scale**2 if shift.drift and from_log else np.zeros(1)
+    allowed = np.diag(contrasts @ valuation.drift @ contrasts.T)
+    allowed = allowed * np.median(squares) / (squares.mean() + TINY)
+    # A lift may keep its size or, where the value has one sign and one logger, its ratio to that.
     mean, (low, high) = valuation.draws.value.mean((0, 1)), sums.reward_range
-    # A lift may keep its size, or its ratio to a value that has one sign.
-    ratio = (
-        (mean - mean[baseline])
-        / (mean[baseline] + TINY)
-        * (low * high >= 0)
-        * bool(baseline or not np.ptp(blocks.logger))
+    ratio = (mean / (mean[baseline] + TINY) - 1) * (
+        low * high >= 0 and (baseline or not logger.any()) > 0
     )
-    level = series[:, baseline] - share[:, baseline] @ series[:, baseline]
-    level *= max(
-        1 - share[:, baseline] @ noise[:, baseline] / (share[:, baseline] @ level**2 + TINY), 0
+    weight = share[:, baseline]
+    level = series[:, baseline] - weight @ series[:, baseline]
+    level *= max(1 - weight @ noise[:, baseline] / (weight @ level**2 + TINY), 0)
+
+    alike, shape = (
+        correlation(contrasts @ valuation.noise @ contrasts.T),
+        shift.target_share.shape[:2],
     )
-    change, lasting, scale = np.zeros((len(mean), draws)), np.zeros(len(mean)), None
+    which, normal = normals(alike, (2, np.prod(shape)), rng).swapaxes(0, 1)
+    change, lasting, scale = 0 * normal, np.zeros(len(mean)), valuation.draws.history_scale
     for p in sorted(np.flatnonzero(reach), key=lambda p: p != baseline):
-        # The logging policy is another policy under each logger.
-        era = blocks.logger[:-1] * (0 in (p, baseline))
-        kernels, prior = blocks.kernels(by_logger and bool(p))
-        if not kernels or not share[:, p].any():
+        kernels, prior = _kernels(period, logger * (by_logger and p > 0), strata.period == "day")
+        if not kernels:
             continue
-        seen = series[:, p] - np.outer([0, ratio[p]], level)
-        grid = _grid(seen, noise[:, p], share[:, p], era, kernels, (sizes * reach[p]) ** 2)
-        size_prior = special.softmax(-(_SCALE_SCORES**2) / 2) * (1 - _STEADY)
-        size_prior[0] += _STEADY
-        log_prior = np.log(size_prior)[:, None, None] + prior[:, None] + np.zeros(2)
-        posterior = GridPosterior.of(log_prior.ravel(), grid.seen, grid.variance)
-        at = posterior.at(special.ndtr(which[p]))
+        era = logger[: len(series)] * (0 in (p, baseline))  # each logger is another policy 0
+        seen, wanted = (
+            series[:, p] - np.outer([0, ratio[p]], level),
+            np.r_[-share[:, p] * from_log, [*leg.values()]],
+        )
+        grid = _grid(seen, noise[:, p], wanted, era, kernels, (sizes * reach[p]) ** 2)
+        prior = np.log(np.outer(_SCALE_PRIOR, prior).repeat(2))
+        at = GridPosterior.of(prior, grid.seen, grid.variance).at(special.ndtr(which[p]))
         change[p] = grid.mean[at] + np.sqrt((grid.doubt[at] - allowed[p]).clip(0)) * normal[p]
         change[p] += at % 2 * ratio[p] * change[baseline]
         lasting[p] = np.sqrt((np.quantile(grid.floor[at], SURELY) - allowed[p]).clip(0))
-        if p == baseline and blocks.period.any():
-            scale = sizes[at // log_prior[0].size].reshape(shift.target_share.shape[:2])
+        if p == baseline and period.any():
+            scale = sizes[at // (2 * len(kernels))].reshape(shape)
     back = np.linalg.inv(contrasts)
-    values = back @ change
     return replace(
         valuation,
-        draws=replace(valuation.moved(values.T), history_scale=scale),
-        drift=valuation.drift + np.atleast_2d(np.cov(values, bias=True)),
+        draws=replace(valuation.moved((back @ change).T), history_scale=scale),
+        drift=valuation.drift + np.atleast_2d(np.cov(back @ change, bias=True)),
         lasting=valuation.lasting + back @ (alike * np.outer(lasting, lasting)) @ back.T,
     )
 
 
-def _blocks(table: Table) -> tuple[np.ndarray, _Blocks]:
-    """With each entry's block."""
-    strata, nothing = table.strata, np.zeros(len(table.strata.cell), int)
-    period, logger, periods = nothing, nothing, strata.levels.get(PERIOD)
-    if periods and len(periods.names) >= FEWEST_PERIODS:
-        numbers = times.numbers(periods.names, str(strata.period))
-        period = (numbers - numbers[0])[periods.code]
+def _blocks(table: Table, wanted: list[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each entry's block; and the period and logger of each block, and then of those wanted.
+
+    Periods are all 0 if they are too few, and the running logger is 0.
+    """
+    strata, running = table.strata, table.aim.running
+    period = logger = np.zeros(len(strata.cell), int)
+    if (periods := strata.levels.get(PERIOD)) and len(periods.names) >= FEWEST_PERIODS:
+        period = times.numbers(periods.names, str(strata.period))[periods.code]
     if strata.loggers:
-        many = table.weights.block.max() >= _MOST_BLOCKS
-        logger = ~strata.made_by(table.aim.running) * (1 + strata.levels[LOGGER].code * (not many))
-        logger = logger if table.aim.running else strata.levels[LOGGER].code * (not many)
-    first, block = group_codes([period, logger], len(period))
-    wanted = period.max() + table.aim.steps * period.any()
-    return block, _Blocks(np.append(period[first], wanted), np.append(logger[first], 0))
+        retired = strata.levels[LOGGER].code * (table.weights.block.max() < _MOST_BLOCKS)
+        logger = ~strata.made_by(running) * (1 + retired) if running else retired
+    first, block = group_codes([period - period.min(), logger], len(period))
+    later = (period.max() + np.array(wanted)) * period.any()
+    return block, np.r_[period[first], later], np.r_[logger[first], 0 * later]
+
+
+def _kernels(
+    period: np.ndarray, logger: np.ndarray, are_days: bool
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """The covariances of a unit of drift that these blocks allow, with their prior chances."""
+    since, weekday = period - period.min(), (period + 3) % 7  # from Monday
+    jolt, same_day, weekend, made = (
+        x[:, None] == x for x in (period, weekday, weekday > 4, logger)
+    )
+    walk, trend = np.minimum.outer(since, since), np.outer(since, since) / (since.max() or 1)
+    parts = np.array([walk, jolt, trend, 0.2 * same_day + 0.8 * weekend, made])
+    lacking = [*[not since.any()] * 3, not are_days, not logger.any()]
+    mixes = _MIXES[_MIXES[:, :-1] @ lacking == 0]
+    return [np.tensordot(mix[:-1], parts, 1) for mix in mixes], mixes[:, -1]
 
 
 @dataclass(frozen=True)
@@ -135,7 +147,7 @@ class _Grid:
 
     seen: np.ndarray  # (point, direction) the blocks' differences, made independent
     variance: np.ndarray  # and their variances
-    mean: np.ndarray  # of the change, from the blocks' average to the block wanted
+    mean: np.ndarray  # of the wanted sum of the blocks' drifts
     doubt: np.ndarray  # its variance
     floor: np.ndarray  # and what that would be if the blocks had no noise
 
@@ -143,26 +155,25 @@ class _Grid:
 def _grid(
     series: np.ndarray,
     noise: np.ndarray,
-    share: np.ndarray,
+    wanted: np.ndarray,
     era: np.ndarray,
     kernels: list[np.ndarray],
     variances: np.ndarray,
 ) -> _Grid:
     """Kriging with an unknown mean in each era (Rasmussen and Williams, 2006, section 2.7)."""
-    precision = 1 / np.sqrt(noise + 1e-4 * share @ noise + TINY)
+    precision, logged = 1 / np.sqrt(noise + 1e-4 * np.median(noise) + 1e-9 * noise.max()), len(era)
     means = (era[:, None] == np.unique(era)) * precision[:, None]
-    basis = np.linalg.qr(means, "complete")[0][:, means.shape[1] :].T * precision
-    wanted, variances, found = np.append(-share / share.sum(), 1), variances[:, None], []
+    basis, found = np.linalg.qr(means, "complete")[0][:, means.shape[1] :].T * precision, []
     for kernel in kernels:
-        values, vectors = np.linalg.eigh(basis @ kernel[:-1, :-1] @ basis.T)
+        values, vectors = np.linalg.eigh(basis @ kernel[:logged, :logged] @ basis.T)
         turned, told = vectors.T @ basis, values > 1e-10 * values.max(initial=0)
-        across, own = turned @ kernel[:-1] @ wanted, wanted @ kernel @ wanted
-        total = 1 + variances * values * told
-        gain = variances * across / total
-        doubt = variances[:, 0] * (own - gain @ across)
-        floor = variances[:, 0] * (own - across[told] ** 2 @ (1 / values[told]))
-        found += [
-            (seen + 0 * total, total, gain @ seen, doubt, floor) for seen in series @ turned.T
-        ]
+        across, own = turned @ kernel[:logged] @ wanted, wanted @ kernel @ wanted
+        total = 1 + np.outer(variances, values * told)
+        gain = variances[:, None] * across / total
+        doubt, floor = own - gain @ across, own - across[told] ** 2 @ (1 / values[told])
+        for seen in series @ turned.T:
+            found.append(
+                (seen + 0 * total, total, gain @ seen, variances * doubt, variances * floor)
+            )
     stacked = (np.stack(each, axis=1) for each in zip(*found, strict=True))
     return _Grid(*(each.reshape(len(variances) * len(found), *each.shape[2:]) for each in stacked))

@@ -37,11 +37,16 @@ def value_metric(
             normal = rng.standard_normal(table.shift.target_share[..., 0].size)
             noise = found.noise + np.outer(amounts, amounts)
             found = replace(found, draws=found.moved(np.outer(normal, amounts)), noise=noise)
-        found = forecast(table, found, rng)
+        wanted = table.aim.steps
         if today is None or in_target is None or not today.made_by(table.aim.running).any():
-            return found
-        seen = estimate(mirrored(table, today), in_target, rng)
-        return with_target(table, found, seen, corrects, rng)
+            return forecast(table, found, {wanted: 1.0}, rng)
+        then = strata.periods_until(today) or {wanted: 1.0}
+        found = forecast(table, found, then, rng)
+        found = with_target(
+            table, found, estimate(mirrored(table, today), in_target, rng), corrects, rng
+        )
+        onward = {at: (at == wanted) - then.get(at, 0.0) for at in [*then, wanted]}
+        return forecast(table, found, onward, rng)
 
     def plainly(metric: str) -> Valuation:
         return valued(metric, strata.metrics[metric], today.metrics.get(metric) if today else None)

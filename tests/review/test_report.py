@@ -180,7 +180,7 @@ def test_the_page_has_each_part_of_a_launch_review(launch, ratio):
         assert part in said
     daily = text_of(ratio.to_html())
     assert [each.count("single look") for each in (said, daily)] == [1, 0]
-    assert f"{ratio.record.decision.widening:.2f} times as wide" in daily
+    assert f"{ratio.record.decision.of_intervals:.2f} times as wide" in daily
     assert daily.startswith('Ship wise: it raises "solved" per "views" by')
     assert re.findall(r"(\w+), by country", launch.summary()) == ["wise", "beta", "alpha"]
 
