@@ -23,8 +23,8 @@ from bayesope.value.residuals import level_values
 FEWEST_PERIODS = 4
 _MOST_BLOCKS = 500  # past it, the retired loggers count as one
 _SCALE_SCORES = np.linspace(-3.5, 4.5, 49)
-_STEADY = 0.35  # the prior chance of no drift to speak of
-_SCALE_PRIOR = (1 - _STEADY) * special.softmax(-(_SCALE_SCORES**2) / 2) + _STEADY * np.eye(49)[0]
+_SCALE_PRIOR = special.softmax(-(_SCALE_SCORES**2) / 2)
+_STEADY = 0.6  # the prior chance that nothing drifts. A value that does puts its lifts in doubt too
 # The parts of the variance (walk, jolt, trend, week, logger), and then the prior chance of that mix.
 _MIXES = np.array(
     [
@@ -83,6 +83,7 @@ def forecast(
     )
     which, normal = normals(alike, (2, np.prod(shape)), rng).swapaxes(0, 1)
     change, lasting, scale = 0 * normal, np.zeros(len(mean)), valuation.draws.history_scale
+    steady = _STEADY
     for p in sorted(np.flatnonzero(reach), key=lambda p: p != baseline):
         kernels, prior = _kernels(period, logger * (by_logger and p > 0), strata.period == "day")
         if not kernels:
@@ -93,12 +94,15 @@ def forecast(
             np.r_[-share[:, p] * from_log, [*leg.values()]],
         )
         grid = _grid(seen, noise[:, p], wanted, era, kernels, (sizes * reach[p]) ** 2)
-        prior = np.log(np.outer(_SCALE_PRIOR, prior).repeat(2))
-        at = GridPosterior.of(prior, grid.seen, grid.variance).at(special.ndtr(which[p]))
+        of_sizes = (1 - steady) * _SCALE_PRIOR + steady * (sizes == sizes[0])
+        prior = np.log(np.outer(of_sizes, prior).repeat(2) + TINY)
+        posterior = GridPosterior.of(prior, grid.seen, grid.variance)
+        at = posterior.at(special.ndtr(which[p]))
         change[p] = grid.mean[at] + np.sqrt((grid.doubt[at] - allowed[p]).clip(0)) * normal[p]
         change[p] += at % 2 * ratio[p] * change[baseline]
         lasting[p] = np.sqrt((np.quantile(grid.floor[at], SURELY) - allowed[p]).clip(0))
         if p == baseline and period.any():
+            steady = posterior.chance[: 2 * len(kernels)].sum()
             scale = sizes[at // (2 * len(kernels))].reshape(shape)
     back = np.linalg.inv(contrasts)
     return replace(
