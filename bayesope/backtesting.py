@@ -8,8 +8,9 @@ from scipy import special
 
 from bayesope.cells.reduction import Reduction
 from bayesope.cells.strata import Strata
+from bayesope.columns.read_options import REWARD
 from bayesope.columns.times import PERIOD
-from bayesope.fit import convergence_of, sample_shifts, value_policies
+from bayesope.fit import sample_shifts, value_policies
 from bayesope.frequentist.spectral import estimate_spectral
 from bayesope.problems import Finding, InputError
 from bayesope.records import Interval, interval, normal_interval
@@ -42,16 +43,29 @@ def backtested(reduction: Reduction, question: Question) -> Result:
             "--period."
         )
     quiet = replace(question, model=replace(question.model, progress=None))
-    seen, trials, stuck = own_values(strata, 1.0, periods.code, baseline), [], []
+    columns = list(dict.fromkeys(limit.column for limit in question.criteria.guardrails))
+    seen = {
+        x: own_values(strata.with_reward(x), 1.0, periods.code, baseline)
+        for x in (REWARD, *columns)
+    }
+    trials, stuck = [], []
+    of_guardrails: dict[str, list[records.Rivalled]] = {column: [] for column in columns}
     for number, at in enumerate(tried, 1):
         name = periods.names[at]
         question.model.report(f"Predicting {name} ({number} of {len(tried)})")
-        if not np.isfinite(seen.value[at]).all():
+        if not np.isfinite(seen[REWARD].value[at]).all():
             continue
         earlier = reduction.before(name)
-        draws, converged = _predicted(earlier, quiet)
+        draws, converged = _predicted(earlier, quiet, columns)
         stuck += [name] * (not converged)
-        found = _trials(earlier, quiet, draws, seen, at, _same_logger(strata, earlier, at))
+        past = earlier.strata
+        assert past is not None
+        same = _same_logger(strata, past, at)
+        found, *others = (
+            _trials(past.with_reward(x), quiet, draws[x], seen[x], at, same) for x in seen
+        )
+        for lifts, of_column in zip(of_guardrails.values(), others, strict=True):
+            lifts += [each.lift for each in of_column.values() if each.lift]
         candidates = {policy: each for policy, each in found.items() if policy is not None}
         trials.append(records.PeriodTrial(name, rows[at], found.get(None), candidates))
     of_values = [x for each in trials for x in (each.logging_policy, *each.policies.values()) if x]
@@ -63,33 +77,35 @@ def backtested(reduction: Reduction, question: Question) -> Result:
         lifts=_compared(of_lifts, level) if of_lifts else None,
         skipped=sorted(set(periods.names[1:]) - {each.period for each in trials}),
         uses_mappers=len(reduction.cells.intents) > 1,
+        guardrails={name: _compared(each, level) for name, each in of_guardrails.items() if each},
     )
     findings = (*whole.findings, *_findings(backtest, stuck, level))
     return analyse(replace(whole, findings=findings), question, backtest)
 
 
-def _predicted(earlier: Reduction, question: Question) -> tuple[np.ndarray, bool]:
-    """Draws (draw, policy), and whether the chains agree."""
+def _predicted(
+    earlier: Reduction, question: Question, guarded: Sequence[str]
+) -> tuple[dict[str, np.ndarray], bool]:
+    """Each metric's draws (draw, policy), and whether the chains agree."""
     options = replace(question.model, settings=question.model.settings or _SETTINGS)
     if not earlier.has_target:  # no NUTS, so the usual draws cost nothing
         options = question.model
     start = estimate_spectral(earlier.cells) if earlier.has_target else None
     shifts = sample_shifts(earlier.cells, start, options, alone=True)
     aim = aim_of(earlier, replace(question, logger=None))
-    draws = value_policies(earlier, shifts, options, aim).draws
-    converged = not (earlier.has_target and convergence_of(draws).r_hat > _WORST_R_HAT)
-    return np.concatenate(draws.value), converged
+    posterior = value_policies(earlier, shifts, options, aim, guarded)
+    converged = not (earlier.has_target and posterior.convergence.r_hat > _WORST_R_HAT)
+    return {name: np.concatenate(x.draws.value) for name, x in posterior.metrics.items()}, converged
 
 
-def _same_logger(whole: Strata, earlier: Reduction, period: int) -> bool:
+def _same_logger(whole: Strata, earlier: Strata, period: int) -> bool:
     """Whether the logger that was running made nearly all of the period's rows."""
-    assert earlier.strata is not None
     rows = whole.rewards.rows * (whole.levels[PERIOD].code == period)
-    return bool(rows @ whole.made_by(earlier.strata.latest_logger) > 0.99 * rows.sum())
+    return bool(rows @ whole.made_by(earlier.latest_logger) > 0.99 * rows.sum())
 
 
 def _trials(
-    earlier: Reduction,
+    earlier: Strata,
     question: Question,
     draws: np.ndarray,
     observed: LevelValues,
@@ -97,25 +113,21 @@ def _trials(
     same_logger: bool,
 ) -> dict[str | None, records.PolicyTrial]:
     """By policy, with None for the running one."""
-    strata = earlier.strata
-    assert strata is not None
     level, baseline = question.model.level, observed.baseline
-    counted = np.ones(strata.rewards.totals.shape[:2])
-    counted[:, : 1 if baseline else None] = strata.made_by(strata.latest_logger)[:, None]
-    plain = own_values(strata, counted, 0 * strata.cell, baseline)
-    names, rng = (None, *strata.rewards.policies), np.random.default_rng([question.model.seed, 6])
+    counted = np.ones(earlier.rewards.totals.shape[:2])
+    counted[:, : 1 if baseline else None] = earlier.made_by(earlier.latest_logger)[:, None]
+    plain = own_values(earlier, counted, 0 * earlier.cell, baseline)
+    names, rng = (None, *earlier.rewards.policies), np.random.default_rng([question.model.seed, 6])
+
+    def figures(of: LevelValues, at: int, policy: int, of_lift: bool) -> tuple[float, float]:
+        mean, variance = (of.lift, of.lift_noise) if of_lift else (of.value, of.noise)
+        return mean[at, policy], variance[at, policy]
 
     def rivalled(policy: int, of_lift: bool = False) -> records.Rivalled:
-        (seen, noise), (mean, variance) = (
-            (x.lift[at, policy], x.lift_noise[at, policy])
-            if of_lift
-            else (x.value[at, policy], x.noise[at, policy])
-            for x, at in ((observed, period), (plain, 0))
-        )
-        drawn, found = (
-            draws[:, policy] - of_lift * draws[:, baseline],
-            normal_interval(seen, noise, level),
-        )
+        seen, noise = figures(observed, period, policy, of_lift)
+        mean, variance = figures(plain, 0, policy, of_lift)
+        drawn = draws[:, policy] - of_lift * draws[:, baseline]
+        found = normal_interval(seen, noise, level)
         noisy = drawn + np.sqrt(noise) * rng.standard_normal((10, len(drawn)))
         rival = [normal_interval(mean, variance + more, level) for more in (0, noise)]
         ours = _trial(interval(drawn, level), found, interval(noisy, level))
@@ -160,7 +172,12 @@ def _findings(backtest: records.Backtest, stuck: list[str], level: float) -> Ite
             "rough. Sample longer with --num-samples, or use a longer --period."
         )
         yield Finding("backtest_rough", message, details={"periods": stuck})
-    for what, found in {"values": backtest.values, "lifts": backtest.lifts}.items():
+    of_guardrails = {f"lifts in {name}": each for name, each in backtest.guardrails.items()}
+    for what, found in {
+        "values": backtest.values,
+        "lifts": backtest.lifts,
+        **of_guardrails,
+    }.items():
         # One period's trials share its luck, so only the periods count as independent.
         share, periods = (
             found.review.hits / found.review.trials if found else 1,

@@ -20,7 +20,7 @@ from bayesope.shift.priors import Priors
 from bayesope.shift.start import Start, refine
 from bayesope.tables.names import column_key
 from bayesope.value.draws import Aim, Valuation, ValueDraws
-from bayesope.value.estimate import Table
+from bayesope.value.table import Table
 from bayesope.value.valuation import value_metric
 
 # Intents times policies. Past it the two models are valued in turn, to save memory.

@@ -10,6 +10,7 @@ from bayesope.cells import sums
 from bayesope.cells.scan import Columns
 from bayesope.cells.statistics import Row, Term
 from bayesope.columns.plan import Plan
+from bayesope.tables.names import column_key
 from bayesope.tables.table import Field, Frame
 
 
@@ -48,7 +49,7 @@ def _sums(part: LogPart, terms: Sequence[tuple[str, Term]], factor: np.ndarray) 
             predicted_value=nw.col(f"v{policy}") if policy in plan.modelled else None,
             indicator=lambda comparison: comparison.cast(nw.Float64),
             propensity=nw.col("propensity"),
-            per=nw.col(f"k{plan.metrics.index(plan.per) + 1}") if plan.per else None,
+            metrics={column_key(name): nw.col(f"k{n}") for n, name in enumerate(plan.metrics, 1)},
         )
         value = term(row)
         value = value.cast(nw.Float64) if isinstance(value, nw.Expr) else nw.lit(float(value))

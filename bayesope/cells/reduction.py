@@ -131,6 +131,11 @@ def reduce_tables(
     findings += [*late, *_not_applied(tables, options)]
     described = None
     if not (options.by_intent or (target is not None and tables["target"].texts)):
+        if target is not None and tables["log"].texts and options.mappers:
+            raise InputError(
+                f"{tables['target'].name} has none of the columns that --mappers names, so the "
+                "shift cannot be seen. Add them, or leave out --mappers to keep the log's mix."
+            )
         findings += [_NO_LABELS] * bool(target is not None and tables["log"].texts)
         described, tables = _set_labels_aside(tables, options, label_map)
     tables = reconcile(tables, options)
@@ -182,8 +187,8 @@ def _not_applied(tables: Tables, options: ReadOptions) -> list[Finding]:
         lacking += [name for name in options.scores or () if column_key(name) not in held]
     if lacking:
         message = (
-            f"The target has no column {listing(lacking)}, so the values are for the log's mix of "
-            "that. Add the column to the target, or give it the same name there."
+            f"The sample of today's traffic has no column {listing(lacking)}, so the values are "
+            "for the log's mix of that. Add the column there, under the same name."
         )
         found.append(Finding("segment_not_in_target", message, details={"columns": lacking}))
     named = set(map(column_key, options.metrics))

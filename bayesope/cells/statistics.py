@@ -1,7 +1,7 @@
 """What rows are reduced to. A cell is one combination of mapper outputs and audited intent."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -86,7 +86,7 @@ class Row:
     predicted_value: Any
     indicator: Callable[[Any], Any]  # a comparison as 0.0 or 1.0
     propensity: Any = None
-    per: Any = None  # the denominator, with --per
+    metrics: Mapping[str, Any] = field(default_factory=dict)  # by column: guardrails' and --per's
 
 
 Term = Callable[[Row], Any]

@@ -36,6 +36,11 @@ class Scores:
     totals: np.ndarray  # (entry, score)
     products: np.ndarray  # (entry, score, score)
 
+    def within(self, rows: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        """(score, score) the weighted sum over rows of products around each entry's mean."""
+        of_means = self.totals.T * (weight / rows) @ self.totals
+        return np.asarray(np.tensordot(weight, self.products, 1) - of_means)
+
 
 @dataclass(frozen=True)
 class Target:
@@ -74,6 +79,10 @@ class Strata:
 
     def metric(self, column: str) -> RewardSums:
         return self.metrics[column_key(column)]
+
+    def with_reward(self, column: str) -> "Strata":
+        """As it would be with that metric for its reward."""
+        return replace(self, metrics={REWARD: self.metric(column)}, per=None) if column else self
 
     @property
     def segments(self) -> dict[str, Levels]:

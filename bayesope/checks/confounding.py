@@ -16,42 +16,57 @@ from typing import Any
 import numpy as np
 
 from bayesope.cells.reduction import Reduction
-from bayesope.cells.statistics import WEIGHT, WEIGHTED_REWARD, Row
+from bayesope.cells.statistics import WEIGHTED_REWARD, Row
+from bayesope.columns.read_options import REWARD
 from bayesope.problems import Finding
 from bayesope.records import Interval
 from bayesope.sampling.arrays import TINY
 from bayesope.shift.draws import ShiftDraws, mean_psi
+from bayesope.tables.names import column_key
 
 CODE = "hidden_confounder"
 
 
-def exposures(reduction: Reduction, shift: ShiftDraws, mix: np.ndarray | None) -> list[Finding]:
+def exposures(
+    reduction: Reduction, shift: ShiftDraws, mix: np.ndarray | None, guarded: Sequence[str]
+) -> list[Finding]:
     """For each candidate, on the target's or a stated mix. `with_strengths` words them."""
-    sums, rows = reduction.rewards, reduction.rows
-    if sums is None or rows is None or not reduction.propensity_errors:
+    strata, rows = reduction.strata, reduction.rows
+    if strata is None or rows is None or not reduction.propensity_errors:
         return []
     psi = mean_psi(shift) if mix is None else mix / shift.source_share.mean((0, 1))
-    factor = np.asarray(shift.mean_intent_given_cell @ psi)
-    # A ratio R = reward / per moves as the mean of (reward - R per) / mean per does.
-    scale = np.full(len(sums.policies), factor @ sums.totals[:, 0, WEIGHT])
-    ratios = np.zeros(len(scale))
-    if reduction.strata and reduction.strata.per:
-        scale = rows.sums([(name, _weighted_per) for name in sums.policies], factor) + TINY
-        ratios = factor @ sums.totals[:, 1:, WEIGHTED_REWARD] / scale
-    terms = [
-        (n, partial(_exposure, r)) for n, r in zip(sums.policies, ratios.tolist(), strict=True)
+    factor, names = np.asarray(shift.mean_intent_given_cell @ psi), strata.rewards.policies
+
+    def totals(column: str) -> np.ndarray:
+        """(candidate,)"""
+        return factor[strata.cell] @ strata.metric(column).totals[:, 1:, WEIGHTED_REWARD]
+
+    def exposed(column: str, per: str | None) -> list[float]:
+        # A ratio R = reward / per moves as the mean of (reward - R per) / mean per does.
+        scale = totals(per) + TINY if per else factor[strata.cell] @ strata.rows
+        means = zip(names, (totals(column) / scale).tolist(), strict=True)
+        terms = [(name, partial(_exposure, column, per, mean)) for name, mean in means]
+        return list((rows.sums(terms, factor) / scale).tolist())
+
+    of_reward, others = exposed(REWARD, strata.per), {x: exposed(x, None) for x in guarded}
+    return [
+        Finding(CODE, "", name, {"exposure": exposure} | _of_guardrails(others, at))
+        for at, (name, exposure) in enumerate(zip(names, of_reward, strict=True))
     ]
-    found = zip(sums.policies, (rows.sums(terms, factor) / scale).tolist(), strict=True)
-    return [Finding(CODE, "", name, {"exposure": exposure}) for name, exposure in found]
 
 
-def _weighted_per(row: Row) -> Any:
-    return row.cell_factor * row.weight * row.per
+def _of_guardrails(exposures: Mapping[str, Sequence[float]], at: int) -> dict[str, Any]:
+    found = {column: {"exposure": each[at]} for column, each in exposures.items()}
+    return {"guardrails": found} if found else {}
 
 
-def _exposure(ratio: float, row: Row) -> Any:
-    expected = row.predicted_reward if row.per is None else ratio * row.per
-    miss = row.reward - (0.0 if expected is None else expected)
+def _exposure(column: str, per: str | None, mean: float, row: Row) -> Any:
+    if column != REWARD:
+        miss = row.metrics[column_key(column)] - mean
+    elif per:
+        miss = row.reward - mean * row.metrics[column_key(per)]
+    else:
+        miss = row.reward - (0.0 if row.predicted_reward is None else row.predicted_reward)
     return row.cell_factor * row.weight * (1 - row.propensity) * (miss * miss) ** 0.5
 
 
@@ -60,8 +75,15 @@ def with_strengths(
     judged: Mapping[str, tuple[str, Interval]],
     margin: float,
     baseline: str | None,
+    rooms: Mapping[tuple[str, str], float],
 ) -> list[Finding]:
-    """For these verdicts and lifts. `margin` is the lift at which a verdict changes."""
+    """For these verdicts and lifts. `margin` is the lift at which a verdict changes.
+
+    `rooms` has, by candidate and guardrail, the distance from its interval to its limit.
+    """
+    held = {
+        each.policy: each.details.get("guardrails", {}) for each in warnings if each.code == CODE
+    }
     exposure = {each.policy: each.details["exposure"] for each in warnings if each.code == CODE}
 
     def stated(found: Finding) -> Finding:
@@ -88,11 +110,19 @@ def with_strengths(
             )
         else:
             message = f"No hidden confounder could move the lift of {name!r}."
-        details = {
+        guardrails = {}
+        for column, own in held[name].items():
+            both = own["exposure"] + held.get(baseline, {}).get(column, {}).get("exposure", 0.0)
+            turning = _strength(rooms[name, column], both) if rooms.get((name, column)) else None
+            guardrails[column] = {"exposure": own["exposure"], "strength": turning}
+            if turning:
+                message += f" To turn the guardrail on {column!r}, a factor of {turning:.2f}."
+        details: dict[str, Any] = {
             "exposure": exposure[name],
             "strength": strength,
             "reversing_strength": reversing,
         }
+        details |= {"guardrails": guardrails} if guardrails else {}
         return replace(found, message=message, details=details)
 
     return [stated(each) if each.code == CODE else each for each in warnings]

@@ -10,7 +10,7 @@ from bayesope.checks.segments import Segments, describe_segments
 from bayesope.fit import Posterior
 from bayesope.problems import Finding
 from bayesope.shift.draws import ShiftDraws
-from bayesope.value.estimate import Table
+from bayesope.value.table import Table
 
 
 @dataclass(frozen=True)

@@ -19,10 +19,10 @@ from bayesope.problems import Finding
 from bayesope.records import Interval, interval, normal_interval
 from bayesope.sampling.arrays import TINY
 from bayesope.shift.start import refine
-from bayesope.value.estimate import Table
 from bayesope.value.forecast import FEWEST_PERIODS
 from bayesope.value.ratios import own_values
 from bayesope.value.residuals import LevelValues, level_values, overall_means
+from bayesope.value.table import Table
 from bayesope.wording import number
 
 _FALSE_ALARMS = 0.02  # of unstable lifts, over all candidates

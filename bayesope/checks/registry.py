@@ -56,6 +56,7 @@ CHECKS = [
     Check(support.unsupported_intents, support.intent_doubts, precedence=1),
     Check(lambda evidence: evidence.mappers.findings, faulty_mapper_doubts),
     Check(support.few_rewards),
+    Check(support.heavy_metrics),
     Check(support.poor_weights, support.weight_doubts),
     Check(
         lambda evidence: propensities.wrong_propensities(evidence.propensities),

@@ -11,10 +11,10 @@ from bayesope.columns.read_options import REWARD
 from bayesope.problems import Finding
 from bayesope.sampling.arrays import TINY
 from bayesope.value.draws import Valuation
-from bayesope.value.estimate import Table
 from bayesope.value.resampling import Score
 from bayesope.value.residuals import effective_rows, residuals
 from bayesope.value.support import ALARM
+from bayesope.value.table import Table
 from bayesope.value.weights import block_weights
 from bayesope.wording import listing, percent
 
@@ -174,6 +174,22 @@ def _weak_overlap(
     return Finding(
         "weak_overlap", message + "Log more of the actions that it takes.", name, details
     )
+
+
+def heavy_metrics(evidence: Evidence) -> Iterator[Finding]:
+    """Of a guardrail or a denominator. The reading of the log says the same of the reward."""
+    for column, sums in evidence.table.strata.metrics.items() if evidence.table else ():
+        largest, total = max(map(abs, sums.reward_range)), sums.totals[:, 0, WEIGHTED_REWARD].sum()
+        total *= sums.rows.sum() / sums.totals[:, 0, WEIGHT].sum()
+        share = largest / max(abs(total), largest) if total and sums.range_source != "unit" else 0
+        if column != REWARD and share > max(_HEAVY_ROW, 100 / sums.rows.sum()):
+            message = (
+                f"The largest {column} is {share:.0%} of the log's total. Larger ones may be "
+                "unseen; compare with a copy of the column that is capped."
+            )
+            yield Finding(
+                "heavy_rewards", message, details={"largest_row": share, "column": column}
+            )
 
 
 def few_rewards(evidence: Evidence) -> Iterator[Finding]:

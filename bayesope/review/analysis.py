@@ -66,7 +66,7 @@ def analyse(reduction: Reduction, question: Question, backtest: Backtest | None 
         backtest=backtest,
     )
     grounds.warnings.extend([*_unsupported_mixes(grounds, draws, mixes)])
-    grounds.warnings.extend(exposures(reduction, shifts.shown, mix))
+    grounds.warnings.extend(exposures(reduction, shifts.shown, mix, guarded))
     other = posterior.independent
     independent = (_named(posterior, other, mix), convergence_of(other)) if other else None
     review = storage.as_json(conclude(grounds, draws, mixes, independent))

@@ -1,6 +1,6 @@
 """A backtest as records. Their fields are the JSON's keys."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from bayesope.records import Interval
 
@@ -58,3 +58,4 @@ class Backtest:
     lifts: Comparison | None
     skipped: list[str]  # periods with too few rows in or before them
     uses_mappers: bool
+    guardrails: dict[str, Comparison] = field(default_factory=dict)  # of their lifts, by column

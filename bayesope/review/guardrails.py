@@ -44,6 +44,17 @@ def _constant(draws: NamedDraws, limits: RewardRange, limit: Limit) -> NamedDraw
     return replace(draws, intent_value=np.full_like(draws.intent_value, end))
 
 
+def rooms(grounds: Grounds, draws: NamedDraws) -> dict[tuple[str, str], float]:
+    """By candidate and column: from its interval to the nearest limit; 0 if it spans one."""
+    found: dict[tuple[str, str], float] = {}
+    for limit in (each for each in grounds.criteria.guardrails if each.column in draws.guardrails):
+        contest = as_contest(grounds, draws, limit)
+        for name in set(draws.policies) - {grounds.criteria.baseline}:
+            excess, key = contest.excess(name), (name, limit.column)
+            found[key] = min(max(excess.lower, -excess.upper, 0.0), found.get(key, np.inf))
+    return found
+
+
 def guarded(judgement: Judgement, limits: Sequence[tuple[Limit, Judgement]]) -> Judgement:
     """With the guardrails' verdicts, and the one verdict that covers them all."""
     guardrails = dict(_by_column(limits))

@@ -44,7 +44,9 @@ def conclude(
         criteria = replace(grounds.criteria, min_lift=float(np.median(contest.margin)))
         judged = {name: (each.verdict, each.lift) for name, each in main.policies.items()}
         margin = criteria.direction * criteria.min_lift
-        kept = with_strengths(kept, judged, margin, criteria.baseline)
+        kept = with_strengths(
+            kept, judged, margin, criteria.baseline, guardrails.rooms(grounds, draws)
+        )
         grounds = replace(grounds, criteria=criteria, warnings=[*kept, *warnings])
     if independent:
         other = review_mix(grounds, independent[0])

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bayesope.sampling.arrays import TINY
+from bayesope.sampling.arrays import TINY, summing
 
 CONFUSION_DRAWS_UP_TO = 30  # intents
 _NEXT_TO_NEVER = 0.01
@@ -60,6 +60,20 @@ def mean_in_target(shift: ShiftDraws) -> np.ndarray:
         return shift.drift.mean_intent_given_cell
     odds = shift.mean_intent_given_cell * mean_psi(shift)
     return np.asarray(odds / (odds.sum(1, keepdims=True) + TINY))
+
+
+def from_target(shift: ShiftDraws) -> ShiftDraws:
+    """The same draws, with the target as the log."""
+    share, mean = shift.target_share, mean_in_target(shift)
+    psi = np.concatenate(share / (shift.source_share + TINY))
+
+    def intent_given_cell(draws: np.ndarray, cell: np.ndarray, intent: np.ndarray) -> np.ndarray:
+        if shift.drift:
+            return shift.drift.intent_given_cell(draws, cell, intent)
+        odds = (shift.intent_given_cell(draws, cell, intent) * psi[draws][:, intent]).T
+        return np.asarray((odds / (summing(cell, len(mean)) @ odds + TINY)[cell]).T)
+
+    return ShiftDraws(shift.model, share, share, intent_given_cell, mean, shift.mean_confusion)
 
 
 def right_labels(confusion: np.ndarray) -> np.ndarray:

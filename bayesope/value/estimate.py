@@ -5,58 +5,29 @@ plus its part of their self-normalised, paired residuals. Their sampling noise i
 scale, hidden drift moves the result, and unexplored traffic may earn something else.
 """
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
 
-from bayesope.cells.statistics import WEIGHT, CellStatistics, RewardSums
-from bayesope.cells.strata import Strata
+from bayesope.cells.statistics import WEIGHT, RewardSums
 from bayesope.problems import InputError
 from bayesope.sampling.arrays import TINY, summing
-from bayesope.shift.draws import ShiftDraws
-from bayesope.shift.priors import Priors
+from bayesope.sampling.normals import normals
+from bayesope.shift.attribution import cell_growth, draw_traffic, mean_traffic
 from bayesope.value import beta
-from bayesope.value.attribution import (
-    Attribution,
-    attribute,
-    cell_growth,
-    draw_traffic,
-    mean_traffic,
-)
-from bayesope.value.draws import Aim, Valuation, ValueDraws
-from bayesope.value.regression import regress, target_noise
-from bayesope.value.resampling import Loading, Noise, Score, normals, similarity
+from bayesope.value.draws import Valuation, ValueDraws
+from bayesope.value.regression import Regression
+from bayesope.value.resampling import Loading, Noise, Score, similarity
 from bayesope.value.residuals import controls, paired, residuals
 from bayesope.value.reward_model import CellRewards, RewardModel, crude_means, fit_reward_model
 from bayesope.value.support import draw_unexplored, mean_weight, unexplored_reward
-from bayesope.value.weights import Weights, calibrate
+from bayesope.value.table import Table
 
 _MOST_RANGES_FROM_ZERO = 1e5
 _MOST_EXPLAINED = 0.75  # a regression may not hold on new traffic
 _BLOCK = 300_000  # numbers in one (entry, draw) block
 SURELY = 0.25  # the quantile of a drift's scale that counts as measured
-
-
-@dataclass(frozen=True)
-class Table:
-    """A table of decisions under one model of the shift: all that its metrics share."""
-
-    strata: Strata
-    cells: CellStatistics
-    shift: ShiftDraws
-    aim: Aim
-    priors: Priors
-    seed: list[int]  # of its units' resampling
-
-    @cached_property
-    def weights(self) -> Weights:
-        return calibrate(self.strata, self.cells, self.shift, self.aim)
-
-    @cached_property
-    def attribution(self) -> Attribution:
-        return attribute(self.cells, self.shift)
 
 
 def estimate(table: Table, sums: RewardSums, rng: np.random.Generator) -> Valuation:
@@ -76,7 +47,7 @@ def estimate(table: Table, sums: RewardSums, rng: np.random.Generator) -> Valuat
     spread = np.minimum(np.sqrt(variance.clip(0)), priors.context_spread * steady.mean(-1) + TINY)
     explained = regression.explained / (share @ variance * (high - low) ** 2 + TINY)
     unseen = spread * np.sqrt(1 - np.minimum(explained, _MOST_EXPLAINED))
-    moved = _hidden_drift(shift, fit.similarity, priors, rng) * unseen[..., None]
+    moved = _hidden_drift(table, fit.similarity, rng) * unseen[..., None]
     # The shift's draws already move rows between a cell's intents.
     within = np.sqrt(np.clip(1 - between / (variance + TINY), 0, 1))[..., None]
 
@@ -92,8 +63,8 @@ def estimate(table: Table, sums: RewardSums, rng: np.random.Generator) -> Valuat
         return low + laid_out(values + unexplored * (elsewhere - values))
 
     log_values = None
-    if shift.drift or table.weights.factors:
-        raked = np.reshape(regression.raked, (-1, 1)) / (high - low)
+    if shift.drift or table.weights.margins:
+        raked = regression.raked[:, None] / (high - low)
         log_values = finished(noisy + on_log - steady - raked)
     covariance, drift = (ValueDraws(shift, laid_out(x)).covariance for x in (steady, moved))
     squares = shift.drift.hidden_scale**2 if shift.drift else np.ones(1)
@@ -110,29 +81,23 @@ def estimate(table: Table, sums: RewardSums, rng: np.random.Generator) -> Valuat
         sums=sums,
         guess=regression.guess,
     )
-    target, weights = table.strata.target, table.weights
-    if target is None or not (target.segments or target.scores):
+    if not ((target := table.strata.target) and (target.segments or target.scores)):
         return found
-    # Strata that the log could not match may differ as contexts do.
-    reach = found.spread @ share
-    doubt = weights.unmatched * np.outer(reach, reach) * fit.similarity
-    doubt += 0 if regression.covariance is None else regression.covariance
-    sampled = target_noise(target, weights, regression, draws, [*table.seed, 1])
-    change = regression.change + normals(doubt, (draws,), rng).T + sampled
-    of_target = sampled.T @ sampled / draws
-    return replace(
-        found, draws=found.moved(change), noise=found.noise + doubt, target_noise=of_target
-    )
+    reach = found.spread @ share  # strata that the log could not match may differ as contexts do
+    doubt = regression.doubt + table.weights.unmatched * np.outer(reach, reach) * fit.similarity
+    sampled = regression.target_noise(target, draws)
+    moved_draws = found.moved(regression.change() + normals(doubt, (draws,), rng).T + sampled)
+    noise, of_target = found.noise + doubt, sampled.T @ sampled / draws
+    return replace(found, draws=moved_draws, noise=noise, target_noise=of_target)
 
 
-def _hidden_drift(
-    shift: ShiftDraws, similarity: np.ndarray, priors: Priors, rng: np.random.Generator
-) -> np.ndarray:
+def _hidden_drift(table: Table, similarity: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """(intent, policy, draw): how far each value moves, in standard deviations of the reward.
 
     Intents move independently and small ones further, so that the whole target moves by the hidden
     scale. Rows that fell back on a default label are one lump, which may move by a whole one.
     """
+    shift, priors = table.shift, table.priors
     intents, draws = shift.target_share.shape[-1], shift.target_share[..., 0].size
     if shift.drift is None:
         return np.zeros((intents, len(similarity), draws))
@@ -150,11 +115,8 @@ class _Fit:
 
     def __init__(self, table: Table, sums: RewardSums) -> None:
         self.table, self.cells, self.sums, self.shift = table, table.cells, sums, table.shift
-        self.cell, weights, baseline = (
-            table.strata.cell,
-            table.weights.of_policy,
-            table.aim.baseline,
-        )
+        weights, baseline = table.weights.of_policy, table.aim.baseline
+        self.cell, self.span = table.strata.cell, np.ptp(sums.reward_range)
         self.by_cell = summing(self.cell, len(self.cells.audited))
         self.exposure = Score.of(sums, {WEIGHT: weights})
         self.weight = self._total(self.exposure)  # (cell, policy)
@@ -166,20 +128,17 @@ class _Fit:
         self.today = attribution.matrix(attribution.probability * self.growth[attribution.cell])
         self.weights = mean_weight(sums, weights, self.cell, self.members)
 
-        centre = self.members.T @ crude_means(
-            attribution, self.weight, self._total(self._score(0.0))
-        )
+        earned = self._total(self._score(0.0))
+        centre = self.members.T @ crude_means(attribution, self.weight, earned)
         # The first models are dropped as they come: each holds two square matrices.
         rough = (fit_reward_model(attribution, x) for x in self._rewards(centre, Score(sums, {})))
         levels, means = zip(*((model.level, self._means(model)) for model in rough), strict=True)
-        low, span = sums.reward_range[0], np.ptp(sums.reward_range)
-        guess = low + span * np.column_stack(means)[self.cell]
-        self.regression = regress(table.strata, sums, table.weights, guess, self.shift, baseline)
+        guess = sums.reward_range[0] + self.span * np.column_stack(means)[self.cell]
+        self.regression = Regression(table, sums, guess)
         centred = guess + self.regression.offset
         control = paired(sums, weights, centred, baseline) - residuals(sums, weights, guess)
-        self.control = (control + controls(sums, weights, centred, self.weights.covered)) * (
-            1 / span
-        )
+        control += controls(sums, weights, centred, self.weights.covered)
+        self.control = control * (1 / self.span)  # all that is added to the plain residuals
         policies = zip(self._rewards(centre, self.control), levels, strict=True)
         self.models = [fit_reward_model(attribution, each, level) for each, level in policies]
         self.fitted = np.column_stack([self._means(model) for model in self.models])
@@ -251,7 +210,7 @@ class _Fit:
 
     def _score(self, fitted: np.ndarray | float, logged: bool = False) -> Score:
         """Weighted residuals around `fitted` (cell, policy); or, as `logged`, the plain ones."""
-        sums, span = self.sums, np.ptp(self.sums.reward_range)
+        sums, span = self.sums, self.span
         guess = sums.reward_range[0] + span * np.broadcast_to(fitted, self.weight.shape)[self.cell]
         if logged:
             return residuals(sums, sums.rows.sum() / self.table.strata.rows.sum() / span, guess, 0)
@@ -263,13 +222,8 @@ class _Fit:
         rows = self._total(Score.of(self.sums, {WEIGHT: self.table.weights.of_policy}, 0))
         spread = self.by_cell @ (self._score(centre) + control).squares()
         stake = [(self.by_cell @ logged.products(x)).T for x in (earned, self.exposure)]
-        columns = (
-            rows.T,
-            self.weight.T,
-            self._total(earned + control).T,
-            spread.T,
-            np.stack(stake, 1),
-        )
+        reward = self._total(earned + control)
+        columns = rows.T, self.weight.T, reward.T, spread.T, np.stack(stake, 1)
         return [CellRewards(*each) for each in zip(*columns, strict=True)]
 
     def _means(self, model: RewardModel, power: int = 1) -> np.ndarray:

@@ -4,7 +4,8 @@ The baseline's value, and each lift over it, differ between blocks by a Gaussian
 walk over periods, a jolt that lasts one, a trend, a weekly pattern and a logger's own effect.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -14,48 +15,42 @@ from bayesope.columns import times
 from bayesope.columns.roles import LOGGER
 from bayesope.columns.times import PERIOD
 from bayesope.sampling.arrays import TINY
+from bayesope.sampling.grids import GridPosterior
+from bayesope.sampling.normals import correlation, normals
 from bayesope.value.draws import Valuation
-from bayesope.value.estimate import SURELY, Table
-from bayesope.value.grids import GridPosterior
-from bayesope.value.resampling import correlation, normals
+from bayesope.value.estimate import SURELY
 from bayesope.value.residuals import level_values
+from bayesope.value.table import Table
 
 FEWEST_PERIODS = 4
 _MOST_BLOCKS = 500  # past it, the retired loggers count as one
 _SCALE_SCORES = np.linspace(-3.5, 4.5, 49)
 _SCALE_PRIOR = special.softmax(-(_SCALE_SCORES**2) / 2)
 _STEADY = 0.6  # the prior chance that nothing drifts. A value that does puts its lifts in doubt too
-# The parts of the variance (walk, jolt, trend, week, logger), and then the prior chance of that mix.
-_MIXES = np.array(
-    [
-        [1, 0, 0, 0, 0, 0.3],
-        [0.5, 0.5, 0, 0, 0, 0.2],
-        [0.1, 0.9, 0, 0, 0, 0.15],
-        [0, 1, 0, 0, 0, 0.1],
-        [0.2, 0.1, 1, 0, 0, 0.25],
-        [0.01, 0.02, 0.1, 1, 0, 0.25],
-        [0, 0, 0, 0, 1, 0.25],
-        [0.01, 0.02, 0.1, 0, 1, 0.25],
-    ]
-)
+# Each mix's parts of the variance, and its prior chance.
+_PARTS = {
+    "walk": [1, 0.5, 0.1, 0, 0.2, 0.01, 0, 0.01],
+    "jolt": [0, 0.5, 0.9, 1, 0.1, 0.02, 0, 0.02],
+    "trend": [0, 0, 0, 0, 1, 0.1, 0, 0.1],
+    "week": [0, 0, 0, 0, 0, 1, 0, 0],
+    "logger": [0, 0, 0, 0, 0, 0, 1, 1],
+}
+_MIX_PRIOR = np.array([0.3, 0.2, 0.15, 0.1, 0.25, 0.25, 0.25, 0.25])
 _WIDEST_LIFT = 1.5  # a lift's drift over a value's, in the prior, however large the weights
 
 
 def forecast(
     table: Table, valuation: Valuation, leg: dict[int, float], rng: np.random.Generator
 ) -> Valuation:
-    """`leg` weighs periods, counted from the log's last. Its weights sum to 1 to start from the log's
-    average, and to 0 to start from those that count negatively."""
-    strata, baseline, shift, sums = table.strata, table.aim.baseline, table.shift, valuation.sums
-    block, period, logger = _blocks(table, list(leg))
-    by_logger, from_log = (
-        bool(baseline and table.aim.running and logger.any()),
-        sum(leg.values()) > 0.5,
-    )
-    if not (any(leg.values()) and (period.any() or by_logger)):
+    """`leg` weighs periods, counted from the log's last. With a total of 1, it starts from the
+    log's average; with 0, from the periods that count negatively."""
+    strata, baseline, shift, weights = table.strata, table.aim.baseline, table.shift, table.weights
+    (block, period, logger), from_log = _blocks(table, list(leg)), round(sum(leg.values()))
+    by_logger = logger * bool(baseline and table.aim.running)
+    if not (any(leg.values()) and (period.any() or by_logger.any())):
         return valuation
-    own = level_values(sums, table.weights.traffic[:, None], valuation.guess, block, baseline)
-    share = np.column_stack([np.bincount(block, strata.rows * x) for x in table.weights.today.T])
+    own = level_values(valuation.sums, weights.traffic, valuation.guess, block, baseline)
+    share = np.column_stack([np.bincount(block, strata.rows * x) for x in weights.today.T])
     # Series p is p's lift, except that the baseline's is its value.
     is_level = np.arange(share.shape[1]) == baseline
     contrasts = np.eye(len(is_level)) - np.outer(~is_level, is_level)
@@ -68,47 +63,30 @@ def forecast(
     squares = shift.drift.hidden_scale**2 if shift.drift and from_log else np.zeros(1)
     allowed = np.diag(contrasts @ valuation.drift @ contrasts.T)
     allowed = allowed * np.median(squares) / (squares.mean() + TINY)
-    # A lift may keep its size or, where the value has one sign and one logger, its ratio to that.
-    mean, (low, high) = valuation.draws.value.mean((0, 1)), sums.reward_range
-    ratio = (mean / (mean[baseline] + TINY) - 1) * (
-        low * high >= 0 and (baseline or not logger.any()) > 0
-    )
-    weight = share[:, baseline]
-    level = series[:, baseline] - weight @ series[:, baseline]
-    level *= max(1 - weight @ noise[:, baseline] / (weight @ level**2 + TINY), 0)
 
-    alike, shape = (
-        correlation(contrasts @ valuation.noise @ contrasts.T),
-        shift.target_share.shape[:2],
-    )
-    which, normal = normals(alike, (2, np.prod(shape)), rng).swapaxes(0, 1)
-    change, lasting, scale = 0 * normal, np.zeros(len(mean)), valuation.draws.history_scale
-    steady = _STEADY
+    alike = correlation(contrasts @ valuation.noise @ contrasts.T)
+    which, normal = normals(alike, (2, shift.target_share[..., 0].size), rng).swapaxes(0, 1)
+    change, lasting, scale, steady = 0 * normal, 0 * reach, valuation.draws.history_scale, _STEADY
     for p in sorted(np.flatnonzero(reach), key=lambda p: p != baseline):
-        kernels, prior = _kernels(period, logger * (by_logger and p > 0), strata.period == "day")
+        kernels, of_mixes = _kernels(period, by_logger * (p > 0), strata.period == "day")
         if not kernels:
             continue
         era = logger[: len(series)] * (0 in (p, baseline))  # each logger is another policy 0
-        seen, wanted = (
-            series[:, p] - np.outer([0, ratio[p]], level),
-            np.r_[-share[:, p] * from_log, [*leg.values()]],
-        )
-        grid = _grid(seen, noise[:, p], wanted, era, kernels, (sizes * reach[p]) ** 2)
-        of_sizes = (1 - steady) * _SCALE_PRIOR + steady * (sizes == sizes[0])
-        prior = np.log(np.outer(of_sizes, prior).repeat(2) + TINY)
-        posterior = GridPosterior.of(prior, grid.seen, grid.variance)
+        wanted = np.r_[-share[:, p] * from_log, [*leg.values()]]
+        grid = _grid(series[:, p], noise[:, p], wanted, era, kernels, (sizes * reach[p]) ** 2)
+        prior = np.outer((1 - steady) * _SCALE_PRIOR + steady * (sizes == sizes[0]), of_mixes)
+        posterior = GridPosterior.of(np.log(prior.ravel() + TINY), grid.seen, grid.variance)
         at = posterior.at(special.ndtr(which[p]))
         change[p] = grid.mean[at] + np.sqrt((grid.doubt[at] - allowed[p]).clip(0)) * normal[p]
-        change[p] += at % 2 * ratio[p] * change[baseline]
         lasting[p] = np.sqrt((np.quantile(grid.floor[at], SURELY) - allowed[p]).clip(0))
         if p == baseline and period.any():
-            steady = posterior.chance[: 2 * len(kernels)].sum()
-            scale = sizes[at // (2 * len(kernels))].reshape(shape)
+            steady = posterior.chance[: len(kernels)].sum()
+            scale = sizes[at // len(kernels)].reshape(shift.target_share.shape[:2])
     back = np.linalg.inv(contrasts)
     return replace(
         valuation,
         draws=replace(valuation.moved((back @ change).T), history_scale=scale),
-        drift=valuation.drift + np.atleast_2d(np.cov(back @ change, bias=True)),
+        drift=valuation.drift + np.cov(back @ change, bias=True),
         lasting=valuation.lasting + back @ (alike * np.outer(lasting, lasting)) @ back.T,
     )
 
@@ -123,31 +101,26 @@ def _blocks(table: Table, wanted: list[int]) -> tuple[np.ndarray, np.ndarray, np
     if (periods := strata.levels.get(PERIOD)) and len(periods.names) >= FEWEST_PERIODS:
         period = times.numbers(periods.names, str(strata.period))[periods.code]
     if strata.loggers:
-        retired = strata.levels[LOGGER].code * (table.weights.block.max() < _MOST_BLOCKS)
+        retired = strata.levels[LOGGER].code * (strata.joint([PERIOD, LOGGER]).max() < _MOST_BLOCKS)
         logger = ~strata.made_by(running) * (1 + retired) if running else retired
     first, block = group_codes([period - period.min(), logger], len(period))
     later = (period.max() + np.array(wanted)) * period.any()
     return block, np.r_[period[first], later], np.r_[logger[first], 0 * later]
 
 
-def _kernels(
-    period: np.ndarray, logger: np.ndarray, are_days: bool
-) -> tuple[list[np.ndarray], np.ndarray]:
+def _kernels(period: np.ndarray, logger: np.ndarray, by_day: bool) -> tuple[list, np.ndarray]:
     """The covariances of a unit of drift that these blocks allow, with their prior chances."""
-    since, weekday = period - period.min(), (period + 3) % 7  # from Monday
-    jolt, same_day, weekend, made = (
-        x[:, None] == x for x in (period, weekday, weekday > 4, logger)
-    )
+    since, day = period - period.min(), (period + 3) % 7  # from Monday
+    jolt, same_day, weekend, made = (x[:, None] == x for x in (period, day, day > 4, logger))
     walk, trend = np.minimum.outer(since, since), np.outer(since, since) / (since.max() or 1)
-    parts = np.array([walk, jolt, trend, 0.2 * same_day + 0.8 * weekend, made])
-    lacking = [*[not since.any()] * 3, not are_days, not logger.any()]
-    mixes = _MIXES[_MIXES[:, :-1] @ lacking == 0]
-    return [np.tensordot(mix[:-1], parts, 1) for mix in mixes], mixes[:, -1]
+    parts = [walk, jolt, trend, 0.2 * same_day + 0.8 * weekend, made]
+    mixes = np.array([*_PARTS.values()])
+    allowed = np.array([*[not since.any()] * 3, not by_day, not logger.any()]) @ mixes == 0
+    return [*np.tensordot(mixes.T[allowed], parts, 1)], _MIX_PRIOR[allowed]
 
 
-@dataclass(frozen=True)
-class _Grid:
-    """The first axis is (size, kernel, series), flattened."""
+class _Grid(NamedTuple):
+    """The first axis is (size, kernel), flattened."""
 
     seen: np.ndarray  # (point, direction) the blocks' differences, made independent
     variance: np.ndarray  # and their variances
@@ -175,9 +148,7 @@ def _grid(
         total = 1 + np.outer(variances, values * told)
         gain = variances[:, None] * across / total
         doubt, floor = own - gain @ across, own - across[told] ** 2 @ (1 / values[told])
-        for seen in series @ turned.T:
-            found.append(
-                (seen + 0 * total, total, gain @ seen, variances * doubt, variances * floor)
-            )
+        seen = turned @ series
+        found.append((seen + 0 * total, total, gain @ seen, variances * doubt, variances * floor))
     stacked = (np.stack(each, axis=1) for each in zip(*found, strict=True))
     return _Grid(*(each.reshape(len(variances) * len(found), *each.shape[2:]) for each in stacked))

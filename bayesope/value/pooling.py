@@ -6,9 +6,10 @@ import numpy as np
 from scipy import special
 
 from bayesope.sampling.arrays import summing
-from bayesope.value.grids import GridPosterior, log_normal
+from bayesope.sampling.grids import GridPosterior, log_normal
+from bayesope.value.resampling import Factor
 
-PRIOR_ROWS = 20  # at which a level's own rows count as much as the rest
+_PRIOR_ROWS = 20  # at which a level's own rows count as much as the rest
 _SWEEPS = 20
 _SPREADS = np.geomspace(0.01, 100, 41)  # between segments, over the prior's scale
 # Student's t with about three degrees of freedom as a mix of normals: variances and their chances.
@@ -16,31 +17,25 @@ _WIDTHS, _WIDTH_PRIOR = np.array([0.6, 2.0, 10.0, 100.0]), np.array([0.55, 0.35,
 
 
 def pooled(
-    own: np.ndarray,
-    rest: np.ndarray | float,
-    rows: np.ndarray,
-    prior: np.ndarray | float = PRIOR_ROWS,
+    own: np.ndarray, rest: Factor, rows: np.ndarray, prior: Factor = _PRIOR_ROWS
 ) -> np.ndarray:
     """Precisions may stand in for the rows on both sides."""
     return np.asarray(rest + rows / (rows + prior) * (own - rest))
 
 
-def effects(
-    totals: np.ndarray, rows: np.ndarray, factors: Sequence[np.ndarray]
-) -> list[np.ndarray]:
-    """For each factor (entry,), its levels' additive effects (level, column) on totals / rows.
+def effects(totals: np.ndarray, rows: np.ndarray, codes: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Each factor's part of totals / rows (entry, column): normal random effects, by backfitting.
 
-    This is a regression with normal random effects, solved by backfitting.
+    A factor may have further entries, which bear on nothing and get their level's effect.
     """
-    by_level = [summing(code, code.max() + 1) for code in factors]
+    by_level = [summing(code[: len(rows)], code.max() + 1) for code in codes]
     sizes = [each @ rows for each in by_level]
     found, left = [np.zeros((len(each), totals.shape[1])) for each in sizes], totals.copy()
-    for _ in range(_SWEEPS):
-        for at, (code, size) in enumerate(zip(factors, sizes, strict=True)):
-            own = found[at] + by_level[at] @ left / np.where(size > 0, size, 1)
-            earlier, found[at] = found[at], pooled(own, 0.0, size)
-            left -= rows * (found[at] - earlier)[code]
-    return found
+    for at, size in [*enumerate(sizes)] * _SWEEPS:
+        own = found[at] + by_level[at] @ left / np.where(size > 0, size, 1)
+        earlier, found[at] = found[at], pooled(own, 0.0, size)
+        left -= rows * (found[at] - earlier)[codes[at][: len(rows)]]
+    return [effect[code] for effect, code in zip(found, codes, strict=True)]
 
 
 def pooled_draws(

@@ -96,10 +96,8 @@ def linearised(strata: Strata, ratio: np.ndarray, mean: np.ndarray) -> RewardSum
         scored=scored,
     )
     # No sum holds the extremes, so the tails are taken to be as long as those of r and of k.
-    squares, weights = (
-        residuals(found, 1.0, ratio).squares(),
-        Score.of(found, {WEIGHT: 1.0}).squares(),
-    )
+    squares = residuals(found, 1.0, ratio).squares()
+    weights = Score.of(found, {WEIGHT: 1.0}).squares()
     spread = np.sqrt(squares.sum(0) / (weights.sum(0) + TINY)).max() + 1e-3 * np.abs(ratio).max()
     limits = ratio.min() - spread * _tail(per), ratio.max() + spread * _tail(rewards) + TINY
     return replace(found, reward_range=(float(limits[0]), float(limits[1])))

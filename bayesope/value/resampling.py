@@ -14,6 +14,7 @@ from scipy import sparse
 
 from bayesope.cells.statistics import RewardSums
 from bayesope.sampling.arrays import summing
+from bayesope.sampling.normals import correlation, matrix_root, normals
 
 OWN = -1  # in place of a policy: the one whose score it is
 _BLOCK = 4_000_000  # numbers in one (cell, policy, draw) block
@@ -155,9 +156,8 @@ class Noise:
     def _deviations(self, loading: Loading) -> np.ndarray:
         """(intent, policy, bucket): each bucket's part of the sum, less the mean part."""
         tables = enumerate(self._by_bucket)
-        parts = np.stack(
-            [sum(loading(p, at) @ x[at] for at in self._blocks()) for p, x in tables], 1
-        )
+        summed = [sum(loading(p, at) @ x[at] for at in self._blocks()) for p, x in tables]
+        parts = np.stack(summed, axis=1)
         buckets = parts.shape[-1]
         return (parts - parts.mean(-1, keepdims=True)) * np.sqrt(buckets / max(buckets - 1, 1))
 
@@ -177,28 +177,10 @@ def resampled_units(buckets: int, draws: int, seed: list[int]) -> np.ndarray:
     return rng.standard_normal((buckets, draws)) * np.sqrt(freedom / rng.chisquare(freedom, draws))
 
 
-def correlation(covariance: np.ndarray) -> np.ndarray:
-    length = np.sqrt(np.where(covariance.diagonal() > 0, covariance.diagonal(), np.inf))
-    return np.where(np.eye(len(length)), 1.0, (covariance / length / length[:, None]).clip(-1, 1))
-
-
 def similarity(weight: Score) -> np.ndarray:
     """(policy, policy): the cosine between the policies' weights; 1 for equal policies."""
     gram = weight.products(weight, weight.sums.pairs).sum(0, keepdims=True)
     return correlation(_square(gram, weight.sums.pairs)[0]).clip(0, 1)
-
-
-def normals(covariance: np.ndarray, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
-    """Draws (policy, *shape) with mean 0 and that covariance between policies."""
-    normal = rng.standard_normal((len(covariance), *shape))
-    return np.tensordot(matrix_root(covariance), normal, 1)
-
-
-def matrix_root(covariance: np.ndarray) -> np.ndarray:
-    """The symmetric root, which gives equal policies equal noise."""
-    values, vectors = np.linalg.eigh(covariance)
-    values = np.where(values > 1e-12 * values[..., -1:], values, 0).clip(0)
-    return np.asarray((vectors * np.sqrt(values)[..., None, :]) @ np.swapaxes(vectors, -1, -2))
 
 
 def _square(products: np.ndarray, pairs: np.ndarray) -> np.ndarray:

@@ -9,9 +9,9 @@ from bayesope.cells.sums import group_codes
 from bayesope.sampling.arrays import TINY, summing
 from bayesope.value.pooling import pooled
 from bayesope.value.resampling import OWN, Factor, Noise, Score
+from bayesope.value.support import coverage
 
 _EVENTS_FOR_HALF = 30  # effective rewards at which half of a fitted control is used
-_BY_CHANCE = 2.0  # standard errors by which a level's weights may fall short
 
 
 def residuals(sums: RewardSums, weights: Factor, guess: Factor, policy: int = OWN) -> Score:
@@ -21,30 +21,21 @@ def residuals(sums: RewardSums, weights: Factor, guess: Factor, policy: int = OW
 
 def paired(sums: RewardSums, weights: np.ndarray, guess: np.ndarray, baseline: int) -> Score:
     """The baseline's residual, plus each policy's difference from it on that policy's weights."""
-    between = weights[:, [baseline]] - weights
-    return residuals(sums, weights, guess) + residuals(
-        sums, between, guess[:, [baseline]], baseline
-    )
+    rest = residuals(sums, weights[:, [baseline]] - weights, guess[:, [baseline]], baseline)
+    return residuals(sums, weights, guess) + rest
 
 
-def controls(
-    sums: RewardSums, weights: np.ndarray, guess: np.ndarray, covered: np.ndarray
-) -> Score:
+def controls(sums: RewardSums, weights: Factor, guess: np.ndarray, covered: np.ndarray) -> Score:
     """Scores with mean 0 that take noise out: the user's reward model, and w - 1.
 
     Each gets the amount that narrows both the value and the lift over the logger, or none. Their
     means are 0 only for policies that the log has `covered`.
     """
-
-    def excess(size: np.ndarray) -> Score:
-        return Score.of(sums, {WEIGHT: weights * size}) - Score.of(
-            sums, {WEIGHT: weights * size}, 0
-        )
-
-    offered = [excess(guess - sums.reward_range[0])]
+    excess = Score.of(sums, {WEIGHT: weights}) - Score.of(sums, {WEIGHT: weights}, 0)
+    offered = [excess * (guess - sums.reward_range[0])]
     if sums.predicted_value is not None:
         given = ~np.isnan(sums.predicted_value).any(0)
-        offered.insert(0, (Score.of(sums, {CONTROL: weights}) + excess(guess)) * given)
+        offered.insert(0, (Score.of(sums, {CONTROL: weights}) + excess * guess) * given)
     value, logged = residuals(sums, weights, guess), residuals(sums, weights, guess[:, :1], 0)
     found, ridge = Score(sums, {}), 1e-9 * value.squares().sum(0) + TINY
     for control in offered:
@@ -53,7 +44,7 @@ def controls(
         for_lift = for_value + control.products(logged).sum(0) / size
         found += control * np.median([for_value, for_lift, 0 * size], axis=0)
     # Fitted to a few rewards, a control would hide their noise and not remove it.
-    rewarded = events(sums, weights, np.zeros(len(weights), int))[0]
+    rewarded = events(sums, weights, np.zeros(len(guess), int))[0]
     return found * (covered * rewarded / (rewarded + _EVENTS_FOR_HALF))
 
 
@@ -100,41 +91,29 @@ def level_values(
     weights = np.broadcast_to(weights, guess.shape)
     size = by_level @ (weights * rows)
     weights = weights / np.where(size > 0, size, 1)[level]
-    common = weights[:, [baseline]]
-    worth = effective_rows(Score.of(sums, {WEIGHT: common}), level)  # the logger's are first
-    mean = (by_level @ residuals(sums, common, guess).total())[:, :1]
-    offset = pooled(mean, 0.0, worth[:, :1])
+    common, of_baseline = weights[:, [baseline]], guess[:, [baseline]]
+    worth, _, unexplored = coverage(sums, weights, level)
+    worth = worth[:, [baseline]]
+    offset = pooled((by_level @ residuals(sums, common, guess).total())[:, :1], 0.0, worth)
     score = paired(sums, weights, guess + offset[level], baseline)
     own = by_level @ score.total()
-    foreseen = by_level @ (
-        rows * (weights * (guess - guess[:, [baseline]]) + common * guess[:, [baseline]])
-    )
-
-    weight, counted = Score.of(sums, {WEIGHT: weights}), Score.of(sums, {WEIGHT: weights}, 0)
-    score -= counted * own[level]
-    # Traffic that a level's rows do not explore may earn any reward.
-    error = np.sqrt(by_level @ (counted - weight).squares())
-    typical = np.sqrt(
-        (error**2 * worth[:, :1] ** 2).sum(0) / worth[:, 0].sum() / (worth[:, :1] + TINY)
-    )
-    short = by_level @ (counted - weight).total() - _BY_CHANCE * np.maximum(error, typical)
-    unknown = (short.clip(0) * np.ptp(sums.reward_range) / 2) ** 2
-
-    freedom = np.minimum(worth[:, :1], _buckets(sums, level))
+    foreseen = by_level @ (rows * (common * of_baseline + weights * (guess - of_baseline)))
+    weight = Score.of(sums, {WEIGHT: weights})
+    score -= Score.of(sums, {WEIGHT: weights * own[level]}, 0)
+    freedom = np.minimum(worth, _buckets(sums, level))
     rewarded = np.minimum(events(sums, weights, level), freedom - 1).clip(0)
 
     def variance(score: Score, design: Score, rewarded: np.ndarray) -> np.ndarray:
         """A level with few rewards borrows the others' variance for a unit of weight."""
         seen = Noise(score, level, len(size)).by_group() * freedom / np.maximum(freedom - 1, 1)
-        expected, counts = by_level @ design.squares(), (freedom - 1).clip(1e-3) * worth[:, :1]
+        expected, counts = by_level @ design.squares(), (freedom - 1).clip(1e-3) * worth
         expected *= (counts * seen).sum(0) / ((counts * expected).sum(0) + 1e-300)
         return np.maximum(seen, pooled(seen, expected, rewarded))
 
+    unknown = (unexplored * np.ptp(sums.reward_range) / 2) ** 2  # that traffic may earn anything
     noise = variance(score, weight, rewarded) + unknown
-    fewer = np.minimum(rewarded, rewarded[:, [baseline]])
-    lift_noise = variance(
-        score - score.of_policy(baseline), weight - weight.of_policy(baseline), fewer
-    )
+    score, weight = (each - each.of_policy(baseline) for each in (score, weight))
+    lift_noise = variance(score, weight, np.minimum(rewarded, rewarded[:, [baseline]]))
     lift_noise += np.abs(unknown - unknown[:, [baseline]])
     share = size / (size.sum(0) + TINY)
     return LevelValues(foreseen + offset + own, offset + own, noise, lift_noise, share, baseline)

@@ -15,8 +15,8 @@ import numpy as np
 from scipy import sparse
 
 from bayesope.sampling.arrays import TINY
-from bayesope.value.attribution import Attribution
-from bayesope.value.grids import GridPosterior
+from bayesope.sampling.grids import GridPosterior
+from bayesope.shift.attribution import Attribution
 
 # Prior standard deviations, as shares of an intent's mean reward.
 _ONE_MAPPER = 0.9  # effect of a mapper being wrong, over the square root of their number
@@ -193,10 +193,8 @@ def _own_variances(information: np.ndarray, evidence: np.ndarray, intents: int) 
     values, vectors = np.linalg.eigh(precision)
     variances = (_TYPICAL_SCALE / _VAGUE * np.exp(_SCALE_SPREAD * _SCALE_SCORES)) ** 2
     told = values > 1e-12 * max(values.max(), TINY)
-    seen, spread = (
-        pull @ vectors[:, told] / np.sqrt(values[told]),
-        1 + np.outer(variances, values[told]),
-    )
+    seen = pull @ vectors[:, told] / np.sqrt(values[told])
+    spread = 1 + np.outer(variances, values[told])
     common = GridPosterior.of(-(_SCALE_SCORES**2) / 2, seen, spread).chance @ variances
     each = np.full(intents, common)
     for _ in range(3):  # EM for the t's scales, so that an intent that stands out is let go

@@ -6,9 +6,9 @@ import numpy as np
 
 from bayesope.sampling.arrays import TINY
 from bayesope.value.draws import ValueDraws
-from bayesope.value.estimate import Table
 from bayesope.value.pooling import pooled_draws
 from bayesope.value.ratios import own_values
+from bayesope.value.table import Table
 
 
 def segment_draws(
@@ -18,12 +18,10 @@ def segment_draws(
 
     They have each segment's own noise, and the whole's doubt about all else: the shift, and drift.
     """
-    baseline, overall = table.aim.baseline, np.concatenate(draws.value)
-    own, whole = (
-        own_values(table.strata, table.weights.today, x, baseline) for x in (code, 0 * code)
-    )
-    known = np.isfinite(own.value[:, baseline])
-    others = np.sqrt((1 - own.share[known, baseline]).clip(0))
+    baseline, overall, today = table.aim.baseline, np.concatenate(draws.value), table.weights.today
+    both = [own_values(table.strata, today, x, baseline) for x in (code, 0 * code)]
+    known = np.isfinite(both[0].value[:, baseline])
+    others = np.sqrt((1 - both[0].share[known, baseline]).clip(0))
 
     def drawn(total: np.ndarray, seen: list[np.ndarray], noise: list[np.ndarray]) -> np.ndarray:
         beyond_noise = np.sqrt(max(1 - noise[1].item() / (total.var() + TINY), 0))
@@ -36,12 +34,6 @@ def segment_draws(
         return found
 
     for p, value in enumerate(overall.T[1:], 1):
-        both = own, whole
-        yield (
-            drawn(value, [x.value[:, p] for x in both], [x.noise[:, p] for x in both]),
-            drawn(
-                value - overall[:, baseline],
-                [x.lift[:, p] for x in both],
-                [x.lift_noise[:, p] for x in both],
-            ),
-        )
+        lift, noises = value - overall[:, baseline], [x.lift_noise[:, p] for x in both]
+        values = drawn(value, [x.value[:, p] for x in both], [x.noise[:, p] for x in both])
+        yield values, drawn(lift, [x.lift[:, p] for x in both], noises)

@@ -11,11 +11,12 @@ from scipy import sparse, special
 
 from bayesope.cells.statistics import WEIGHT, RewardSums
 from bayesope.sampling.arrays import TINY, summing
-from bayesope.value.grids import GridPosterior
+from bayesope.sampling.grids import GridPosterior
 from bayesope.value.pooling import pooled
-from bayesope.value.resampling import Noise, Score
+from bayesope.value.resampling import Factor, Noise, Score
 
 ALARM = 3.3  # standard errors: a two-sided chance of 1 in 1,000
+_BY_CHANCE = 2.0  # and those by which a level's weights may fall short with no gap
 _CHANCE_OF_GAP, _TYPICAL_GAP = 0.03, 0.15  # prior on a policy that leaves the log's support
 _ROUNDING = 1e-3  # of a mean weight, from probabilities stored to four digits
 _GRID = np.concatenate([[0], np.geomspace(1e-7, 1, 300)])
@@ -66,6 +67,16 @@ def mean_weight(
     error = np.sqrt(np.maximum(variance, variance[0] * rows[0] / rows)) + 1e-6
     departed = by_intent @ (weights * (0 if sums.departed is None else sums.departed)) / rows
     return MeanWeight(shortfall[0], error[0], shortfall[1:], error[1:], departed[0], departed[1:])
+
+
+def coverage(sums: RewardSums, weights: Factor, level: np.ndarray) -> list[np.ndarray]:
+    """Each (level, policy): effective rows, the variance of w, and the shortfall beyond chance."""
+    by_level, counted = summing(level, level.max() + 1), Score.of(sums, {WEIGHT: weights}, 0)
+    missing = counted - Score.of(sums, {WEIGHT: weights})
+    rows, squares = by_level @ counted.total() + TINY, by_level @ counted.squares() + TINY**2
+    worth, spread = rows**2 / squares, by_level @ missing.squares() / squares
+    error = np.sqrt(np.maximum(spread, np.average(spread, 0, worth)) / worth)
+    return [worth, spread, (by_level @ missing.total() / rows - _BY_CHANCE * error).clip(0)]
 
 
 def draw_unexplored(sums: RewardSums, weights: MeanWeight, normal: np.ndarray) -> np.ndarray:

@@ -5,34 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from bayesope.cells.statistics import RewardSums
-from bayesope.cells.strata import Strata
-from bayesope.sampling.arrays import TINY, summing
-from bayesope.shift.draws import ShiftDraws, mean_in_target
+from bayesope.sampling.grids import GridPosterior
 from bayesope.value.draws import TargetRewards, Valuation
-from bayesope.value.estimate import Table
-from bayesope.value.grids import GridPosterior
+from bayesope.value.table import Table
 
 _SCALE_SCORES = np.linspace(-3, 4.5, 61)  # of the running policy's drift
 _OF_LIFTS = np.geomspace(0.2, 300, 61)  # equally likely drifts of a lift, over the gap's noise
-
-
-def mirrored(log: Table, strata: Strata) -> Table:
-    """The target as a log of its own, on the same draws of the shift."""
-    cells, shift, names = log.cells, log.shift, (None, *strata.rewards.policies)
-    psi = np.concatenate(shift.target_share / (shift.source_share + TINY))
-
-    def intent_given_cell(draws: np.ndarray, cell: np.ndarray, intent: np.ndarray) -> np.ndarray:
-        if shift.drift:
-            return shift.drift.intent_given_cell(draws, cell, intent)
-        odds = (shift.intent_given_cell(draws, cell, intent) * psi[draws][:, intent]).T
-        return np.asarray((odds / (summing(cell, len(cells.audited)) @ odds + TINY)[cell]).T)
-
-    share, mean = shift.target_share, mean_in_target(shift)
-    turned = ShiftDraws(shift.model, share, share, intent_given_cell, mean, shift.mean_confusion)
-    baseline = (None, *log.strata.rewards.policies)[log.aim.baseline]
-    aim = replace(log.aim, baseline=names.index(baseline) if baseline in names else 0, mix=None)
-    cells = replace(cells, source_count=cells.target_count, target_count=0 * cells.target_count)
-    return Table(strata, cells, turned, aim, log.priors, [*log.seed, 2])
 
 
 def with_target(
@@ -46,29 +24,19 @@ def with_target(
     ranges = np.array([valuation.sums.reward_range, today.sums.reward_range])
     limits, foreseen, earned = (ranges.min(), ranges.max()), before.value, today.draws.value
     lifts = {p: earned[..., at] - earned[..., 0] for p, at in both.items()}
-    compared = TargetRewards(
-        predicted=logged[:, :, 0],
-        seen=seen[:, :, 0],
-        drifted=replace(
-            before, intent_value=_carried_over(logged, seen[:, :, 0], rng).clip(*limits)
-        ),
-        lifts=lifts,
-        surprises={p: lift - foreseen[..., p] + foreseen[..., 0] for p, lift in lifts.items()},
-    )
+    surprises = {p: lift - foreseen[..., p] + foreseen[..., 0] for p, lift in lifts.items()}
+    drifted = replace(before, intent_value=_carried_over(logged, seen[:, :, 0], rng).clip(*limits))
+    compared = TargetRewards(logged[:, :, 0], seen[:, :, 0], drifted, lifts, surprises)
     if not corrects:
         return replace(valuation, target=compared)
 
-    priors, spread, share = (
-        table.priors,
-        valuation.spread[0],
-        before.shift.target_share.mean((0, 1)),
-    )
-    spread = spread + 1e-3 * (spread @ share) + 1e-9 * np.ptp(limits)
+    priors, share = table.priors, before.shift.target_share.mean((0, 1))
     shape = logged[:, :, 0].shape
+    spread = valuation.spread[0] + 1e-3 * valuation.spread[0] @ share + 1e-9 * np.ptp(limits)
     scales = priors.reward_drift * np.exp(priors.drift_spread * _SCALE_SCORES)
     chance = rng.random(shape[:2]), rng.standard_normal(shape)
     gap = seen[:, :, 0] - logged[:, :, 0]
-    values, drift, scale = _updated(logged, gap, spread, scales, -(_SCALE_SCORES**2) / 2, *chance)
+    values, drift, scale = _updated(logged, gap, spread, scales, -(_SCALE_SCORES**2) / 2, chance)
     values = _carried_over(values, values[:, :, 0] + drift, rng)
 
     anchor, both = table.aim.baseline if table.aim.baseline in both else 0, both | {0: 0}
@@ -77,7 +45,7 @@ def with_target(
         lift = logged[:, :, [p]] - logged[:, :, [anchor]]
         gap = seen[:, :, at] - seen[:, :, both[anchor]] - lift[:, :, 0]
         scales = _OF_LIFTS * (gap @ share).std() / (spread @ share)
-        lift, drift, _ = _updated(lift, gap, spread, scales, 0 * scales, *chance)
+        lift, drift, _ = _updated(lift, gap, spread, scales, 0 * scales, chance)
         found[p] = lift[:, :, 0] + drift
     for p in both.keys() - {0}:
         values[:, :, p] = values[:, :, 0] + found[p] - found[0]
@@ -93,8 +61,7 @@ def _updated(
     spread: np.ndarray,
     scales: np.ndarray,
     log_prior: np.ndarray,
-    uniform: np.ndarray,
-    normal: np.ndarray,
+    chance: tuple[np.ndarray, np.ndarray],  # uniforms for the scale, and normals for the drift
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """`values` (chain, draw, series, intent) given the `gap` of one series to the target's.
 
@@ -108,8 +75,8 @@ def _updated(
     noise, vectors = np.linalg.eigh(centred.T @ centred / len(centred))
     turning, noise = inverse.T @ vectors, noise.clip(0) + 1e-12
     posterior = GridPosterior.of(log_prior, mean @ turning, noise + scales[:, None] ** 2)
-    scale = scales[posterior.at(uniform)][..., None]
-    drift = scale * normal @ vectors
+    scale = scales[posterior.at(chance[0])][..., None]
+    drift = scale * chance[1] @ vectors
     pull = (gap @ turning - drift) / (noise + scale**2)
     gain = -np.tensordot(centred @ vectors, np.concatenate(values), (0, 0)) / len(centred)
     drift = (drift + scale**2 * pull) @ (root @ vectors).T

@@ -10,10 +10,11 @@ from bayesope.cells.strata import Strata
 from bayesope.columns.read_options import REWARD
 from bayesope.tables.names import column_key
 from bayesope.value.draws import Valuation
-from bayesope.value.estimate import Table, estimate
+from bayesope.value.estimate import estimate
 from bayesope.value.forecast import forecast
 from bayesope.value.ratios import as_ratio, linearised, ratio_means
-from bayesope.value.target import mirrored, with_target
+from bayesope.value.table import Table
+from bayesope.value.target import with_target
 
 
 def value_metric(
@@ -42,9 +43,8 @@ def value_metric(
             return forecast(table, found, {wanted: 1.0}, rng)
         then = strata.periods_until(today) or {wanted: 1.0}
         found = forecast(table, found, then, rng)
-        found = with_target(
-            table, found, estimate(mirrored(table, today), in_target, rng), corrects, rng
-        )
+        seen = estimate(table.of_target(today), in_target, rng)
+        found = with_target(table, found, seen, corrects, rng)
         onward = {at: (at == wanted) - then.get(at, 0.0) for at in [*then, wanted]}
         return forecast(table, found, onward, rng)
 

@@ -1,25 +1,18 @@
-"""How much each entry of the log counts. No reward bears on it, so every metric shares it.
-
-Blocks count by their precision, and the joint strata are then raked to the target's mix.
-"""
+"""How much each entry of the log counts. No reward bears on it, so every metric shares it."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from bayesope.cells.statistics import WEIGHT, CellStatistics
 from bayesope.cells.strata import Strata
 from bayesope.cells.sums import group_codes
 from bayesope.columns.roles import LOGGER
 from bayesope.columns.times import PERIOD
-from bayesope.sampling.arrays import TINY, summing
-from bayesope.shift.draws import ShiftDraws, mean_psi
-from bayesope.value.attribution import cell_growth
+from bayesope.sampling.arrays import TINY
 from bayesope.value.draws import Aim
 from bayesope.value.pooling import pooled
-from bayesope.value.resampling import Score
+from bayesope.value.support import coverage
 
-_BY_CHANCE = 2.0  # standard errors
 _ROUNDS = 30
 _THIN = 5.0  # rows by which a joint stratum may miss its share, for each e-fold of its weight
 
@@ -29,71 +22,44 @@ class Weights:
     """A stratum is a likeliest intent and a level of each segment that the target has too."""
 
     of_policy: np.ndarray  # (entry, policy), about 1 for a row
-    unraked: np.ndarray  # (entry,) the baseline's, by its blocks alone
-    growth: np.ndarray  # (entry,) takes either to today's mix of intents, with a total of 1
-    traffic: np.ndarray  # (entry,) takes the rows of any one block to today's mix
-    block: np.ndarray  # (entry,)
-    intent: np.ndarray  # (entry,) the likeliest
-    factors: list[np.ndarray]  # of the log's entries and then the target's: the strata's margins
-    target_share: np.ndarray  # (entry of the target,) on today's mix of likeliest intents
-    given: np.ndarray  # as a factor: the intent within which the tables are compared
+    today: np.ndarray  # the same on today's mix of intents, with a total of 1 over the rows
+    raking: np.ndarray  # (entry,) the factor in both that matches the target's strata
+    traffic: np.ndarray  # (entry, 1) takes the rows of any one block to today's mix
+    # Of the log's entries and then the target's:
+    intent: np.ndarray  # within which the tables are compared
+    margins: list[np.ndarray]  # each segment, and then their combinations
+    share: np.ndarray  # of its table, on today's mix of intents and before raking
     unmatched: float  # the sum of the squared shares by which the strata miss, beyond chance
 
-    @property
-    def today(self) -> np.ndarray:
-        return self.of_policy * self.growth[:, None]
 
-
-def calibrate(strata: Strata, cells: CellStatistics, shift: ShiftDraws, aim: Aim) -> Weights:
-    rows, likeliest = strata.rows, shift.mean_intent_given_cell.argmax(1)
-    block, intent = strata.joint([PERIOD, LOGGER]), likeliest[strata.cell]
-    precision = block_weights(strata, aim)
-    used = precision[:, aim.baseline] > 0
-    plain = _scaled(
-        precision[:, aim.baseline], used * strata.rewards.rows.sum() / rows.sum(), rows, intent
-    )
-    psi = mean_psi(shift) if aim.mix is None else aim.mix / shift.source_share.mean((0, 1))
-    shifted = shift.mean_intent_given_cell @ psi * cell_growth(cells, shift).clip(0)
-    shifted = shifted[strata.cell] + 1e-12
-    growth = _scaled(plain * shifted, shifted, rows, intent) / (plain + TINY)
-    growth /= growth * plain @ rows
-
-    raking, factors, share, given, unmatched = np.ones(len(rows)), [], np.zeros(0), intent, 0.0
-    if target := strata.target:
+def calibrate(strata: Strata, likeliest: np.ndarray, factor: np.ndarray, aim: Aim) -> Weights:
+    """Each cell has its `likeliest` intent, and is commoner today by a `factor`."""
+    rows, target, precision = strata.rows, strata.target, block_weights(strata, aim)
+    intent, factor = likeliest[strata.cell], factor[strata.cell] + 1e-12
+    own = precision[:, aim.baseline]
+    counted = _scaled(own * rows, intent, (own > 0) * rows * strata.rewards.rows.sum() / rows.sum())
+    share = _scaled(counted * factor, intent, rows * factor)
+    share /= share.sum()
+    given, margins, shares, raking, unmatched = intent, [], share, np.ones(len(rows)), 0.0
+    if target:
         given = np.r_[intent, likeliest[target.cell]] * target.is_labelled
-        mass = np.bincount(given[: len(rows)], growth * plain * rows, given.max() + 1)
-        share = _scaled(
-            target.rows,
-            mass[given[len(rows) :]] / np.bincount(given[len(rows) :])[given[len(rows) :]],
-            1.0,
-            given[len(rows) :],
-        )
-        columns = [np.r_[strata.levels[role].code, code] for role, code in target.segments.items()]
-        if columns:
-            joint = [group_codes(each, len(given))[1] for each in ([given, *columns], columns)]
-            factors = [*columns, *joint[1:] * (len(columns) > 1), *joint[:1] * bool(np.ptp(given))]
-            worth = 1 / (
-                1 / strata.rewards.rows[used].sum()
-                + target.squared_rows.sum() / target.rows.sum() ** 2
-            )
-            raking, unmatched = _raked(
-                growth * plain * rows, share, given, factors, len(columns), worth
-            )
-    stratum = group_codes([intent, *(each[: len(rows)] for each in factors)], len(rows))[1]
-    alike = precision / (precision[:, [aim.baseline]] + TINY)
-    of_policy = [_scaled(plain * raking * x, plain * raking, rows, stratum) for x in alike.T]
-    return Weights(
-        np.column_stack(of_policy),
-        plain,
-        growth,
-        shifted * np.where(used, raking, 1),
-        block,
-        intent,
-        factors,
-        share,
-        given,
-        unmatched,
-    )
+        shares = _scaled(np.r_[0 * rows, target.rows], given, np.r_[share, 0 * target.rows])
+        shares[: len(rows)] = share
+        margins = [np.r_[strata.levels[role].code, code] for role, code in target.segments.items()]
+    if target and (exact := len(margins)):
+        joint = [margins] * (exact > 1) + [[given, *margins]] * bool(np.ptp(given))
+        margins = [*margins, *(group_codes(each, len(given))[1] for each in joint)]
+        worth = 1 / (1 / counted.sum() + target.squared_rows.sum() / target.rows.sum() ** 2)
+        raking, unmatched = _raked(shares * worth, len(rows), given, margins, exact)
+        unmatched /= worth**2
+    # Each policy gives a stratum the baseline's weight, and shares it among blocks in its own way.
+    stratum = group_codes([intent, *(each[: len(rows)] for each in margins)], len(rows))[1]
+    mass = counted * raking
+    masses = [_scaled(mass * each / (own + TINY), stratum, mass) for each in precision.T]
+    of_policy = np.column_stack(masses) / rows[:, None]
+    today = of_policy * (share / (counted + TINY))[:, None]
+    traffic = (factor * np.where(own > 0, raking, 1))[:, None]
+    return Weights(of_policy, today, raking, traffic, given, margins, shares, unmatched)
 
 
 def block_weights(strata: Strata, aim: Aim) -> np.ndarray:
@@ -102,61 +68,45 @@ def block_weights(strata: Strata, aim: Aim) -> np.ndarray:
     That is the precision of a lift when rewards are equally noisy (Agarwal, Basu, Schnabel and
     Joachims, 2017). Only the running logger's rows say anything of that logger.
     """
-    sums, block = strata.rewards, strata.joint([PERIOD, LOGGER])
-    by_block, counted = summing(block, block.max() + 1), Score.of(sums, {WEIGHT: 1.0}, 0)
-    shortfall = counted - Score.of(sums, {WEIGHT: 1.0})
-    rows, scale = by_block @ counted.total(), by_block @ counted.squares()
-    spread, worth = by_block @ shortfall.squares() / scale, rows**2 / scale
-    # Weights that fall short have heavy rows that did not turn up, or actions never taken.
-    unseen = by_block @ shortfall.total() / rows - _BY_CHANCE * np.sqrt(spread / worth)
-    moment = np.log(1 + spread + worth * unseen.clip(0) ** 2)
+    block = strata.joint([PERIOD, LOGGER])
+    worth, spread, unseen = coverage(strata.rewards, 1.0, block)
+    moment = np.log(1 + spread + worth * unseen**2)  # a shortfall is heavy rows that were missed
     # A moment is itself estimated, so blocks differ only as far as its noise cannot explain.
     mean = np.average(moment, 0, worth)
-    noise = _BY_CHANCE**2 * np.exp(np.maximum(moment, mean)) / worth
-    between = np.average((moment - mean) ** 2 - noise, 0, 1 / noise).clip(0)
-    moment = np.exp(
-        pooled(moment, mean, np.maximum(between, (moment - mean) ** 2 - 4 * noise), noise)
-    )
+    apart, noise = (moment - mean) ** 2, 4 * np.exp(np.maximum(moment, mean)) / worth
+    between = np.maximum(np.average(apart - noise, 0, 1 / noise).clip(0), apart - 4 * noise)
+    moment = np.exp(pooled(moment, mean, between, noise))
     found = (1 / (moment + moment[:, [aim.baseline]]))[block]
     if (running := strata.made_by(aim.running)).any():
         found[~running, : 1 if aim.baseline else None] = 0
     return np.asarray(found)
 
 
-def _scaled(
-    values: np.ndarray, to: np.ndarray, rows: np.ndarray | float, group: np.ndarray
-) -> np.ndarray:
-    """So that each group's rows total what they would with `to`."""
-    total = np.bincount(group, values * rows)
-    return values * (np.bincount(group, to * rows) / np.where(total > 0, total, 1))[group]
+def _scaled(mass: np.ndarray, group: np.ndarray, to: np.ndarray) -> np.ndarray:
+    """So that each group has the total that it has in `to`."""
+    total = np.bincount(group, mass)
+    return np.asarray(mass * (np.bincount(group, to) / np.where(total > 0, total, 1))[group])
 
 
 def _raked(
-    in_log: np.ndarray,
-    in_target: np.ndarray,
-    given: np.ndarray,
-    factors: list[np.ndarray],
-    exact: int,
-    rows: float,
+    rows: np.ndarray, logged: int, intent: np.ndarray, margins: list[np.ndarray], exact: int
 ) -> tuple[np.ndarray, float]:
-    """Each of the log's entries' multiplier, and what is left unmatched.
+    """The factors of the first `logged` entries, and the squared rows that are left unmatched.
 
-    The first factors are matched `exact`ly, and so is `given`. The joint ones are matched as far as
-    their rows allow: multilevel calibration (Ben-Michael, Feller and Hartman, 2024).
+    The intents and the first margins are matched exactly, and the joint ones as far as their rows
+    allow: multilevel calibration (Ben-Michael, Feller and Hartman, 2024).
     """
-    first, stratum = group_codes([given, factors[-1]], len(given))
-    ours, theirs = np.split(stratum, [len(in_log)])
-    start, wanted = (
-        rows * np.bincount(*x, len(first)) for x in ((ours, in_log), (theirs, in_target))
-    )
-    wanted = np.where(np.bincount(given[first], wanted)[given[first]] > 0, wanted, start)
-    margins = [(x[first], _THIN * (at >= exact)) for at, x in enumerate(factors)][::-1]
-    mass, logs = start, [np.zeros(code.max() + 1) for code, _ in margins]
-    for _ in range(_ROUNDS):
-        for (code, slack), so_far in zip(margins, logs, strict=True):
-            aim = (np.bincount(code, wanted) + slack * (1 - so_far)).clip(1e-9 * rows)
-            step = aim / (np.bincount(code, mass) + slack + TINY)
-            so_far += np.log(step)
-            mass = _scaled(mass * step[code], start, 1.0, given[first])
-    unmatched = max(((wanted - mass) ** 2 - wanted - mass).sum(), 0) / rows**2
-    return (mass / (start + TINY))[ours], unmatched
+    first, stratum = group_codes([intent, margins[-1]], len(intent))
+    in_log, intent = np.arange(len(rows)) < logged, intent[first]
+    start, wanted = np.bincount(stratum, rows * in_log), np.bincount(stratum, rows * ~in_log)
+    wanted = np.where(np.bincount(intent, wanted)[intent] > 0, wanted, start)
+    slacks = [0.0] * exact + [_THIN] * (len(margins) - exact)
+    steps = [(x[first], y, np.zeros(x.max() + 1)) for x, y in zip(margins, slacks, strict=True)]
+    mass = start
+    for code, slack, so_far in steps[::-1] * _ROUNDS:
+        aim = (np.bincount(code, wanted) + slack * (1 - so_far)).clip(1e-9 * start.sum())
+        step = aim / (np.bincount(code, mass) + slack + TINY)
+        so_far += np.log(step)
+        mass = _scaled(mass * step[code], intent, start)
+    unmatched = max(((wanted - mass) ** 2 - wanted - mass).sum(), 0)
+    return (mass / (start + TINY))[stratum[:logged]], unmatched

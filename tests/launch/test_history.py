@@ -30,7 +30,7 @@ def test_a_forecast_is_the_gaussian_process_with_vague_means():
     rng, at = np.random.default_rng(0), np.array([0, 1, 4, 5, 9, 10])
     seen, noise, share = rng.normal(size=5), rng.uniform(0.5, 2, 5), np.array([0, 0, 0.2, 0.3, 0.5])
     kernel, era = 0.3 * np.minimum.outer(at, at) + 0.2 * np.eye(6), np.array([1, 1, 0, 0, 0])
-    found = _grid(seen[None], noise, np.append(-share, 1), era, [kernel], np.array([1.0, 2.0]))
+    found = _grid(seen, noise, np.append(-share, 1), era, [kernel], np.array([1.0, 2.0]))
     wanted, fits = np.append(-share, 1), []
     for point, size in enumerate([1, 2]):
         total = size * kernel[:5, :5] + np.diag(noise) + 1e7 * (era[:, None] == era)

@@ -136,6 +136,23 @@ def cell_growth(cells: CellStatistics, shift: ShiftDraws) -> np.ndarray:
     return np.asarray(usual + trust * (seen / np.where(expected > 0, expected, 1) - usual))
 
 
+def cell_factor(cells: CellStatistics, shift: ShiftDraws, mix: np.ndarray | None) -> np.ndarray:
+    """(cell,) how many times commoner its rows are in the target, or in a stated mix."""
+    psi = mean_psi(shift) if mix is None else mix / shift.source_share.mean((0, 1))
+    return np.asarray(shift.mean_intent_given_cell @ psi * cell_growth(cells, shift).clip(0))
+
+
+def moved_inside_cells(shift: ShiftDraws, rows: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """(cell, column): how far the change in its mix of intents moves the mean of each column.
+
+    The intents' means come from the cells' `rows` and `totals`, by least squares.
+    """
+    before = shift.mean_intent_given_cell
+    centred = totals - np.outer(rows, totals.sum(0) / rows.sum())
+    gram = before.T * rows @ before + np.eye(before.shape[1])
+    return np.asarray((mean_in_target(shift) - before) @ np.linalg.solve(gram, before.T @ centred))
+
+
 def _pooled(
     cells: CellStatistics,
     shift: ShiftDraws,
