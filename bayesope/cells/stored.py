@@ -19,7 +19,7 @@ from bayesope.cells.sums import BUCKETS, ROWS, Aggregate, Contents, Merge, Sums,
 from bayesope.columns.header import Header, named_sources
 from bayesope.columns.plan import Plan, Request, Rule
 from bayesope.columns.read_options import PERIODS
-from bayesope.columns.roles import LOGGER, SEGMENT
+from bayesope.columns.roles import LOGGER, SEGMENT, Unlabelled
 from bayesope.columns.times import PERIOD
 from bayesope.limits import MAX_MAPPERS, MAX_POLICIES, MAX_SUMS, check_limit
 from bayesope.options import flag_of
@@ -347,7 +347,7 @@ def _with_labels(table: TableSums, request: Request) -> TableSums:
         chosen = _chosen(named_sources(mappers, "mapper"), table.labels, "mapper")
         table = replace(table, labels={name: table.labels[chosen[name]] for name in sorted(chosen)})
     if not (table.texts or table.levels or table.contents.scores):
-        raise InputError(f"{table.name} was reduced without mappers or intents. {_AGAIN}")
+        raise Unlabelled(f"{table.name} was reduced without mappers or intents. {_AGAIN}")
     if request.part == "labelled" and (table.labels_of(None) == "").any():
         raise InputError(f"{table.name} lacks the true intent of some rows. {_AGAIN}")
     return table

@@ -29,7 +29,7 @@ def guardrails(review: Review) -> Table | None:
             column,
             GUARDRAIL_WORDS[each.verdict],
             each.limit,
-            change_text(each),
+            span(each.lift, signed=True) if each.is_on_level else change_text(each),
             span(each.value),
         ]
         for name, policy in review.candidates.items()
@@ -97,10 +97,11 @@ def period_mixes(review: Review, most: int | None = None) -> Table | None:
 def backtest(review: Review) -> Table | None:
     if not (found := review.backtest):
         return None
+    of_guardrails = {f"Lifts in {name}": each for name, each in found.guardrails.items()}
     rows = [
         [what, method, f"{x.hits} of {x.trials} ({x.hits / x.trials:.0%})"]
         + [number(each) for each in (x.error, x.noise, x.width)]
-        for what, both in {"Values": found.values, "Lifts": found.lifts}.items()
+        for what, both in {"Values": found.values, "Lifts": found.lifts, **of_guardrails}.items()
         if both
         for method, x in {
             "This review": both.review,
@@ -160,9 +161,9 @@ def plan(policies: Mapping[str, Needs], power: float) -> Table:
 
     header = ["Policy", "Verdict", "Log rows", "Target rows", "Audits", "A/B test"]
     note = (
-        f"Further rows of one kind that would give a verdict {power:.0%} of the time, if the lift "
-        "is as estimated. No number means that no amount of that kind would. The A/B test's rows "
-        "are those of both arms."
+        f"Further rows of one kind that would give a verdict {power:.0%} of the time, over all "
+        "that the lift may be. No number means that no amount of that kind alone would. The A/B "
+        "test's rows are those of both arms."
     )
     listed = [[name, VERDICT_WORDS[each.verdict], *rows(each)] for name, each in policies.items()]
     return Table("What would settle it", header, listed, note, text_columns=(0, 1))

@@ -74,6 +74,11 @@ def needs(
     hardest = min(each, key=lambda one: one.wanted(power))
     alone = {kind: _largest([one.further([kind], power)[kind] for one in each]) for kind in _ROWS}
     step, together = _advice(each, hardest, alone, power)
+    weak = next((x.next_step for x in doubts if x.code == "audit_needed" and x.next_step), None)
+    if weak and weak.rows and step.rows:  # a verdict would be held until there are those labels
+        together = together or {step.remedy: step.rows}
+        together["audit"] = max(together.get("audit", 0), weak.rows)
+        step = NextStep(step.remedy, together[step.remedy], f"{step.message} {weak.message}")
     log_rows, target_rows, audits = alone.values()
     return Needs(judged.verdict, log_rows, target_rows, audits, together, live, step)
 
@@ -129,8 +134,7 @@ def _instead_of_rows(
     steps = [doubt.next_step for code in blocking for doubt in doubts if doubt.code == code]
     if not steps and any((each.code, each.policy) == ("weights_off", name) for each in warnings):
         return EXPLORE
-    weak = [doubt.next_step for doubt in doubts if doubt.code == "audit_needed"]
-    return next(filter(None, [*steps, *weak]), None if is_open else EXPLORE)
+    return next(filter(None, steps), None if is_open else EXPLORE)
 
 
 @dataclass(frozen=True)

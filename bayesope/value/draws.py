@@ -75,7 +75,7 @@ class Valuation:
     noise: np.ndarray  # what the logged rewards' sampling noise adds
     target_noise: np.ndarray  # and that of the target's segments and scores
     drift: np.ndarray  # what is due to drift, some of which is in `steady`
-    lasting: np.ndarray  # the part of that which has been measured, and so stays with more rows
+    lasting: np.ndarray  # the part of that which would stay with endless rows, at its median scale
     spread: np.ndarray  # (policy, intent) standard deviation of the reward that drift can move
     unexplored: np.ndarray  # (policy, intent) median share of traffic with unknown reward
     weights: MeanWeight

@@ -27,7 +27,6 @@ from bayesope.value.table import Table
 _MOST_RANGES_FROM_ZERO = 1e5
 _MOST_EXPLAINED = 0.75  # a regression may not hold on new traffic
 _BLOCK = 300_000  # numbers in one (entry, draw) block
-SURELY = 0.25  # the quantile of a drift's scale that counts as measured
 
 
 def estimate(table: Table, sums: RewardSums, rng: np.random.Generator) -> Valuation:
@@ -74,7 +73,7 @@ def estimate(table: Table, sums: RewardSums, rng: np.random.Generator) -> Valuat
         noise=ValueDraws(shift, finished(noisy)).covariance - covariance,
         target_noise=0 * drift,
         drift=drift,
-        lasting=drift * np.quantile(squares, SURELY) / squares.mean(),
+        lasting=drift * np.median(squares) / squares.mean(),
         spread=(high - low) * unseen.T,
         unexplored=np.median(unexplored, axis=-1).T,
         weights=fit.weights,

@@ -18,7 +18,6 @@ from bayesope.sampling.arrays import TINY
 from bayesope.sampling.grids import GridPosterior
 from bayesope.sampling.normals import correlation, normals
 from bayesope.value.draws import Valuation
-from bayesope.value.estimate import SURELY
 from bayesope.value.residuals import level_values
 from bayesope.value.table import Table
 
@@ -60,9 +59,7 @@ def forecast(
     reach = spread * np.minimum(np.sqrt(typical / (typical[baseline] + TINY)), _WIDEST_LIFT)
     sizes = table.priors.history_drift * np.exp(table.priors.drift_spread * _SCALE_SCORES)
     # The larger of this drift and the mappers' is allowed for, and not their sum.
-    squares = shift.drift.hidden_scale**2 if shift.drift and from_log else np.zeros(1)
-    allowed = np.diag(contrasts @ valuation.drift @ contrasts.T)
-    allowed = allowed * np.median(squares) / (squares.mean() + TINY)
+    allowed = np.diag(contrasts @ valuation.lasting @ contrasts.T) * from_log
 
     alike = correlation(contrasts @ valuation.noise @ contrasts.T)
     which, normal = normals(alike, (2, shift.target_share[..., 0].size), rng).swapaxes(0, 1)
@@ -78,7 +75,7 @@ def forecast(
         posterior = GridPosterior.of(np.log(prior.ravel() + TINY), grid.seen, grid.variance)
         at = posterior.at(special.ndtr(which[p]))
         change[p] = grid.mean[at] + np.sqrt((grid.doubt[at] - allowed[p]).clip(0)) * normal[p]
-        lasting[p] = np.sqrt((np.quantile(grid.floor[at], SURELY) - allowed[p]).clip(0))
+        lasting[p] = np.sqrt((np.median(grid.floor[at]) - allowed[p]).clip(0))
         if p == baseline and period.any():
             steady = posterior.chance[: len(kernels)].sum()
             scale = sizes[at // len(kernels)].reshape(shift.target_share.shape[:2])

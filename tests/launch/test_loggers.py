@@ -155,12 +155,12 @@ def test_numbers_in_both_tables_correct_for_change_inside_a_cell(column):
     assert near(bayesope.evaluate(log, target[["intent"]]).policies["new"].value, 0.6)
 
 
-def test_weak_mappers_get_one_piece_of_advice_for_rows_that_exist():
+def test_weak_mappers_add_their_audits_to_the_advice():
     result = bayesope.evaluate(*worlds.tables(rows=60, accuracy=0.45))
     (warning,) = worlds.warned(result.to_dict(), "audit_needed")
-    step = result.policies["good"].next_step
-    assert step.rows == result.plan()["policies"]["good"]["audits"] == 60
-    assert warning["message"].endswith(step.message)
+    plan = result.plan()["policies"]["good"]
+    assert plan["together"]["audit"] >= 60
+    assert warning["message"].split(". ")[-1] in plan["next_step"]["message"]
 
 
 def test_loggers_that_saw_unlike_traffic_ship_no_loser():
