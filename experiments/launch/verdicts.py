@@ -19,7 +19,7 @@ def many_candidates(case: str, seed: int) -> dict[str, Any]:
     log = pd.DataFrame({f"policy_{at}": 0.1 + 0.8 * each for at, each in enumerate(taken)})
     log = log.assign(propensity=0.5, reward=rng.binomial(1, RATE, ROWS))
     found = {}
-    for name, together in (("any ships", False), ("with --simultaneous", True)):
+    for name, together in (("any ships", None), ("with --no-simultaneous", False)):
         policies = bayesope.evaluate(log, simultaneous=together).policies.values()
         found[name] = any(each.verdict == "ship" for each in policies)
     return found
