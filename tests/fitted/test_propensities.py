@@ -199,3 +199,14 @@ def test_stored_statistics_and_a_missing_extra_say_what_to_do(tmp_path, monkeypa
     monkeypatch.setitem(sys.modules, "sklearn", None)
     with pytest.raises(InputError, match=r"pip install 'bayesope\[fitted\]'"):
         bayesope.evaluate(LOG, **FITTED)
+
+
+def test_a_guardrail_gets_a_confounders_strength_too():
+    log = LOG.assign(cost=2 * LOG.reward)
+    found = bayesope.evaluate(log, estimate_propensity=True, features="user", guardrail="cost<=9")
+    details = worlds.warned(found.to_dict(), "hidden_confounder")[0]["details"]
+    cost = details["guardrails"]["cost"]
+    room = 9 - next(iter(found.policies.values())).guardrails["cost"].value.upper
+    assert (cost["strength"] - 1 / cost["strength"]) / 2 * cost["exposure"] == pytest.approx(
+        room, rel=0.01
+    )

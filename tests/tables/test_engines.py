@@ -114,7 +114,7 @@ def test_groups_actions_and_scores_agree(convert):
     log = grouped_log(300).assign(action=np.resize(["it's", 'a"b '], 300))
     log["day"] = log.day.dt.strftime("%Y-%m-%dT01:30:00+02:00").mask(log.v == "v1", "2026-02")
     target = traffic().assign(day=pd.Timestamp("2026-03-09", tz="UTC"), cost=1.0)
-    options = GROUPS | {"per": None, "scores": "cost", "matures": "3d"}
+    options = GROUPS | {"scores": "cost", "matures": "3d"}
     expected, found = (
         reduce(log, target, **options),
         reduce(convert(log), convert(target), **options),
