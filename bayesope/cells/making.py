@@ -21,7 +21,8 @@ class Making:
     ignored: list[str]  # the table's other columns
     reward_range: tuple[float, float] | None = None  # if it was given
     guardrails: list[str] = field(default_factory=list)  # as typed
-    baseline: str | None = None
+    baseline: str | None = None  # a candidate
+    running: str | None = None  # the logger that --baseline named, if it did so in every part
     maturity: Maturity | None = None
     # By metric and candidate: how far one standard error of fitted propensities moves its value.
     propensity_errors: dict[str, dict[str, float]] = field(default_factory=dict)
@@ -77,7 +78,8 @@ def joined(
         sorted({*first.ignored, *second.ignored}),
         request.options.reward_range or first.reward_range or second.reward_range,
         sorted({*first.guardrails, *second.guardrails}),
-        request.options.baseline or first.baseline or second.baseline,
+        first.baseline or second.baseline,
+        first.running if first.running == second.running else None,
         max(maturities, key=lambda each: each.latest, default=None),
         first.propensity_errors | errors,
         list({(x.code, x.policy): x for x in (*second.warnings, *first.warnings)}.values()),

@@ -13,7 +13,7 @@ from bayesope.cells.sums import ROWS, TableSums, combine, text_codes
 from bayesope.columns import times
 from bayesope.columns.header import Header
 from bayesope.columns.plan import Plan, check_values
-from bayesope.columns.read_options import DAY, ReadOptions, duration
+from bayesope.columns.read_options import DAY, PERIODS, ReadOptions, duration
 from bayesope.columns.roles import LOGGER
 from bayesope.columns.times import CLOSING, PERIOD
 from bayesope.problems import InputError
@@ -92,9 +92,10 @@ def in_log_periods(
 ) -> dict[str, TableSums]:
     """Every table in that period, or in one that suits the log."""
     log = tables["log"]
-    if (held := log.contents.period) is None:
+    if log.contents.period is None:
         return tables
     _refuse_strays(log, maturity)
+    held = max(filter(None, (each.contents.period for each in tables.values())), key=PERIODS.index)
     period = period or times.usual_period(log.levels[PERIOD], held)
     starts, code = text_codes(log.levels[PERIOD])
     numbers = times.numbers(starts, period)

@@ -7,14 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bayesope.cells import periods, stored
+from bayesope.cells import periods, recalling, stored
 from bayesope.cells.making import Making, asked_sources, check_asked, joined, making_of
 from bayesope.cells.repeats import Repeats
 from bayesope.cells.scan import Columns, check_levels, scan
 from bayesope.cells.sums import ROWS, Contents, TableSums, digest, merge, policy_pairs
 from bayesope.columns.audited import AuditedTable, with_audits
 from bayesope.columns.contexts import apply_models
-from bayesope.columns.guardrails import parse_guardrail
 from bayesope.columns.header import Header
 from bayesope.columns.plan import Part, Plan, Request
 from bayesope.columns.read_options import ReadOptions
@@ -24,7 +23,7 @@ from bayesope.fitted.step import Step
 from bayesope.fitted.steps import run_steps
 from bayesope.limits import MAX_CELLS, too_many_cells
 from bayesope.problems import Finding, InputError
-from bayesope.tables.names import column_key
+from bayesope.tables.names import column_key, listing
 from bayesope.tables.sources import is_path, open_parts
 from bayesope.tables.table import Table
 
@@ -67,6 +66,8 @@ def read_log_and_target(
         if target is not None:
             of_target = replace(request, part="target", remembered=frozenset(remembered))
             found |= _read_target(target, of_target, steps)
+            if further := recalling.guardrails(found["target"].making, request.options):
+                return both(replace(request, options=replace(request.options, **further)))
         return found, request
 
     try:
@@ -92,27 +93,33 @@ def _read_target(source: Any, request: Request, steps: Sequence[Step]) -> dict[s
     if not request.with_rewards:
         return {"target": read_table(source, request, steps)}
     found = {"target": read_table(source, traffic, steps)} if options.matures else {}
-    if found and not _may_have_rewards(found["target"], options):
+    outcomes = [options.reward or "reward", *options.metrics]
+    if found and not _having(found["target"], [*outcomes, ROWS]):
         return found
-    part, why = "decisions" if found else "target", None
-    try:
-        found[part] = read_table(source, replace(request, with_decisions=True), steps)
-    except InputError as error:
-        why = str(error)
-        found = found or {"target": read_table(source, request, steps)}
+    part, why = "decisions" if found else "target", ""
+    plain = replace(request, options=replace(options, guardrail=None))
+    # A fault in a guardrail's column must not cost the decisions, nor one in those the rewards.
+    for attempt in (request, plain) if options.guardrail else (request,):
+        try:
+            found[part] = read_table(source, replace(attempt, with_decisions=True), steps)
+            break
+        except InputError as error:
+            why = str(error)
+    found = found or {"target": read_table(source, plain, steps)}
     held = found[part].table.contents if part in found else Contents()
     if options.per and held.pairs and not held.per:
         why = why or f"It has no {options.per!r} to divide its rewards by."
         found[part] = found[part]._replace(table=found[part].table.narrowed(held.of_traffic))
+    if not (why or held.pairs) and (unread := _having(found["target"], outcomes[1:])):
+        why = f"Its {listing(unread)} can be used only beside its rewards."
     if why:
-        unused = Finding("decisions_unused", f"The target's own decisions were not used. {why}")
+        unused = Finding("decisions_unused", f"Not all of the target's outcomes were used. {why}")
         found["target"] = found["target"]._replace(findings=(*found["target"].findings, unused))
     return found
 
 
-def _may_have_rewards(reading: Reading, options: ReadOptions) -> bool:
-    reward = column_key(options.reward or "reward")
-    return reward in map(column_key, reading.roles) or ROWS in reading.roles
+def _having(reading: Reading, columns: Sequence[str]) -> list[str]:
+    return [name for name in reading.roles if column_key(name) in map(column_key, columns)]
 
 
 def read_table(source: Any, request: Request, steps: Sequence[Step] = ()) -> Reading:
@@ -125,9 +132,13 @@ def read_table(source: Any, request: Request, steps: Sequence[Step] = ()) -> Rea
 
     parts = list(open_parts(source, name, options.encoding, ours))
     saved, remembered = [part for part in parts if stored.is_stored(part)], {}
+    earlier, has_rows = stored.making_of_all(saved, request), len(saved) < len(parts)
     if saved and request.part in ("log", None):
-        remembered = _not_given(stored.made_with(saved[0], request), options)
+        remembered = recalling.recalled(saved, earlier, replace(request, options=options), has_rows)
         options = replace(options, **remembered)
+        if remembered and has_rows:  # a frame is opened with only the columns that are wanted
+            tests.append(recogniser(options))
+            parts = list(open_parts(source, name, options.encoding, ours))
     for flag in ("period", "matures") if options.time is None else ():
         if getattr(options, flag) is not None:
             raise InputError(f"--{flag} needs the rows' times. Name their column with --time.")
@@ -135,14 +146,18 @@ def read_table(source: Any, request: Request, steps: Sequence[Step] = ()) -> Rea
         options = replace(options, period=None)
     kind = request.part or (_kind(parts[0], options) if parts else "log")
     request = replace(request, options=options)
-    steps = [step for step in steps if kind in step.tables and not _was_run(step, saved, parts)]
+    kinds = {kind, *["decisions"] * (has_rows and _lack_propensities(parts[0], request))}
+    if (
+        earlier and earlier.propensity_errors and not has_rows
+    ):  # they were fitted when it was reduced
+        steps = [step for step in steps if step.flag != "--estimate-propensity"]
+    steps = [step for step in steps if kinds.intersection(step.tables)]
     if steps and saved:
         raise InputError(f"{steps[0].flag} needs the rows of {name}, not its cell statistics.")
     maturity = None
     if options.matures and request.part is None and kind == "target":
         request = replace(request, with_rewards=False)
     elif options.matures and request.with_rewards and kind != "labelled":
-        earlier = stored.making_of_all(saved, request)
         maturity, until = periods.maturity_of(parts, options, earlier.maturity if earlier else None)
         request = replace(request, until=until)
     if fitted := run_steps(steps, parts, request, ours):
@@ -162,14 +177,13 @@ def read_table(source: Any, request: Request, steps: Sequence[Step] = ()) -> Rea
     if making and fitted:
         errors = fitted.propensity_errors or {}
         making = replace(making, propensity_errors=errors, warnings=[*fitted.findings])
-    if making and (guardrails := _guardrails(making, options)) != (options.guardrail or ()):
-        remembered["guardrail"] = guardrails
     table = replace(total.table, name=name, fingerprint=_fingerprint(source, total.table))
     if request.part and table.contents.policies and total.scanned is None:
         pairs = policy_pairs(table.contents.policies, options.baseline)  # a file may hold more
         table = table.narrowed(replace(table.contents, pairs=pairs))
     roles = fitted.named(total.roles) if fitted else total.roles
-    findings = (*of_audits, *(making.warnings if making else ()), *total.findings)
+    kept = making.warnings if making and "decisions" not in kinds else ()  # the log's say the same
+    findings = (*of_audits, *kept, *total.findings)
     return Reading(table, roles, total.scanned, making, findings, remembered)
 
 
@@ -191,29 +205,13 @@ def _read_parts(parts: Sequence[Table], request: Request, name: str) -> Reading 
     return total and total._replace(findings=(*total.findings, *repeats.findings()))
 
 
-def _not_given(made_with: Mapping[str, Any], options: ReadOptions) -> dict[str, Any]:
-    found = {name: each for name, each in made_with.items() if getattr(options, name) is None}
-    for name in made_with.keys() & {"segment", "scores"} - found.keys():
-        given = getattr(options, name)
-        if further := [x for x in made_with[name] if column_key(x) not in map(column_key, given)]:
-            found[name] = (*given, *further)
-    return found
-
-
-def _guardrails(making: Making, options: ReadOptions) -> tuple[str, ...]:
-    """Those given, and the stored ones on other columns."""
-    given = tuple(options.guardrail or ())
-    named = {column_key(parse_guardrail(each).column) for each in given}
-    kept = (x for x in making.guardrails if column_key(parse_guardrail(x).column) not in named)
-    return (*given, *kept)
-
-
-def _was_run(step: Step, saved: Sequence[Table], parts: Sequence[Table]) -> bool:
-    """Whether every part is statistics whose propensities were fitted, as this step would."""
-    if step.flag != "--estimate-propensity" or len(saved) < len(parts):
-        return False
-    making = stored.making_of_all(saved, Request(None, ReadOptions()))
-    return bool(making and making.propensity_errors)
+def _lack_propensities(table: Table, request: Request) -> bool:
+    """Whether it is a target with actions and rewards, but not the actions' chances."""
+    options, find = request.options, Header(table).find
+    held = [
+        find(name) is not None for name in (options.action or "action", options.reward or "reward")
+    ]
+    return request.with_decisions and all(held) and find("propensity") is None
 
 
 def _kind(table: Table, options: ReadOptions) -> Part:

@@ -169,7 +169,9 @@ def reduce_tables(
         return action_sums(parts[part], found.cells, table.levels, table.contents.period)
 
     part = "decisions" if "decisions" in tables else "target"
-    today = actions(part) if part in tables and tables[part].contents.policies else ""
+    made = readings[part].making if part in tables else None
+    is_logged = made and tables[part].contents.policies and not made.propensity_errors
+    today = actions(part) if is_logged else ""
     return replace(
         found,
         actions=_FITTED if making.propensity_errors else actions("log"),
@@ -299,13 +301,16 @@ def save_cell_statistics(
 def _with_options(making: Making, reading: Reading, options: ReadOptions) -> Making:
     """With those that a review of the statistics is to apply."""
     table = reading.table
-    names = *table.contents.policies, *table.levels.get(LOGGER, ())
     wanted = label_key(str(options.baseline).removeprefix("policy_"))
-    is_known = options.baseline is not None and wanted in set(map(label_key, names))
+    candidate, logger = (
+        next((name for name in names if label_key(name) == wanted), None)
+        for names in (table.contents.policies, table.levels.get(LOGGER, ()))
+    )
+    if options.baseline is not None and (candidate or logger):
+        making = replace(making, baseline=candidate, running=None if candidate else logger)
     guardrails = reading.remembered.get("guardrail", options.guardrail or ())
     return replace(
         making,
         reward_range=options.reward_range or making.reward_range,
         guardrails=sorted(guardrails) if table.contents.metrics else [],
-        baseline=str(options.baseline) if is_known else making.baseline,
     )

@@ -120,7 +120,6 @@ def made_with(table: Table, request: Request) -> dict[str, Any]:
         "segment": tuple(header.prefixed("by_segment")),
         "scores": sums.named_scores(_numbered(settings, "score")),
         "per": settings.get("per_metric"),
-        "baseline": making and making.baseline,
     }
     limits = {name: float(settings[name]) for name in _LIMITS if name in settings}
     return {option: value for option, value in found.items() if value} | limits
@@ -377,6 +376,6 @@ def _check_request(name: str, held: Contents, request: Request) -> None:
 
 def _reduced_without(name: str, option: str) -> InputError:
     return InputError(
-        f"{quoted(name)} was reduced without {option}, which needs the rows. Reduce them again "
-        "with that option, or leave it out."
+        f"{quoted(name)} was reduced without {option}. Reduce the rows again with that option, or "
+        "leave it out."
     )

@@ -31,6 +31,13 @@ def unknown_logger(evidence: Evidence) -> Iterator[Finding]:
             f"lifts are against {listing(loggers, 5)}, and give no verdict. Give its probabilities "
             "as a policy_<name> column and name that with --baseline, or wait for its rewards.",
         )
+    today = evidence.posterior.reduction.target_strata
+    if today and not today.made_by(aim.running).any():
+        yield Finding(
+            "decisions_unused",
+            f"The target's own decisions were not used: {listing(today.loggers, 5)} made them, and "
+            f"lifts are against {aim.running!r}. Leave out --baseline to judge against today's.",
+        )
     if len(loggers) > 1 and aim.running is None and not aim.baseline:
         yield Finding(
             "logger_unknown",

@@ -69,6 +69,7 @@ CHECKS = [
     Check(loggers.disagreeing_tables, loggers.disagreement_doubts),
     Check(lambda evidence: evidence.of_history, history.collapse_doubts, precedence=1),
     Check(lambda evidence: evidence.of_segments, segments.segment_doubts),
+    Check(lambda evidence: segments.unsupported_scores(evidence.table)),
     Check(unused.model_options, unused.unnamed_guardrail_doubts),
 ]
 

@@ -13,6 +13,7 @@ from bayesope.fit import Posterior
 from bayesope.problems import Finding
 from bayesope.records import interval
 from bayesope.value.segments import segment_draws
+from bayesope.value.table import Table
 from bayesope.wording import listing, number, percent
 
 
@@ -100,6 +101,24 @@ def _unlogged(column: str, levels: Levels) -> Iterator[Finding]:
         )
         details = {"column": column, "segments": lacking, "share": share}
         yield Finding("segment_unsupported", message, details=details)
+
+
+def unsupported_scores(table: Table | None) -> Iterator[Finding]:
+    if not (table and (ours := table.strata.scores) and (target := table.strata.target)):
+        return
+    assert target.scores is not None
+    (mean, square), (today, today_square) = (
+        (x.totals.sum(0) / rows.sum(), x.products.sum(0).diagonal() / rows.sum())
+        for x, rows in ((ours, table.strata.rows), (target.scores, target.rows))
+    )
+    far = today_square - 2 * mean * today + mean**2 > 9 * (square - mean**2) + 1e-9 * square
+    if names := [name for name, each in zip(ours.names, far, strict=True) if each]:
+        message = (
+            f"The target's {listing(names, 4)} lies far outside the log's, so the values are "
+            "hardly corrected for it, and are wider. See that both tables have it on one scale, "
+            "and that it is empty on like rows: an empty score counts as 0."
+        )
+        yield Finding("score_unsupported", message, details={"columns": names})
 
 
 def segment_doubts(stakes: Stakes) -> Iterator[Doubt]:

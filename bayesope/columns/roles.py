@@ -101,6 +101,8 @@ def make_plan(header: Header, part: Part, request: Request, survey: Survey) -> P
     for role in ROLES:
         if role.purpose in request.purposes and part in role.parts:
             role.plan(plan, header, options)
+    if part == "target" and "reward" in plan.fields:
+        _plan_metrics(plan, header, options)
     if request.with_decisions and "reward" in plan.fields:
         _plan_decisions(plan, header, options)
     if request.with_predictions:
@@ -113,8 +115,7 @@ def make_plan(header: Header, part: Part, request: Request, survey: Survey) -> P
 
 
 def _plan_decisions(plan: Plan, header: Header, options: ReadOptions) -> None:
-    """A target's further outcomes and, if it has propensities, its candidates."""
-    _plan_metrics(plan, header, options)
+    """A target's logger and, if it has propensities, its candidates."""
     if options.logger and (column := header.take("logger", options.logger)) is not None:
         _read_logger(plan, column, options)
     families = (header.prefixed(prefix) for prefix in ("policy", "choice"))

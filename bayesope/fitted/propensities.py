@@ -62,7 +62,7 @@ Batches = Callable[[], Iterator[_Predictions]]
 
 class PropensityStep:
     flag = "--estimate-propensity"
-    tables: tuple[str, ...] = ("log",)
+    tables: tuple[str, ...] = ("log", "decisions")  # the second: a target's, if it logged none
 
     def __init__(self, options: ReadOptions) -> None:
         for name in ("propensity", "predicted_reward"):

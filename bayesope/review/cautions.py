@@ -40,6 +40,7 @@ _TOPICS = {
     "reward_drifted": "rewards have changed since the log",
     "rewards_capped": "large rewards were capped",
     "rewards_collapsed": "the latest rewards may not have arrived",
+    "score_unsupported": "a score is far from anything in the log",
     "segment_after_action": "a segment was set after the action",
     "segment_not_in_target": "today's traffic lacks a column, so the log's mix of it is used",
     "segment_harmed": "some segments are harmed",
@@ -60,6 +61,7 @@ _WIDENING = {
     "intent_unsupported",
     "lift_unstable",
     "propensities_estimated",
+    "score_unsupported",
     "weak_overlap",
     "weights_off",
 }

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesope.cells.statistics import NOT_AUDITED, RewardSums
+from bayesope.cells.statistics import NOT_AUDITED, WEIGHT, RewardSums
 from bayesope.checks.audits import audit_next
 from bayesope.checks.evidence import Evidence
 from bayesope.checks.findings import Sensitivity
@@ -25,7 +25,8 @@ from bayesope.review import summary
 from bayesope.shift.priors import Priors
 from bayesope.value.draws import Valuation
 from bayesope.value.ratios import own_values
-from bayesope.value.residuals import LevelValues, level_values, overall_means
+from bayesope.value.resampling import Score
+from bayesope.value.residuals import LevelValues, level_values, overall_means, residuals
 from bayesope.value.weights import block_weights
 
 
@@ -70,7 +71,9 @@ def gather(
     for column, valuation in posterior.guardrails.items():
         sums = valuation.sums
         own_spread = _row_spread(_as_one(sums), sums)
-        metrics[column] = summary.Metric(_range(sums), own_spread, sensitivities([valuation]))
+        metrics[column] = summary.Metric(
+            _range(sums), own_spread, sensitivities([valuation]), _constants(valuation)
+        )
     psi = zip(cells.intents, spectral.psi, strict=True) if spectral else ()
     return summary.Grounds(
         level=float(level),
@@ -117,12 +120,16 @@ def _as_one(sums: RewardSums) -> LevelValues:
 
 
 def _row_spread(whole: LevelValues, sums: RewardSums) -> float:
-    """0 for a constant, whatever rounding leaves."""
-    spread = math.sqrt(whole.noise[0, 0] * sums.rows.sum())
-    return spread * (
-        spread > 1e-5 * max(map(abs, sums.reward_range))
-        or not np.isclose(whole.value[0, 0], sums.reward_range, 1e-9, 0).any()
-    )
+    return math.sqrt(whole.noise[0, 0] * sums.rows.sum())
+
+
+def _constants(valuation: Valuation) -> list[float | None]:
+    sums = valuation.sums
+    mean, size = overall_means(sums), max(map(abs, sums.reward_range))
+    squares, weights = residuals(sums, 1.0, mean).squares(), Score.of(sums, {WEIGHT: 1.0}).squares()
+    steady = (squares.sum(0) < 1e-10 * size**2 * weights.sum(0)) & valuation.weights.covered
+    found = [float(f"{x:.9g}") if each else None for x, each in zip(mean[0], steady, strict=True)]
+    return found if steady.any() else []
 
 
 def _range(sums: RewardSums) -> summary.RewardRange:

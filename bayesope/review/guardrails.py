@@ -5,10 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesope.checks.findings import coded
 from bayesope.columns.guardrails import Limit
 from bayesope.review.named_draws import NamedDraws
-from bayesope.review.summary import Grounds, Guardrail, Judgement, RewardRange
+from bayesope.review.summary import Grounds, Guardrail, Judgement, Metric
 from bayesope.review.verdict import Contest
 from bayesope.wording import percent, span
 
@@ -28,20 +27,21 @@ def as_contest(grounds: Grounds, draws: NamedDraws, limit: Limit) -> Contest:
         name: replace(support, sensitivity=metric.sensitivity.get(name))
         for name, support in grounds.policies.items()
     }
-    values = draws.guardrails[limit.column]
+    values = _with_ties(
+        draws.guardrails[limit.column], metric, limit, draws.index(criteria.baseline)
+    )
     own = replace(draws, intent_value=values, intent_per=None, log_value=None, drifted_value=None)
-    if not metric.row_spread and not coded(grounds.warnings, "weights_off"):
-        own = _constant(own, metric.range, limit)
     grounds = replace(grounds, criteria=criteria, policies=policies, reward_range=metric.range)
     return Contest(replace(grounds, row_spread=metric.row_spread), own, limit)
 
 
-def _constant(draws: NamedDraws, limits: RewardRange, limit: Limit) -> NamedDraws:
-    """No policy changes a column that is the same on every row. But zeros may be a rare event."""
-    end = min(limits.low, limits.high, key=lambda x: abs(x - np.median(draws.intent_value)))
-    if end == 0 and limit.change:
-        return draws
-    return replace(draws, intent_value=np.full_like(draws.intent_value, end))
+def _with_ties(values: np.ndarray, metric: Metric, limit: Limit, baseline: int) -> np.ndarray:
+    """A policy whose every row is exactly at the limit is on it, whatever the prior's tail."""
+    if not metric.constant or (limit.change and not limit.is_level):
+        return values
+    bound = limit.change if limit.is_level else metric.constant[baseline]
+    tied = np.array([each == bound for each in metric.constant])
+    return values if bound is None else np.where(tied[:, None], bound, values)
 
 
 def rooms(grounds: Grounds, draws: NamedDraws) -> dict[tuple[str, str], float]:
@@ -101,7 +101,7 @@ def _met(limit: Limit, judged: Judgement) -> Judgement:
     """A limit is met by a tie, which would not ship."""
     bounded = judged.value if limit.is_level else judged.lift
     tied = np.allclose([bounded.lower, bounded.upper], limit.change, rtol=1e-6, atol=0)
-    return replace(judged, verdict="ship") if tied else judged
+    return replace(judged, verdict="ship", held_back_by=[]) if tied else judged
 
 
 def change_text(guardrail: Guardrail) -> str:

@@ -159,7 +159,7 @@ class _Sources:
         if spread is None and limits:  # a result of an earlier version: the most that it can be
             spread = math.sqrt(max((limits.high - mean) * (mean - limits.low), 0))
         live = (2 * spread / error) ** 2 if spread and reach else None
-        unaudited = grounds.inputs["log"].rows - grounds.rows.audited
+        unaudited = max(grounds.inputs["log"].rows - grounds.rows.audited, 0)
         return cls(abs(excess.estimate) / error, critical, *_parts(contest, name), unaudited, live)
 
     def chance(self, left: float) -> float:

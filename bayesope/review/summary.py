@@ -158,6 +158,8 @@ class Metric:
     range: RewardRange
     row_spread: float
     sensitivity: dict[str, findings.Sensitivity]  # by candidate
+    # By policy, the logging one first: its value if that is the same on all of its rows.
+    constant: list[float | None] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

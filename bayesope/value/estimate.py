@@ -19,7 +19,7 @@ from bayesope.value import beta
 from bayesope.value.draws import Valuation, ValueDraws
 from bayesope.value.regression import Regression
 from bayesope.value.resampling import Loading, Noise, Score, similarity
-from bayesope.value.residuals import controls, paired, residuals
+from bayesope.value.residuals import controls, own_part, paired, residuals
 from bayesope.value.reward_model import CellRewards, RewardModel, crude_means, fit_reward_model
 from bayesope.value.support import draw_unexplored, mean_weight, unexplored_reward
 from bayesope.value.table import Table
@@ -58,8 +58,7 @@ def estimate(table: Table, sums: RewardSums, rng: np.random.Generator) -> Valuat
 
     def finished(values: np.ndarray) -> np.ndarray:
         values = np.clip(values, 0, 1)
-        elsewhere = unexplored_reward(values, fit.weights.covered, reward)
-        return low + laid_out(values + unexplored * (elsewhere - values))
+        return low + laid_out(values + unexplored * (unexplored_reward(values, reward) - values))
 
     log_values = None
     if shift.drift or table.weights.margins:
@@ -137,6 +136,7 @@ class _Fit:
         centred = guess + self.regression.offset
         control = paired(sums, weights, centred, baseline) - residuals(sums, weights, guess)
         control += controls(sums, weights, centred, self.weights.covered)
+        control += own_part(sums, weights * self.regression.leverage, centred)
         self.control = control * (1 / self.span)  # all that is added to the plain residuals
         policies = zip(self._rewards(centre, self.control), levels, strict=True)
         self.models = [fit_reward_model(attribution, each, level) for each, level in policies]

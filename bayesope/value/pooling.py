@@ -9,7 +9,7 @@ from bayesope.sampling.arrays import summing
 from bayesope.sampling.grids import GridPosterior, log_normal
 from bayesope.value.resampling import Factor
 
-_PRIOR_ROWS = 20  # at which a level's own rows count as much as the rest
+PRIOR_ROWS = 20  # at which a level's own rows count as much as the rest
 _SWEEPS = 20
 _SPREADS = np.geomspace(0.01, 100, 41)  # between segments, over the prior's scale
 # Student's t with about three degrees of freedom as a mix of normals: variances and their chances.
@@ -17,7 +17,7 @@ _WIDTHS, _WIDTH_PRIOR = np.array([0.6, 2.0, 10.0, 100.0]), np.array([0.55, 0.35,
 
 
 def pooled(
-    own: np.ndarray, rest: Factor, rows: np.ndarray, prior: Factor = _PRIOR_ROWS
+    own: np.ndarray, rest: Factor, rows: np.ndarray, prior: Factor = PRIOR_ROWS
 ) -> np.ndarray:
     """Precisions may stand in for the rows on both sides."""
     return np.asarray(rest + rows / (rows + prior) * (own - rest))

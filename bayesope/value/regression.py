@@ -13,10 +13,12 @@ from bayesope.columns.times import PERIOD
 from bayesope.sampling.arrays import TINY, summing
 from bayesope.sampling.normals import normals
 from bayesope.shift.attribution import moved_inside_cells
-from bayesope.value.pooling import effects
+from bayesope.value.pooling import PRIOR_ROWS, effects
 from bayesope.value.resampling import Noise, resampled_units
 from bayesope.value.residuals import paired, residuals
 from bayesope.value.table import Table
+
+_FURTHEST = 3.0  # of the log's standard deviations, for the target's root mean square
 
 
 class Regression:
@@ -25,10 +27,25 @@ class Regression:
     def __init__(self, table: Table, sums: RewardSums, fitted: np.ndarray) -> None:
         strata, weights, size = table.strata, table.weights, len(fitted)
         self._table, self._mass = table, weights.share[:size] * weights.raking
+        self._block = strata.joint([PERIOD, LOGGER])
+        self._plain = weights.of_policy[:, table.aim.baseline] / (weights.raking + TINY)
         totals, exposure = residuals(sums, 1.0, fitted).total(), sums.totals[..., WEIGHT]
         of_cell, of_block, self._effect = self._fit(totals, exposure)
         level = (of_block + self._effect[:size])[:, :1]  # of the log's own rewards
         self.offset = _centred(level, self._mass, weights.intent[:size])
+        blocks, whole, finest, intents = (
+            1 / (np.bincount(code[:size], self._plain * strata.rows)[code[:size]] + PRIOR_ROWS)
+            for code in (
+                self._block,
+                0 * self._block,
+                [weights.intent, *weights.margins][-1],
+                weights.intent,
+            )
+        )
+        # (entry, 1) a row's own part in that
+        self.leverage = (
+            self._plain * strata.rows / sums.rows * (blocks - whole + finest - intents)
+        )[:, None]
         self.guess = fitted + of_cell + self._effect[:size]  # without the block's effect
         self.explained = np.zeros(fitted.shape[1])  # by the scores, of a row's variance
         self.doubt = np.outer(self.explained, self.explained)  # of the change, from their slopes
@@ -36,8 +53,7 @@ class Regression:
         compared = np.isin(weights.intent[:size], weights.intent[size:])
         self._step = np.r_[-self._mass * compared, weights.share[size:]]
         if strata.scores and strata.target and strata.target.scores:
-            means = strata.target.scores.totals / strata.target.rows[:, None]
-            self._add_scores(sums, strata.scores, means, of_block)
+            self._add_scores(sums, strata.scores, strata.target, of_block)
         # (policy,) how far raking moved the value
         self.raked = (self._mass - weights.share[:size]) @ self._effect[:size]
 
@@ -70,20 +86,19 @@ class Regression:
     def _fit(self, totals: np.ndarray, exposure: np.ndarray) -> list[np.ndarray]:
         """By entry: the cell's effect, the block's, and the strata's, which the target has too."""
         strata, weights = self._table.strata, self._table.weights
-        codes = [strata.cell, strata.joint([PERIOD, LOGGER]), *weights.margins]
+        codes, plain = [strata.cell, self._block, *weights.margins], self._plain[:, None]
         if not (codes[1].any() or weights.margins or strata.scores):
             return [0 * totals, 0 * totals, np.zeros((len(weights.intent), totals.shape[1]))]
-        plain = (weights.of_policy[:, self._table.aim.baseline] / (weights.raking + TINY))[:, None]
         of_cell, of_block, *rest = effects(plain * totals, plain * exposure, codes)
         return [of_cell, of_block, sum(rest, np.zeros((len(weights.intent), totals.shape[1])))]
 
     def _add_scores(
-        self, sums: RewardSums, scores: Scores, in_target: np.ndarray, of_block: np.ndarray
+        self, sums: RewardSums, scores: Scores, target: Target, of_block: np.ndarray
     ) -> None:
         """By what the other effects leave of both the reward and the scores (Frisch and Waugh)."""
-        assert sums.scored is not None
+        assert sums.scored is not None and target.scores
         rows, today, size = self._table.strata.rows, self._table.weights.today, len(self._mass)
-        means = np.r_[scores.totals / rows[:, None], in_target]
+        means = np.r_[scores.totals / rows[:, None], target.scores.totals / target.rows[:, None]]
         centred = means - self._mass @ means[:size]
         by_cell, by_block, by_strata = self._fit(rows[:, None] * centred[:size], rows[:, None])
         left = centred - by_strata
@@ -94,9 +109,17 @@ class Regression:
         strength = whitening.T @ (across - (means[:size] - apart).T @ score.total())
         score = paired(sums, today, self.guess + of_block, self._table.aim.baseline)
         noise = Noise(score, np.zeros(size, int), 1).covariance()
-        self._slopes = whitening @ strength
-        self.doubt = noise * np.sum((self._step @ left @ whitening) ** 2)
-        self.explained = ((strength**2).sum(0) - len(strength) * noise.diagonal()).clip(0)
+        # A line is not followed far beyond the log's scores: that change is in doubt instead.
+        share, moved = self._step[size:], self._step @ left @ whitening
+        moments = (
+            target.scores.within(target.rows, share / target.rows)
+            + left[size:].T * share @ left[size:]
+        )
+        trust = np.minimum(_FURTHEST**2 / (whitening * (moments @ whitening) + TINY).sum(0), 1)
+        beyond = strength * ((1 - trust) * moved.clip(-_FURTHEST, _FURTHEST))[:, None]
+        self._slopes = whitening * trust @ strength
+        self.doubt = noise * np.sum((trust * moved) ** 2) + beyond.T @ beyond
+        self.explained = (trust @ strength**2 - len(strength) * noise.diagonal()).clip(0)
         self.guess += (left[:size] - by_cell) @ self._slopes
         self._effect += left @ self._slopes
 

@@ -7,7 +7,7 @@ import numpy as np
 from bayesope.cells.statistics import CONTROL, WEIGHT, WEIGHTED_REWARD, RewardSums
 from bayesope.cells.sums import group_codes
 from bayesope.sampling.arrays import TINY, summing
-from bayesope.value.pooling import pooled
+from bayesope.value.pooling import PRIOR_ROWS, pooled
 from bayesope.value.resampling import OWN, Factor, Noise, Score
 from bayesope.value.support import coverage
 
@@ -23,6 +23,11 @@ def paired(sums: RewardSums, weights: np.ndarray, guess: np.ndarray, baseline: i
     """The baseline's residual, plus each policy's difference from it on that policy's weights."""
     rest = residuals(sums, weights[:, [baseline]] - weights, guess[:, [baseline]], baseline)
     return residuals(sums, weights, guess) + rest
+
+
+def own_part(sums: RewardSums, leverage: np.ndarray, guess: np.ndarray) -> Score:
+    """A row's part in its own guess takes that part from the lift, and this puts it back."""
+    return residuals(sums, leverage, guess[:, :1]) - residuals(sums, leverage, guess[:, :1], 0)
 
 
 def controls(sums: RewardSums, weights: Factor, guess: np.ndarray, covered: np.ndarray) -> Score:
@@ -96,6 +101,7 @@ def level_values(
     worth = worth[:, [baseline]]
     offset = pooled((by_level @ residuals(sums, common, guess).total())[:, :1], 0.0, worth)
     score = paired(sums, weights, guess + offset[level], baseline)
+    score += own_part(sums, weights / (worth + PRIOR_ROWS)[level], guess + offset[level])
     own = by_level @ score.total()
     foreseen = by_level @ (rows * (common * of_baseline + weights * (guess - of_baseline)))
     weight = Score.of(sums, {WEIGHT: weights})
