@@ -208,6 +208,8 @@ class DuckTable(EngineTable):
         return f"('0x' || {digits})::BIGINT" if hashed else f"lower({text})"
 
     def _time(self, at: int) -> str:
+        if self._types[at] == "timestamp_ns":  # on which DuckDB's Parquet scan fails in `epoch_ms`
+            return f"epoch_ms(#{at + 1}::TIMESTAMP) / 1000"
         if self._types[at] == "date" or self._types[at].startswith("timestamp"):
             return f"epoch_ms(#{at + 1}) / 1000"
         text = f"trim({self._text(at)}, '{SPACES}')"

@@ -58,7 +58,8 @@ def estimate(table: Table, sums: RewardSums, rng: np.random.Generator) -> Valuat
 
     def finished(values: np.ndarray) -> np.ndarray:
         values = np.clip(values, 0, 1)
-        return low + laid_out(values + unexplored * (unexplored_reward(values, reward) - values))
+        elsewhere = unexplored_reward(values, fit.weights.covered, reward)
+        return low + laid_out(values + unexplored * (elsewhere - values))
 
     log_values = None
     if shift.drift or table.weights.margins:

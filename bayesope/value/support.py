@@ -20,6 +20,7 @@ _BY_CHANCE = 2.0  # and those by which a level's weights may fall short with no 
 _CHANCE_OF_GAP, _TYPICAL_GAP = 0.03, 0.15  # prior on a policy that leaves the log's support
 _ROUNDING = 1e-3  # of a mean weight, from probabilities stored to four digits
 _GRID = np.concatenate([[0], np.geomspace(1e-7, 1, 300)])
+_MOST_ODDS = 20  # times the others', on actions that only chance kept out of the log
 
 
 @dataclass(frozen=True)
@@ -90,14 +91,16 @@ def draw_unexplored(sums: RewardSums, weights: MeanWeight, normal: np.ndarray) -
     return np.asarray((known + own.clip(0)).clip(max=1))
 
 
-def unexplored_reward(values: np.ndarray, normal: np.ndarray) -> np.ndarray:
+def unexplored_reward(values: np.ndarray, covered: np.ndarray, normal: np.ndarray) -> np.ndarray:
     """Beside `values` (intent, policy, draw) in [0, 1], from normal scores (policy, draw).
 
     Half of the draws earn as the rest does, which leaves the estimate alone. An eighth earn the
-    least that there is and an eighth the most, so that the interval reaches both.
+    least that they could and an eighth the most, so that the interval reaches both.
     """
     reach = np.interp(special.ndtr(normal), [0.125, 0.25, 0.75, 0.875], [-1, 0, 0, 1])
-    return np.asarray(values + np.abs(reach) * ((reach > 0) - values))
+    odds = _MOST_ODDS ** np.sign(reach)
+    end = np.where(covered[:, None], odds * values / (1 + (odds - 1) * values), reach > 0)
+    return np.asarray(values + np.abs(reach) * (end - values))
 
 
 def _overall(shortfall: float, error: float, heaviest: float, normal: np.ndarray) -> np.ndarray:

@@ -26,6 +26,7 @@ def with_target(
     lifts = {p: earned[..., at] - earned[..., 0] for p, at in both.items()}
     surprises = {p: lift - foreseen[..., p] + foreseen[..., 0] for p, lift in lifts.items()}
     drifted = replace(before, intent_value=_carried_over(logged, seen[:, :, 0], rng).clip(*limits))
+    drifted.intent_value[:, :, list(both)] = seen[:, :, list(both.values())]  # no need to guess
     compared = TargetRewards(logged[:, :, 0], seen[:, :, 0], drifted, lifts, surprises)
     if not corrects:
         return replace(valuation, target=compared)

@@ -7,7 +7,16 @@ import pytest
 import bayesope
 from bayesope import InputError
 from bayesope.limits import MAX_LEVELS, MAX_METRICS, MAX_PERIODS
-from tests.cells.tables import GROUPS, RICH, assert_same, grouped_log, log_table, reduce, traffic
+from tests.cells.tables import (
+    GROUPS,
+    MAPPERS,
+    RICH,
+    assert_same,
+    grouped_log,
+    log_table,
+    reduce,
+    traffic,
+)
 
 LOG = grouped_log()
 
@@ -54,7 +63,7 @@ def test_statistics_keep_groups_and_merge(whole, tmp_path):
 
 
 def test_scores_are_summed_in_the_one_scan_and_kept(tmp_path):
-    log = LOG.assign(sure=LOG.cost.mask(LOG.views == 0))
+    log = LOG.drop(columns=[*MAPPERS, "intent"]).assign(sure=LOG.cost.mask(LOG.views == 0))
     options, target = RICH | {"scores": "sure", "guardrail": "views<=1"}, log[["sure", "user"]]
     found, score = reduce(log, target, **options).strata, log.sure.fillna(0)
     mass, weight = log["count"] * log.weight, log.policy_new / log.propensity

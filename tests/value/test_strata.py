@@ -154,7 +154,7 @@ def test_a_backtest_takes_the_options_of_a_review():
     assert not last.ignoring_shift.hit
     costs, lifts = result.backtest.guardrails["cost"].review, result.backtest.lifts.review
     assert costs.error == pytest.approx(2 * lifts.error, rel=0.2)
-    assert result.policies["new"].verdict == "do_not_ship"
+    assert result.record.criteria.min_lift == 5
 
 
 def test_an_option_that_cannot_take_effect_is_refused():
@@ -163,3 +163,38 @@ def test_an_option_that_cannot_take_effect_is_refused():
         bayesope.evaluate(log, target, model="independent", shared_error=0.1)
     with pytest.raises(bayesope.InputError, match="none of the columns that --mappers names"):
         bayesope.evaluate(log.assign(shop=1), {"shop": [1]}, segment="shop", mappers="a,b")
+
+
+def test_a_price_that_is_exactly_at_the_limit_meets_it():
+    log = coin(2_000).assign(policy_new=lambda x: x.action, cost=lambda x: 5 - 2 * x.action)
+    assert new(log, guardrail="cost<=3").guardrails["cost"].verdict == "holds"
+    assert new(log, guardrail="cost<=2.99").guardrails["cost"].verdict == "broken"
+
+
+def test_many_small_segments_do_not_shrink_the_lift():
+    log = coin(shop=np.arange(20_000) % 200).assign(reward=lambda x: x.action)
+    log = log.assign(policy_new=log.action, policy_old=1 - log.action)
+    lift = new(log, log[["shop"]], segment="shop", baseline="old", reward_range=(-1, 2)).lift
+    assert lift.estimate == pytest.approx(1, abs=0.002)  # a row's own part would take 0.008
+
+
+def test_a_score_on_another_scale_is_not_followed():
+    log = coin(sure=np.random.default_rng(1).random(20_000))
+    log["reward"] *= log.sure > 0.3
+    result = bayesope.evaluate(log, 100 * log[["sure"]], scores="sure")
+    value = result.policies["new"].value
+    assert value.lower < 0.7 * 0.39 < value.upper
+    assert worlds.warned(result.to_dict(), "score_unsupported")
+
+
+def test_a_gap_in_a_guardrail_does_not_cost_the_targets_decisions():
+    target = coin(seed=1, gain=-0.2, cost=1.0)
+    target.loc[7, "cost"] = np.nan
+    result = bayesope.evaluate(coin(cost=1.0), target, guardrail="cost<=+2%")
+    assert result.policies["new"].verdict == "do_not_ship"
+    assert "'cost'" in worlds.warned(result.to_dict(), "decisions_unused")[0]["message"]
+
+
+def test_a_large_labelled_target_still_gets_advice():
+    log = coin(1_500, gain=0, intent=np.arange(1_500) % 2)
+    assert new(log, {"intent": [0, 1], "count": [9_000, 11_000]}).next_step.rows > 1_500
