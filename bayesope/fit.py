@@ -138,15 +138,14 @@ def value_policies(
     if (strata := reduction.strata) is None:
         return Posterior(reduction, options, shifts)
     models = [shifts.shown, *([shifts.independent] * (shifts.independent is not shifts.shown))]
-    priors, seed = options.priors or Priors(), options.seed
-    tables = [Table(strata, reduction.cells, shift, aim, priors, [seed, 3]) for shift in models]
+    priors, seed, errors = options.priors or Priors(), options.seed, reduction.propensity_errors
+    tables = [Table(strata, reduction.cells, x, aim, priors, [seed, 3], errors) for x in models]
 
     def value(table: Table, metric: str) -> Valuation:
         """Each metric has its own stream, so that its values do not depend on the others."""
         rng = np.random.default_rng([seed, 2, zlib.crc32(metric.encode())])
         today = reduction.target_strata if table is tables[0] else None
-        errors = reduction.propensity_errors
-        return value_metric(table, metric, today, options.model == "auto", errors, rng)
+        return value_metric(table, metric, today, options.model == "auto", rng)
 
     large = len(reduction.cells.intents) * len(strata.rewards.policies) > _MOST_VALUED_AT_ONCE
     with ThreadPoolExecutor(1 if large else 2) as pool:

@@ -136,7 +136,8 @@ class _Fit:
         self.regression = Regression(table, sums, guess)
         centred = guess + self.regression.offset
         control = paired(sums, weights, centred, baseline) - residuals(sums, weights, guess)
-        control += controls(sums, weights, centred, self.weights.covered)
+        # A control's mean is 0 only for a policy that the log covers.
+        control += controls(sums, weights, centred, bool(table.errors)) * self.weights.covered
         control += own_part(sums, weights * self.regression.leverage, centred)
         self.control = control * (1 / self.span)  # all that is added to the plain residuals
         policies = zip(self._rewards(centre, self.control), levels, strict=True)

@@ -30,11 +30,11 @@ def own_part(sums: RewardSums, leverage: np.ndarray, guess: np.ndarray) -> Score
     return residuals(sums, leverage, guess[:, :1]) - residuals(sums, leverage, guess[:, :1], 0)
 
 
-def controls(sums: RewardSums, weights: Factor, guess: np.ndarray, covered: np.ndarray) -> Score:
+def controls(sums: RewardSums, weights: Factor, guess: np.ndarray, is_fitted: bool) -> Score:
     """Scores with mean 0 that take noise out: the user's reward model, and w - 1.
 
-    Each gets the amount that narrows both the value and the lift over the logger, or none. Their
-    means are 0 only for policies that the log has `covered`.
+    Each gets the amount that narrows both the value and the lift over the logger, or none. But
+    propensities that were fitted to these rows have taken all that they can from the value's noise.
     """
     excess = Score.of(sums, {WEIGHT: weights}) - Score.of(sums, {WEIGHT: weights}, 0)
     offered = [excess * (guess - sums.reward_range[0])]
@@ -46,11 +46,11 @@ def controls(sums: RewardSums, weights: Factor, guess: np.ndarray, covered: np.n
     for control in offered:
         size = control.squares().sum(0) + ridge
         for_value = -control.products(value + found).sum(0) / size
-        for_lift = for_value + control.products(logged).sum(0) / size
+        for_lift = for_value + control.products(logged).sum(0) / size * (not is_fitted)
         found += control * np.median([for_value, for_lift, 0 * size], axis=0)
     # Fitted to a few rewards, a control would hide their noise and not remove it.
     rewarded = events(sums, weights, np.zeros(len(guess), int))[0]
-    return found * (covered * rewarded / (rewarded + _EVENTS_FOR_HALF))
+    return found * (rewarded / (rewarded + _EVENTS_FOR_HALF))
 
 
 def events(sums: RewardSums, weights: Factor, level: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A table of decisions under one model of the shift: all that its metrics share."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -20,6 +21,7 @@ class Table:
     aim: Aim
     priors: Priors
     seed: list[int]  # of its units' resampling
+    errors: Mapping[str, Mapping[str, float]]  # of any fitted propensities, by metric and candidate
 
     @cached_property
     def weights(self) -> Weights:
@@ -36,4 +38,5 @@ class Table:
         baseline = (None, *self.strata.rewards.policies)[self.aim.baseline]
         aim = Aim(names.index(baseline) if baseline in names else 0, running=self.aim.running)
         cells = replace(self.cells, source_count=rows, target_count=0 * rows)
-        return Table(strata, cells, from_target(self.shift), aim, self.priors, [*self.seed, 2])
+        shift = from_target(self.shift)
+        return Table(strata, cells, shift, aim, self.priors, [*self.seed, 2], self.errors)

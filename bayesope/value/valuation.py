@@ -1,6 +1,5 @@
 """The one path that every metric takes. docs/policy-value.md gives it as formulas."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -18,18 +17,10 @@ from bayesope.value.target import with_target
 
 
 def value_metric(
-    table: Table,
-    metric: str,
-    today: Strata | None,
-    corrects: bool,
-    errors: Mapping[str, Mapping[str, float]],
-    rng: np.random.Generator,
+    table: Table, metric: str, today: Strata | None, corrects: bool, rng: np.random.Generator
 ) -> Valuation:
-    """`today` has the target's own rewards, which are compared and, if it `corrects`, used.
-
-    `errors` are those of fitted propensities, by metric and candidate.
-    """
-    strata = table.strata
+    """`today` has the target's own rewards, which are compared and, if it `corrects`, used."""
+    strata, errors = table.strata, table.errors
 
     def valued(metric: str, sums: RewardSums, in_target: RewardSums | None) -> Valuation:
         found = estimate(table, sums, rng)
