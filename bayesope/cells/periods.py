@@ -69,6 +69,8 @@ def _iso(seconds: float) -> str:
 
 def matured(table: TableSums, until: float) -> TableSums:
     """Statistics without any period that has a later row."""
+    if PERIOD not in table.levels:
+        raise InputError(f"{table.name} has no times for --matures. Reduce its rows with --time.")
     names, code = text_codes(table.levels[PERIOD])
     return table.take(combine("max", table.sums.latest_time, code, len(names))[code] <= until)
 

@@ -246,7 +246,7 @@ def _read_stored(source: Table, request: Request, asked: dict[str, str]) -> Read
     table, making = stored.read_stored(source, request)
     if making:
         check_asked(making, asked, request, source.name)
-    if request.until is not None:
+    if request.until is not None and table.contents.pairs:  # traffic alone has no age
         table = periods.matured(table, request.until)
     if request.options.period:
         table = periods.in_periods(table, request.options.period)

@@ -50,3 +50,12 @@ def test_a_stored_log_leaves_out_the_targets_young_rewards(tmp_path):
 def test_a_stored_targets_guardrail_applies_to_a_raw_log(tmp_path):
     target = saved(tmp_path, "target", LOG[:250], reward="sold", guardrail="cost<=4")
     assert reduce(LOG[250:], target, reward="sold").options.guardrail == ("cost<=4",)
+
+
+def test_a_stored_target_needs_no_times_unless_it_has_rewards(tmp_path):
+    log = saved(tmp_path, "log", LOG, reward="sold", time="day", matures="5d")
+    traffic = LOG.filter(regex="^mapper_|^count$")
+    found = reduce(log, saved(tmp_path, "traffic", traffic))
+    assert_same(found.cells, reduce(log, traffic).cells)
+    with pytest.raises(bayesope.InputError, match="reduced without --time"):
+        reduce(log, saved(tmp_path, "timeless", LOG, reward="sold"))
