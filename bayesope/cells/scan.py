@@ -88,8 +88,7 @@ def summed(plan: Plan, rows: Frame, wanted: Sequence[Aggregate], most: int) -> C
     keys = [*plan.label_keys, *plan.groups.values(), *bucket] or ["whole"]
     bad = nw.lit(0.0)
     if plan.rules:
-        holds = nw.all_horizontal((rule.holds for rule in plan.rules), ignore_nulls=False)
-        bad = nw.when(holds).then(bad).otherwise(nw.lit(1.0))
+        bad = nw.when(_all([rule.holds for rule in plan.rules])).then(bad).otherwise(nw.lit(1.0))
     rows = rows.with_columns(bad=bad, whole=nw.lit(0))
     merged = [getattr(nw.col(each.name), each.merge)() for each in [*wanted, Aggregate("bad")]]
     found = plan.table.fetch(rows.group_by(*keys).agg(*merged).head(most + 1))
@@ -97,6 +96,12 @@ def summed(plan: Plan, rows: Frame, wanted: Sequence[Aggregate], most: int) -> C
         check_values(plan)
         raise InputError(f"{plan.table.name} changed while it was being read. Try again.")
     return found
+
+
+def _all(conditions: Sequence[nw.Expr]) -> nw.Expr:
+    """As a balanced tree, since engines recurse through a chain, and statistics have thousands."""
+    half = len(conditions) // 2
+    return _all(conditions[:half]) & _all(conditions[half:]) if half else conditions[0]
 
 
 def table_sums(plan: Plan, found: Columns, contents: Contents, of: Sums, buckets: int) -> TableSums:
