@@ -1,10 +1,10 @@
-"""Pick the logged rows whose true intents would narrow a review most."""
+"""Pick the rows whose true intents would narrow a review most."""
 
 from dataclasses import KW_ONLY, MISSING, dataclass
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from bayesope.columns.read_options import (
     AuditOptions,
@@ -21,7 +21,6 @@ from bayesope.records import encode, joined
 from bayesope.shift.model_options import check_seed
 
 if TYPE_CHECKING:
-    import numpy as np
     import pandas as pd
 
     from bayesope.cells.reduction import Reduction
@@ -36,7 +35,8 @@ class Audit(AuditOptions, RowOptions, LabelOptions, MapperOptions):
     )
     target: TableLike = option(
         None,
-        "A sample of today's traffic. Without it, the rows serve any mix of intents.",
+        "A sample of today's traffic. Without it, the rows serve any mix of intents. "
+        "If each has an id, it gives half of the rows.",
         metavar="TARGET",
         nargs="?",
     )
@@ -66,7 +66,7 @@ class Audit(AuditOptions, RowOptions, LabelOptions, MapperOptions):
 
 @takes(Audit)
 def audit(options: Audit) -> "pd.DataFrame":
-    """Pick logged rows to label, by the mappers' outputs and by lot. No reward is read.
+    """Pick rows to label, by the mappers' outputs and by lot. No reward is read.
 
     Rows that have an intent already, in the log or in `audits`, are not picked. Fill in the sheet,
     and give it to `evaluate` as `audits`, with the same `row_id`.
@@ -74,12 +74,14 @@ def audit(options: Audit) -> "pd.DataFrame":
     Returns
     -------
     pandas.DataFrame
-        The column `row_id` names, and an empty `intent`. Its `attrs` hold the `intents` to choose
-        from and any `warnings`.
+        The column `row_id` names, an empty `intent` and, if the target has ids too, each row's
+        `table`. Its `attrs` hold the `intents` to choose from, beside "none of these", and any
+        `warnings`.
     """
     import pandas as pd
 
     from bayesope.cells.reduction import reduce_tables
+    from bayesope.cells.statistics import NO_INTENT
     from bayesope.columns import audit_sheet
 
     row_id, path = options.row_id, None if options.out is None else Path(options.out).expanduser()
@@ -89,42 +91,75 @@ def audit(options: Audit) -> "pd.DataFrame":
         audit_sheet.check_destination(path, row_id, options.encoding)
     reading = joined(ReadOptions, options, by_intent=True, to_audit=True)
     reduction = reduce_tables(options.log, options.target, options=reading, with_rewards=False)
-    ids, intents = _pick(reduction, reading, options.rows, options.seed), reduction.cells.intents
+    ids, tables = _pick(reduction, reading, options.rows, options.seed)
+    intents = list(reduction.cells.intents)
+    tables = tables if "target" in tables else []
     texts, warnings = [str(each) for each in ids], list(reduction.findings)
     if len(ids) < options.rows:
-        message = f"Only {len(ids):,} logged rows lack an intent, and the sheet has them all."
+        message = f"Only {len(ids):,} rows lack an intent, and the sheet has them all."
         warnings.append(Finding("few_rows_left", message))
     if path:
-        audit_sheet.write_sheet(path, row_id, texts, intents, options.encoding)
+        audit_sheet.write_sheet(
+            path,
+            row_id,
+            texts,
+            tables,
+            list(dict.fromkeys([*intents, NO_INTENT])),
+            options.encoding,
+        )
         warnings += audit_sheet.fragile_ids(path, texts)
     sheet = pd.DataFrame({row_id: ids, audit_sheet.INTENT: None})
-    sheet.attrs.update(intents=list(intents), warnings=encode(warnings))
+    if tables:
+        sheet[audit_sheet.TABLE] = tables
+    sheet.attrs.update(intents=intents, warnings=encode(warnings))
     return sheet
 
 
-def _pick(reduction: "Reduction", options: ReadOptions, audits: int, seed: int) -> "np.ndarray":
+def _pick(
+    reduction: "Reduction", options: ReadOptions, audits: int, seed: int
+) -> tuple[list[Any], list[str]]:
+    """The ids, and each one's table. The stranger a row of the target, the earlier it stands."""
     import numpy as np
 
     from bayesope.cells import picking
     from bayesope.cells.passes import EngineRows
     from bayesope.cells.statistics import NOT_AUDITED
+    from bayesope.checks.audit_design import allocate_in_target
     from bayesope.checks.audits import next_audits
     from bayesope.frequentist.spectral import estimate_spectral
     from bayesope.shift.agreement import read_cells
     from bayesope.shift.priors import Priors
 
     assert isinstance(reduction.rows, EngineRows)
-    cells, parts, priors = reduction.cells, reduction.rows.parts, Priors()
+    cells, priors, parts = reduction.cells, Priors(), {"log": reduction.rows.parts}
     if not cells.mappers:
         raise InputError("Rows are picked by the mappers' labels. Name those with --mappers.")
-    picking.check_ids(parts, options)
-    unaudited = cells.audited == NOT_AUDITED
-    rows = picking.count_rows(parts, len(unaudited)) * unaudited
-    if not rows.any():
+    picking.check_ids(parts["log"], options)
+    parts["target"] = (
+        reduction.target_parts if picking.named_singly(reduction.target_parts, options) else ()
+    )
+    unaudited, rows = cells.audited == NOT_AUDITED, {}
+    for table, each in parts.items():
+        rows[table] = picking.count_rows(each, len(unaudited)) * unaudited
+    free = [int(each.sum()) for each in rows.values()]
+    if not any(free):
         raise InputError("Every logged row has its intent already. Review the log as it is.")
     rng = np.random.default_rng([seed, 1])  # as a review has it, whose list of cells then agrees
     reading = read_cells(cells, estimate_spectral(cells), priors, rng)
-    plan = next_audits(cells, reading, priors, rows, audits)
-    wanted = np.diff(np.floor(plan.audits.cumsum() + 0.5), prepend=0)
-    stratum = np.where(unaudited, plan.stratum, -1)
-    return picking.pick_rows(parts, stratum, plan.rows, wanted, options, rng)
+    today = min(max(audits // 2, audits - free[0]), free[1])
+    picked: list[tuple[float, Any, str]] = []
+    for table, allocate, wanted_in_all in (
+        ("log", next_audits, min(audits - today, free[0])),
+        ("target", allocate_in_target, today),
+    ):
+        if wanted_in_all:
+            plan = allocate(cells, reading, priors, rows[table], wanted_in_all)
+            wanted = np.diff(np.floor(plan.audits.cumsum() + 0.5), prepend=0)
+            stratum = np.where(unaudited, plan.stratum, -1)
+            ids, of, place = picking.pick_rows(
+                parts[table], stratum, plan.rows, wanted, options, rng
+            )
+            place -= np.broadcast_to(plan.strange, wanted.shape)[of]
+            picked += zip(place.tolist(), ids.tolist(), [table] * len(ids), strict=True)
+    picked.sort(key=lambda row: row[0])
+    return [row[1] for row in picked], [row[2] for row in picked]

@@ -15,6 +15,7 @@ from bayesope.sampling.convergence import Convergence, diagnose
 from bayesope.sampling.settings import SamplerSettings
 from bayesope.shift.agreement import Agreement, Reading, always_run, read_cells
 from bayesope.shift.draws import ShiftDraws
+from bayesope.shift.lumping import is_exact
 from bayesope.shift.model_options import ModelOptions
 from bayesope.shift.priors import Priors
 from bayesope.shift.start import Start, refine
@@ -25,6 +26,7 @@ from bayesope.value.valuation import value_metric
 
 # Intents times policies. Past it the two models are valued in turn, to save memory.
 _MOST_VALUED_AT_ONCE = 3_000
+_COMPARED_DRAWS = 125  # of each chain
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,6 @@ class Shifts:
 
     shown: ShiftDraws  # of the model asked for
     independent: ShiftDraws  # for comparison and for the checks; may be the one shown
-    sampled: ShiftDraws  # the model whose likelihood ArviZ gets
     agreement: Agreement | None  # None when no row's intent rests on the mappers
     shared_odds: float | None = None  # the prior's median, if the default model was fitted
     reading: Reading | None = None  # for the choice of audits; None where `agreement` is
@@ -109,15 +110,14 @@ def sample_shifts(
         own = sample_dependent(cells, default, priors, options.shared_error, settings, rng, report)
         shared_odds = default.shared_odds(priors, options.shared_error)
     brief = replace(settings, thinning=max(settings.thinning // 2, 1), retries=0)
+    if not is_exact(cells):  # a large model that is only compared with
+        brief = replace(brief, num_samples=min(settings.num_samples, _COMPARED_DRAWS))
     once = (comparison or brief) if default else settings
     paper = own if alone else None
     paper = paper or sample_shift(
         cells, spectral, priors=priors, settings=once, seed=seed, progress=report
     )
-    sampled = own if own and callable(model) else paper
-    return Shifts(
-        own or paper, paper, sampled, reading.agreement if reading else None, shared_odds, reading
-    )
+    return Shifts(own or paper, paper, reading.agreement if reading else None, shared_odds, reading)
 
 
 def _in_doubt(cells: CellStatistics) -> bool:

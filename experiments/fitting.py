@@ -27,7 +27,7 @@ def fit_posterior(
 
 def valuation_on(reduction: Reduction, shift: ShiftDraws, **given: Any) -> Valuation:
     """The reward's, on draws of the shift that are at hand."""
-    shifts = Shifts(shift, shift, shift, None)
+    shifts = Shifts(shift, shift, None)
     return value_policies(reduction, shifts, ModelOptions(**given)).valuations[0]
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import bayesope
 
 PACKAGE = Path(bayesope.__file__).parent
-LAYERS = """records problems wording options limits tables columns fitted cells data frequentist
-sampling shift posterior value fit checks review backtesting verbs api learning
+LAYERS = """records problems wording options limits tables columns fitted cells data sampling shift
+frequentist posterior value fit checks review backtesting verbs api learning
 auditing __init__ cli __main__""".split()  # noqa: SIM905
 HEIGHT = {name: height for height, name in enumerate(LAYERS)}
 ENGINES = {"duckdb", "narwhals", "polars", "pyarrow", "pyspark"}

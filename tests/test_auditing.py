@@ -262,3 +262,72 @@ def test_a_review_of_one_mapper_claims_no_check_that_takes_two():
     log = LOG[["mapper_a"]].assign(intent=TRUTH.to_numpy())
     found = bayesope.estimate_shift(log[:1_000], log[1_000:]).record
     assert found.checks.dependence is None and found.warnings == []
+
+
+def with_a_new_intent(rows=2_000, share=0.2):
+    """A target with ids that overlap the log's, on part of which the mappers guess."""
+    rng = np.random.default_rng(4)
+    target, intent = worlds.traffic(rng, rows, worlds.TARGET)
+    new, guesses = rng.random(rows) < share, rng.choice(worlds.INTENTS, (rows, 3))
+    target.loc[new] = guesses[new]
+    truth = np.where(new, "None of these", np.array(worlds.INTENTS)[intent])
+    return target.assign(id=[f"{n:05}" for n in range(rows)]), truth
+
+
+@pytest.mark.parametrize("ending", ["csv", "xlsx"])
+def test_the_targets_rows_are_picked_strange_first_and_come_back(ending, tmp_path):
+    (target, truth), path = with_a_new_intent(), tmp_path / f"sheet.{ending}"
+    sheet = pick(target=target, rows=400, out=path)
+    assert sheet["table"].value_counts().to_dict() == {"log": 200, "target": 200}
+    today = truth[sheet.query("table == 'target'")["id"].astype(int)] == "None of these"
+    assert today[:50].mean() > 0.4 > today[-50:].mean()
+    assert pick(target=target, rows=400, out=path).equals(sheet)  # an empty sheet is replaced
+
+    back = (
+        pd.read_csv(path, dtype=str)
+        if ending == "csv"
+        else pd.read_excel(path, dtype=str, engine="openpyxl")
+    )
+    in_log, ids = back["table"] == "log", back["id"]
+    back["intent"] = np.where(in_log, TRUTH[ids], truth[ids.astype(int)])
+    cells = reduced(target=target, row_id="id", audits=back).cells
+    labelled = cells.audited >= 0
+    assert cells.intents == worlds.INTENTS
+    assert cells.source_count @ labelled == 200
+    assert cells.strange_count.sum(1).tolist() == [0, today.sum()]
+    assert cells.target_count @ labelled == 200 - today.sum()
+
+    again = pick(target=target, rows=3_600, audits=back)
+    assert len(again) == 3_600 and again.merge(back, on=["id", "table"]).empty
+
+    with pytest.raises(InputError, match="could be either"):
+        bayesope.reduce(target, tmp_path / "today.parquet", row_id="id", audits=back)
+    own = {"row_id": "id", "audits": back[~in_log]}
+    path = bayesope.reduce(target, tmp_path / "today.parquet", **own)["path"]
+    stored = bayesope.reduce(LOG, tmp_path / "log.parquet")["path"]
+    assert reduced(stored, target, **own).cells.strange_count.sum() == today.sum()
+    log_rows = back[in_log].drop(columns="table")
+    assert_same(reduced(target=path, row_id="id", audits=log_rows).cells, cells)
+
+
+def test_a_target_whose_ids_do_not_name_its_rows_gives_none():
+    for target in (TARGET.assign(id="7"), with_a_new_intent()[0].assign(count=2)):
+        assert pick(target=target).columns.tolist() == ["id", "intent"]
+
+
+def test_the_sheet_labels_a_target_that_lacks_the_logs_intent_column():
+    target, log = with_a_new_intent()[0], LOG.assign(truth=TRUTH.where(TRUTH.index < "00010").array)
+    target.loc[0, "mapper_a"] = "none of these"  # a stray output is no class of the mappers'
+    sheet = pd.DataFrame({"id": ["00001", "00002"], "intent": ["travel", "none of these"]})
+    cells = reduced(
+        log, target, intent="truth", row_id="id", audits=sheet.assign(table="target")
+    ).cells
+    assert (cells.target_count @ (cells.audited >= 0), cells.strange_count.sum()) == (1, 1)
+
+
+def test_a_sheet_names_only_the_log_or_the_target():
+    with pytest.raises(InputError, match="'table' holds 'today'"):
+        reduced(row_id="id", audits=filled(["00001"]).assign(table="today"))
+    with pytest.raises(InputError, match="which the target lacks"):
+        sheet = filled(["01999"]).assign(table="target")
+        reduced(target=with_a_new_intent(1_000)[0], row_id="id", audits=sheet)

@@ -45,6 +45,14 @@ class Assembly:
     inputs: dict[str, Input]
     findings: tuple[Finding, ...]
 
+    def open_cells(self, part: str) -> np.ndarray:
+        """Each entry's cell; -1 if it was labelled NO_INTENT, which its cell does not show."""
+        if self.labelling.strange is None:
+            return self.cell[part]
+        ends = np.cumsum([len(table) for table in self.tables.values()])
+        marked = dict(zip(self.tables, np.split(self.labelling.strange, ends[:-1]), strict=True))
+        return np.where(marked[part], -1, self.cell[part])
+
     def period_as_target(self, period: str) -> "Assembly":
         """The log before that period, and a target that is the period's traffic alone."""
         log, codes = self.tables["log"], np.column_stack([self.cells.outputs, self.cells.audited])
@@ -57,7 +65,8 @@ class Assembly:
         found = {part: codes[cell[part]] for part in tables}
         if self.cells.mappers:
             found["target"][:, -1] = NOT_AUDITED
-        return assemble(tables, self.labelling._replace(codes=np.concatenate([*found.values()])))
+        codes = np.concatenate([*found.values()])
+        return assemble(tables, self.labelling._replace(codes=codes, strange=None))
 
 
 def assemble(tables: Tables, labelling: Labelling) -> Assembly:
@@ -75,8 +84,16 @@ def assemble(tables: Tables, labelling: Labelling) -> Assembly:
         if part != "labelled" and effective_units < _FEW_UNITS:
             findings.append(_few_units(part, inputs[part], effective_units))
     names = labelling.intents, labelling.mappers, labelling.labels
-    cells = CellStatistics(*names, codes[:, :-1], codes[:, -1], *counts.values())
-    return Assembly(tables, labelling, cells, cell, inputs, tuple(findings))
+    source, target, labelled = counts.values()
+    cells = CellStatistics(*names, codes[:, :-1], codes[:, -1], source, target, labelled)
+    found = Assembly(tables, labelling, cells, cell, inputs, tuple(findings))
+    if labelling.strange is None:
+        return found
+    strange = np.zeros((2, len(first)))
+    for side, part in enumerate(each for each in ("log", "target") if each in tables):
+        rows = tables[part].sums.weight * counts[part].sum() / tables[part].sums.weight.sum()
+        strange[side] = np.bincount(cell[part], rows * (found.open_cells(part) < 0), len(first))
+    return replace(found, cells=replace(cells, strange_count=rounded(strange, 32)))
 
 
 def _weigh(table: TableSums, labels: np.ndarray, label_count: int) -> tuple[Input, float]:

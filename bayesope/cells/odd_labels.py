@@ -1,4 +1,4 @@
-"""Labels that may be no label at all: spellings of a gap, and several tags in one field."""
+"""Labels that may be no label at all: gaps, "none of these", and several tags in one field."""
 
 import re
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from itertools import combinations
 
 import numpy as np
 
-from bayesope.cells.statistics import ABSTAINED, NOT_RUN
+from bayesope.cells.statistics import ABSTAINED, NO_INTENT, NOT_RUN
 from bayesope.cells.vocabulary import Vocabulary
 from bayesope.problems import Finding
 from bayesope.tables.names import NULL_SPELLINGS, label_key, listing
@@ -25,19 +25,50 @@ _BETWEEN_TAGS = re.compile(r"[|;,+&/]|['\"] ['\"]")
 _AROUND_TAGS = "[](){}'\" "
 
 
-def without_gaps(vocabulary: Vocabulary, stated: Sequence[str]) -> tuple[Vocabulary, list[Finding]]:
-    """Words such as NULL become empty fields, unless the columns agree on them as on an intent."""
+def without_strange(
+    vocabulary: Vocabulary, stated: Sequence[str]
+) -> tuple[Vocabulary, np.ndarray | None]:
+    """Audits that say NO_INTENT become a mask of entries, unless the mappers have that class."""
+    said = np.array([label_key(x) == NO_INTENT and x not in stated for x in vocabulary.words])
+    users = (vocabulary.uses[:-1] >= _ENOUGH_USES).sum(axis=0)
+    said &= users < min(len(vocabulary.mappers), 2)
+    if not (strange := np.append(said, False)[vocabulary.codes[:, -1]]).any():
+        return vocabulary, None
+    codes, uses = vocabulary.codes.copy(), vocabulary.uses.copy()
+    codes[strange, -1], uses[-1, said] = NOT_RUN, 0
+    return replace(vocabulary, codes=codes, uses=uses), strange
+
+
+def without_gaps(
+    vocabulary: Vocabulary, stated: Sequence[str], frequent: np.ndarray
+) -> tuple[Vocabulary, list[Finding]]:
+    """A `frequent` label on which the columns agree only by chance becomes an empty field.
+
+    So does a word such as NULL, if they agree on it far less than on any intent.
+    """
     words, uses = np.array(vocabulary.words, dtype=object), vocabulary.uses
-    suspect = np.array([_is_gap_like(word) and word not in stated for word in words])
-    if not suspect.any():
+    free = ~np.isin(words, [*stated, ABSTAINED])
+    spelt = free & [_is_gap_like(word) for word in words]
+    common = (uses >= _ENOUGH_USES).sum(axis=0) >= 2
+    likeness = _likeness(vocabulary, spelt)
+    # Where an intent is absent, its label is all errors. So one table that shows it is enough.
+    for own in vocabulary.table == np.unique(vocabulary.table)[:, None]:
+        alone = replace(vocabulary, rows=vocabulary.rows * own)
+        given = alone.codes[:, :-1].clip(0)
+        used = np.bincount(given.ravel(), alone.rows.repeat(given.shape[1]), len(words))
+        likeness = np.maximum(likeness, np.where(used >= _ENOUGH_USES, _likeness(alone, spelt), 0))
+    others = likeness[common & ~spelt & (likeness >= _LIKE_CHANCE)]
+    is_gap = spelt & (bool(stated) | (likeness < _LIKE_AN_INTENT * min([1, *others])))
+    is_gap |= spelt & (likeness < _LIKE_CHANCE)
+    unaudited = free & frequent & common & (uses[-1] == 0)
+    is_gap |= unaudited & (likeness < _LIKE_CHANCE) & (others >= _LIKE_AN_INTENT).any()
+    if not is_gap.any():
         return vocabulary, []
-    likeness = np.zeros(len(words)) if stated else _likeness(vocabulary, suspect)
-    is_gap = suspect & (likeness < _LIKE_AN_INTENT)
     codes = np.where(np.append(is_gap, False)[vocabulary.codes], 0, vocabulary.codes)
     codes[codes[:, -1] == 0, -1] = NOT_RUN
     merged = vocabulary.merged | ({ABSTAINED: words[is_gap].tolist()} if is_gap.any() else {})
     cleaned = replace(vocabulary, codes=codes, uses=uses * ~is_gap, merged=merged)
-    if not (doubtful := words[is_gap & (likeness >= _LIKE_CHANCE)].tolist()):
+    if stated or not (doubtful := words[is_gap & (likeness >= _LIKE_CHANCE)].tolist()):
         return cleaned, []
     message = (
         f"The labels {listing(doubtful)} were read as empty fields, though the mappers often give "
@@ -49,14 +80,9 @@ def without_gaps(vocabulary: Vocabulary, stated: Sequence[str]) -> tuple[Vocabul
 def gap_like_intents(
     vocabulary: Vocabulary, is_intent: np.ndarray, stated: Sequence[str]
 ) -> list[Finding]:
-    """Those spelt like a gap and, however spelt, those on which mappers agree only by chance."""
-    if stated:
-        return []
-    words, uses = np.array(vocabulary.words, dtype=object), vocabulary.uses
-    likeness = _likeness(vocabulary, ~is_intent)
-    by_chance = (likeness < _LIKE_CHANCE) & ((uses >= _ENOUGH_USES).sum(axis=0) >= 2)
-    by_chance &= (likeness[is_intent] >= _LIKE_AN_INTENT).any()
-    if not (found := words[is_intent & (by_chance | list(map(_is_gap_like, words)))].tolist()):
+    """Those that are spelt like a gap."""
+    found = [x for x in np.array(vocabulary.words)[is_intent].tolist() if _is_gap_like(x)]
+    if stated or not found:
         return []
     message = (
         f"The labels {listing(found)} count as intents, but may stand for no label. Say which by "

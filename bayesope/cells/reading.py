@@ -162,7 +162,7 @@ def read_table(source: Any, request: Request, steps: Sequence[Step] = ()) -> Rea
         request = replace(request, until=until)
     if fitted := run_steps(steps, parts, request, ours):
         parts, request = list(fitted.parts), replace(request, options=fitted.options)
-    parts, of_audits = with_audits(parts, request, stored.is_stored)
+    parts, of_audits = with_audits(parts, request, kind, stored.is_stored)
     total = _read_parts(parts, request, name)
     if total is None and maturity and maturity.latest != "NaT":
         raise InputError(

@@ -62,6 +62,7 @@ class Reduction:
     strata: Strata | None = None  # the log's; None without rewards
     target_strata: Strata | None = None  # of the target's own rewards, with any candidates
     rows: LoggedRows | None = None  # None without rewards, or from saved statistics
+    target_parts: Sequence[LogPart] = field(default=(), repr=False)  # if rows are being picked
     has_target: bool = False  # with labels, so that there is a shift
     roles: Roles = field(default_factory=dict)
     inputs: dict[str, Input] = field(default_factory=dict)
@@ -140,9 +141,10 @@ def reduce_tables(
         described, tables = _set_labels_aside(tables, options, label_map)
     tables = reconcile(tables, options)
     assembly = assemble(tables, label_entries(list(tables.values()), options, label_map))
+    cell_of = assembly.open_cells if options.to_audit else assembly.cell.__getitem__
     parts = {
         part: [
-            LogPart(plan, keys, np.append(assembly.cell[part], -1)[table.places_of(entries)])
+            LogPart(plan, keys, np.append(cell_of(part), -1)[table.places_of(entries)])
             for plan, keys, entries in readings[part].scanned or ()
         ]
         for part, table in tables.items()
@@ -160,6 +162,7 @@ def reduce_tables(
         period_labels=described or _period_labels(assembly),
         propensity_errors=making.propensity_errors,
         options=options,
+        target_parts=parts.get("target", ()) if options.to_audit else (),
     )
     if not with_rewards:
         return found

@@ -9,6 +9,7 @@ import numpy as np
 NOT_RUN = -1  # in `outputs`: the mapper never saw the row, which says nothing about the intent
 NOT_AUDITED = -1  # in `audited`
 ABSTAINED = ""  # the label of a mapper that saw the row and gave no answer
+NO_INTENT = "none of these"  # a labeller's answer for a row of no known intent
 
 # The last axis of `RewardSums.totals`. With w = policy / propensity, a row's terms are w, w r and,
 # given a reward model, predicted_value - w predicted_reward, whose mean is 0 in every cell.
@@ -34,6 +35,9 @@ class CellStatistics:
     source_count: np.ndarray  # (cell,) float, in the log
     target_count: np.ndarray  # (cell,) float; zeros without a target
     labelled_count: np.ndarray  # (cell,) float, in a labelled table with any mix of intents
+    # (2, cell): of the log's rows and the target's, those labelled NO_INTENT; None without any.
+    # They count as not audited.
+    strange_count: np.ndarray | None = None
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ A label is an intent, a further output, or pooled.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import combinations
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from bayesope.cells.facts import Facts, PooledLabels
 from bayesope.cells.label_map import LabelMap
-from bayesope.cells.odd_labels import gap_like_intents, multiple_tags, without_gaps
+from bayesope.cells.odd_labels import gap_like_intents, multiple_tags, without_gaps, without_strange
 from bayesope.cells.statistics import ABSTAINED, NOT_AUDITED, NOT_RUN
 from bayesope.cells.sums import RARE, TableSums
 from bayesope.cells.vocabulary import OTHER, Vocabulary, agreement, build_vocabulary
@@ -40,6 +40,7 @@ class Labelling(NamedTuple):
     codes: np.ndarray  # (entry, mapper + 1) index into `labels`; the audit is the last column
     facts: Facts = Facts()
     findings: tuple[Finding, ...] = ()
+    strange: np.ndarray | None = None  # (entry,) labelled NO_INTENT, and so not audited in `codes`
 
 
 def label_entries(tables: list[TableSums], options: ReadOptions, label_map: LabelMap) -> Labelling:
@@ -48,9 +49,14 @@ def label_entries(tables: list[TableSums], options: ReadOptions, label_map: Labe
         return Labelling((ONLY_INTENT,), (), (ONLY_INTENT,), codes)
     stated = _stated_intents(options.intents)
     vocabulary = build_vocabulary(tables, stated, label_map, options.not_run)
-    vocabulary, of_gaps = without_gaps(vocabulary, stated)
+    vocabulary, strange = without_strange(vocabulary, stated)
+    frequent = (_commonness(vocabulary.uses) >= 2 * _RARE) & ~_is_other(vocabulary)
+    vocabulary, of_gaps = without_gaps(vocabulary, stated, frequent)
+    vocabulary = _without_mute_mappers(vocabulary)
     is_multiple, of_tags = multiple_tags(vocabulary, stated)
     taxonomy = _choose_taxonomy(vocabulary, stated, is_multiple)
+    if not options.to_audit:
+        _check_measured(vocabulary, taxonomy)
     of_gaps += gap_like_intents(vocabulary, taxonomy.is_intent, stated)
     extra = {
         mapper: words
@@ -65,7 +71,18 @@ def label_entries(tables: list[TableSums], options: ReadOptions, label_map: Labe
         codes=taxonomy.label_of_word[vocabulary.codes],
         facts=Facts(_pooled(vocabulary, taxonomy), extra, merged),
         findings=(*of_gaps, *of_tags, *_label_findings(vocabulary, taxonomy, bool(stated))),
+        strange=strange,
     )
+
+
+def _without_mute_mappers(vocabulary: Vocabulary) -> Vocabulary:
+    """A mapper that gives only gaps in a table, where another answers, was not run on it."""
+    codes = vocabulary.codes.copy()
+    answering = (codes[:, :-1] > 0).any(axis=0)
+    for own in np.split(codes[:, :-1], np.bincount(vocabulary.table).cumsum()[:-1]):
+        answers = (own > 0).any(axis=0)
+        own[:, ~answers & answering & answers.any()] = NOT_RUN
+    return replace(vocabulary, codes=codes)
 
 
 def _stated_intents(given: Sequence[object] | None) -> tuple[str, ...]:
@@ -96,7 +113,7 @@ def _choose_taxonomy(
     words = np.array(vocabulary.words, dtype=object)
     _refuse_ids(vocabulary)
     commonness = _commonness(vocabulary.uses)
-    is_other = np.array([label_key(word) in (OTHER, RARE) for word in words])
+    is_other = _is_other(vocabulary)
     if stated:
         is_intent = np.array([word in stated for word in words])
         _check_stated(vocabulary, is_intent)
@@ -117,6 +134,10 @@ def _choose_taxonomy(
     place = {label: number for number, label in enumerate(labels)}
     label_of_word = [place.get(word, NOT_RUN) for word in np.where(is_pooled, pool, words)]
     return Taxonomy(is_intent, is_extra, is_pooled, labels, np.array([*label_of_word, NOT_RUN]))
+
+
+def _is_other(vocabulary: Vocabulary) -> np.ndarray:
+    return np.array([label_key(word) in (OTHER, RARE) for word in vocabulary.words])
 
 
 def _commonness(uses: np.ndarray) -> np.ndarray:
@@ -198,6 +219,18 @@ def _check_found(vocabulary: Vocabulary, is_intent: np.ndarray) -> None:
             "Fewer than two intents were found, an intent being a label that two mappers share or "
             f"an audit gives ({gives or 'no row has a label'}). Match the mappers' labels with "
             "--label-map, or list the intents in --intents."
+        )
+
+
+def _check_measured(vocabulary: Vocabulary, taxonomy: Taxonomy) -> None:
+    """Labels measure a lone mapper's errors only on rows that it answered."""
+    given, audited = vocabulary.codes[:, 0], vocabulary.codes[:, -1] != NOT_RUN
+    names = np.append(taxonomy.is_intent, False)[given]
+    if len(vocabulary.mappers) == 1 and (names & ~audited).any() and not (names & audited).any():
+        raise InputError(
+            f"There is only one mapper, {listing(vocabulary.mappers)}, and it names no intent on "
+            "any labelled row, so nothing measures its errors. Run it on those rows again, or "
+            "label rows that it answered."
         )
 
 

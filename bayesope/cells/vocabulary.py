@@ -24,6 +24,7 @@ class Vocabulary:
     words: tuple[str, ...]  # sorted, so ABSTAINED is word 0
     codes: np.ndarray  # (entry, mapper + 1) index into `words`, or NOT_RUN
     rows: np.ndarray  # (entry,)
+    table: np.ndarray  # (entry,) its number
     uses: np.ndarray  # (mapper + 1, word) rows; abstentions are not counted
     merged: dict[str, list[str]]  # a word's other spellings
     rival_spellings: dict[str, str]  # those common enough to be labels of their own: the word
@@ -60,7 +61,8 @@ def build_vocabulary(
         if text != word:
             merged.setdefault(word, []).append(text)
     rivals = _rival_spellings(list(map(dict, counted)), spelling)
-    return Vocabulary(mappers, words, codes, rows, uses, merged, rivals)
+    table = np.repeat(np.arange(len(tables)), list(map(len, tables)))
+    return Vocabulary(mappers, words, codes, rows, table, uses, merged, rivals)
 
 
 def _rename(text: str, mapper: str | None, label_map: LabelMap, not_run: str) -> str:

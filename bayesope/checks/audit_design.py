@@ -1,4 +1,4 @@
-"""How many of the next audits each kind of logged row deserves. No reward takes part.
+"""How many of the next audits each kind of row deserves. No reward takes part.
 
 The default model reads a pattern's labels as a random sample of its rows, so the patterns are the
 strata. Each gets audits until one more would narrow a value no further than it would elsewhere.
@@ -16,7 +16,7 @@ from bayesope.shift.patterns import pool_cells
 from bayesope.shift.priors import Priors
 
 _PRIOR_ROWS = 0.5
-_EM_STEPS, _ROUNDS = 100, 6
+_ROUNDS = 6
 _WHEN_MISPLACED = 0.5  # of an intent's reward: policies tend to fail where the mappers do
 _DOUBT_OF_PSI = 0.1  # so that labels are worth something where the mix has hardly moved
 
@@ -26,6 +26,9 @@ class Allocation:
     stratum: np.ndarray  # (cell,)
     rows: np.ndarray  # (stratum,) that have no label yet
     audits: np.ndarray  # (stratum,) not yet whole numbers
+    strange: np.ndarray | float = (
+        0.0  # (stratum,) the part of its rows that a shift does not explain
+    )
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ def allocate(
     if any_mix or not len(always_run(cells)):
         worth = variance @ (part @ strata.split) ** -2.0  # of each intent's relative error
         return Allocation(strata.of_cell, free, _fill(worth, strata.known, free, audits))
-    psi, given = _psi(strata), audits * free / free.sum()
+    psi, given = reading.mode.target_share / reading.mode.source_share, audits * free / free.sum()
     # Doubt about a split also widens the allowance for hidden drift, until labels remove it.
     spread = (strata.split * (psi - (strata.split @ psi)[:, None]) ** 2).sum(1)
     allowance = part**2 * spread + _DOUBT_OF_PSI**2 * variance.sum(1)
@@ -68,15 +71,34 @@ def allocate(
     return Allocation(strata.of_cell, free, given)
 
 
+def allocate_in_target(
+    cells: CellStatistics, reading: Reading, priors: Priors, rows: np.ndarray, audits: float
+) -> Allocation:
+    """Neyman's rule for the target's shares, with its disputed surplus as one more intent."""
+    strata = _stratify(cells, reading, priors)
+    free = np.bincount(strata.of_cell, rows)
+    shifted = strata.split * reading.mode.target_share / reading.mode.source_share
+    expected, seen = strata.source_rows * shifted.sum(1), strata.target_rows + _PRIOR_ROWS
+    disputed = np.bincount(strata.of_cell, reading.hidden.dependent.sum(1)) > 0
+    scale = (seen @ ~disputed + TINY) / (expected @ ~disputed + TINY)  # as if those were all known
+    strange = disputed * (1 - scale * expected / seen).clip(0)
+    split = np.c_[(1 - strange)[:, None] * shifted / shifted.sum(1, keepdims=True), strange]
+    worth = (seen / seen.sum()) ** 2 * (1 - (split**2).sum(1))
+    given = free if audits >= free.sum() else _fill(worth, 0 * free, free, audits)
+    return Allocation(strata.of_cell, free, given, strange)
+
+
 def _stratify(cells: CellStatistics, reading: Reading, priors: Priors) -> _Strata:
     """With the splits that the default model expects at its priors' medians, and then labels."""
-    hidden, floor = reading.hidden, priors.shared_floor
-    shared = reading.shared_odds(priors, None) - floor
-    odds = hidden.odds(reading.dependence_odds(priors), shared, floor)
-    typical = odds / odds.sum(1, keepdims=True)
+    hidden, odds = (
+        reading.hidden,
+        (reading.dependence_odds(priors), reading.shared_odds(priors, None)),
+    )
+    typical = hidden.typical(*odds)
+    misplaced = odds[0] * hidden.dependent.sum(1) + odds[1] * hidden.shared.sum(1)
     if len(always_run(cells)):
         pooling = pool_cells(cells, reading.mode.confusion, hidden, typical)
-        stratum, apart = pooling.pattern, pooling.patterns.apart[pooling.patterns.real]
+        stratum, apart = pooling.pattern, pooling.patterns.silent[pooling.patterns.real]
     else:
         stratum = distinct_rows(cells.outputs)[1]
         apart = np.zeros(stratum.max() + 1, bool)
@@ -84,25 +106,14 @@ def _stratify(cells: CellStatistics, reading: Reading, priors: Priors) -> _Strat
     weight = cells.source_count + 1e-9
     mean = total.multiply(weight / (total @ weight)[stratum]).tocsr()
     # The variance that is left comes most from the cases in which the prior turns out to be loose.
-    doubt = priors.firmness_spread**2 + priors.shared_spread**2 + priors.leak_spread**2
-    prior_rows = priors.firmness * np.exp(-doubt) / (mean @ (1 - 1 / odds.sum(1)))
+    doubt = 3 * priors.error_spread**2  # of the firmness, the shared error and the leak
+    prior_rows = priors.firmness * np.exp(-doubt) / (mean @ (misplaced / (1 + misplaced)))
     labelled = np.equal.outer(cells.audited, np.arange(len(cells.intents)))
     seen = prior_rows[:, None] * (mean @ typical)
     seen += total @ (labelled * (cells.source_count + cells.labelled_count)[:, None])
     known = seen.sum(1)
     source, target = total @ cells.source_count, total @ cells.target_count
     return _Strata(stratum, seen / known[:, None], known, source + _PRIOR_ROWS, target, apart)
-
-
-def _psi(strata: _Strata) -> np.ndarray:
-    """(intent,) by EM, with the splits taken as known."""
-    joint = (strata.source_rows * ~strata.apart)[:, None] * strata.split + TINY
-    seen, source = strata.target_rows * ~strata.apart, joint.sum(0) / joint.sum()
-    given, target = joint / joint.sum(0), source
-    for _ in range(_EM_STEPS):
-        target = target * ((seen / (given @ target)) @ given) + _PRIOR_ROWS
-        target /= target.sum()
-    return np.asarray(target / source)
 
 
 def _worth(strata: _Strata, psi: np.ndarray, known: np.ndarray, priors: Priors) -> np.ndarray:

@@ -65,11 +65,12 @@ def weak_mappers(cells: CellStatistics, agreement: Agreement) -> list[Finding]:
     """
     audited = cells.audited != NOT_AUDITED
     rows = cells.source_count + cells.target_count + cells.labelled_count
-    labels = np.bincount(cells.audited[audited], rows[audited])
+    labels = np.bincount(cells.audited[audited], rows[audited], len(cells.intents))
     wanted = _ENOUGH_LABELS_PER_INTENT * len(cells.intents)
     # Labels of one intent cannot stand in for those of the others.
     if (lacking := wanted - np.minimum(labels, 1.5 * _ENOUGH_LABELS_PER_INTENT).sum()) <= 0:
         return []
+    lacking = _rows_for(cells, labels, lacking)
     if len(cells.mappers) == 1:
         return _single_mapper(cells, rows * audited, lacking)
     reason, disagreement = _lopsided_label(cells), agreement.disagreement
@@ -84,6 +85,18 @@ def weak_mappers(cells: CellStatistics, agreement: Agreement) -> list[Finding]:
         "far above what the intervals allow."
     )
     return [_asking(cells, reason, lacking, disagreement)]
+
+
+def _rows_for(cells: CellStatistics, labels: np.ndarray, lacking: float) -> float:
+    """Rows drawn from an uneven log give common intents more labels than count, so ask more."""
+    named = (cells.outputs >= 0) & (cells.outputs < len(labels))
+    votes = np.bincount(
+        cells.outputs[named], (named * cells.source_count[:, None])[named], len(labels)
+    )
+    rows = lacking * np.geomspace(1, 4, 29)
+    room = (1.25 * _ENOUGH_LABELS_PER_INTENT - labels).clip(0)  # less than counts, for a margin
+    gained = np.minimum(np.outer(rows, votes / (votes.sum() + TINY)), room).sum(1)
+    return float(rows[min(np.searchsorted(gained, lacking - 1e-6), len(rows) - 1)])
 
 
 def _single_mapper(cells: CellStatistics, labelled: np.ndarray, lacking: float) -> list[Finding]:

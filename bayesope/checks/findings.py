@@ -167,8 +167,17 @@ class Fallback:
 
 
 @dataclass(frozen=True)
+class StrangeTraffic:
+    """The part of the target that is of no known intent."""
+
+    least: float
+    share: Interval
+    labels: list[str]  # that the mappers most often give it
+
+
+@dataclass(frozen=True)
 class Drift:
-    """What moved besides the mix. The last four are None unless it comes from the tables."""
+    """What moved besides the mix. The last five are None unless it comes from the tables."""
 
     scale: Interval
     from_: list[str]
@@ -176,6 +185,7 @@ class Drift:
     hardness: Interval | None
     silent: Silent | None
     fallback: Fallback | None
+    strange: StrangeTraffic | None = None
 
 
 @dataclass(frozen=True)

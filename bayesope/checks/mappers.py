@@ -48,6 +48,7 @@ _NAMING_AUDITS = 5  # audited rows that fix a class's name
 _LISTED = 5  # names in a message
 
 _SURE, _LIKELY = 0.99, 0.5
+_OWN_CHANGE = 0.08  # in a mapper's rate of usual labels, beyond that of any other mapper
 # Real mappers' hidden errors pass for less than this under a pure shift, at any size.
 _LEAST_HARDNESS, _LEAST_DRIFT = 0.05, 0.02
 _FAULTS = {
@@ -97,13 +98,14 @@ def run_checks(
 ) -> MapperReport:
     """Check the independent fit. `intent_value` (policy, intent) gives the effects on the value.
 
-    If the `shown` model has drift, it has a say in whether the mappers drifted.
+    If the `shown` model is the default, what it allows for is reported, and is no warning.
     """
     if not cells.mappers or len(cells.intents) < 2:
         return MapperReport(MapperChecks(), [])
     rng = np.random.default_rng(seed)
     case = _Case(cells, impact.MeanFit.of(shift), complete(cells, shift, rng), intent_value)
-    dependence, drift = _dependence(case, rng) if len(cells.mappers) > 1 else None, None
+    allowed = shown is not None and shown.model == "dependent"
+    dependence, drift = _dependence(case, allowed, rng) if len(cells.mappers) > 1 else None, None
     # A single mapper's change passes for a new mix, unless the target has labels.
     if (cells.target_count * (dependence is not None or cells.audited != NOT_AUDITED)).any():
         dependent = dependence is not None and dependence.fired
@@ -119,7 +121,7 @@ def faulty_mapper_doubts(stakes: Stakes) -> Iterator[Doubt]:
             yield Doubt(code, clause, swing, step)
 
 
-def _dependence(case: _Case, rng: np.random.Generator) -> Dependence:
+def _dependence(case: _Case, allowed: bool, rng: np.random.Generator) -> Dependence:
     cells = case.cells
     tests = sorted(pair_tests(case.completed, rng), key=lambda test: -abs(test.score))
     worst_by_pair: dict[tuple[int, int], PairTest] = {}
@@ -130,7 +132,7 @@ def _dependence(case: _Case, rng: np.random.Generator) -> Dependence:
     failed = [pair for pair in pairs if pair.fired]
     reach = case.reach(impact.hidden_error_move(case.fit))
     check = Dependence(fired=bool(failed or copies), pairs=pairs, copies=copies, **reach)
-    if not check.fired:
+    if not (copies or (failed and not allowed)):
         return check
 
     if copies:
@@ -202,19 +204,15 @@ def _drift(
     tests = drift_tests(case.completed, impact.stranger_changes(case.fit), rng)
     limit = np.quantile(np.max([test.replicated for test in tests], axis=0), 1 - _DRIFT_LEVEL)
     failed = sorted((t for t in tests if t.score > max(limit, 2)), key=lambda test: -test.score)
-    evident = modelled and _evident_drift(modelled)
+    evident = modelled is not None and _evident_drift(modelled)
     if modelled and dependent and not evident:
         failed = []
     changes = [_change(cells, test, any(test is t for t in failed)) for test in tests]
     check = Steadiness(fired=bool(failed or evident), limit=float(max(limit, 2)), mappers=changes)
-    if modelled and evident and not failed:
-        reach = case.reach(modelled.target_share.mean((0, 1)) - case.fit.target_share)
-        message = (
-            f"{evident} The intervals allow for that; a model that does not moves {_moves(reach)}. "
-            "Check that the same versions labelled both tables."
-        )
-        case.warn("mappers_drifted", message, mappers=[], changes=[], **reach)
-        return replace(check, **reach)
+    if modelled and len(tests) > 1:  # new traffic changes every mapper, and a new version only one
+        moves = [np.diff(test.usual_rate)[0] for test in tests]
+        alone = [np.abs(np.delete(moves, at) - x).min() > _OWN_CHANGE for at, x in enumerate(moves)]
+        failed = [test for test in failed if alone[test.mapper]]
     if not failed:
         return check
 
@@ -239,23 +237,14 @@ def _drift(
     return replace(check, **reach)
 
 
-def _evident_drift(shift: ShiftDraws) -> str | None:
-    """A sentence, if the mappers surely behave otherwise than a pure shift would have them."""
-    if shift.drift is None:
-        return None
-    fallen, hardness = shift.drift.fallen_back, shift.parameters["hardness"]
-    if np.mean(fallen > 0) > _LIKELY:
-        return (
-            f"The mappers agree on {shift.drift.fallback!r} far more often in the target than "
-            "their other outputs explain, as if they fell back on it for "
-            f"{np.median(fallen):.0%} of rows."
-        )
-    if np.mean(hardness * np.sign(hardness.mean()) > _LEAST_HARDNESS) > _SURE:
-        verb = "disagree" if hardness.mean() > 0 else "agree"
-        return f"The mappers {verb} more often in the target than any new mix of intents explains."
-    if np.mean(shift.parameters["drift"] > _LEAST_DRIFT) > _SURE:
-        return "No new mix of intents explains the mappers' outputs in the target."
-    return None
+def _evident_drift(shift: ShiftDraws) -> bool:
+    """Whether the mappers surely behave otherwise than a pure shift would have them."""
+    hardness = shift.parameters["hardness"]
+    return bool(
+        (shift.drift and np.mean(shift.drift.fallen_back > 0) > _LIKELY)
+        or np.mean(hardness * np.sign(hardness.mean()) > _LEAST_HARDNESS) > _SURE
+        or np.mean(shift.parameters["drift"] > _LEAST_DRIFT) > _SURE
+    )
 
 
 def _change(cells: CellStatistics, test: DriftTest, fired: bool) -> MapperChange:

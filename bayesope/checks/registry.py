@@ -52,7 +52,7 @@ CHECKS = [
     Check(not_converged, sampler_doubts, precedence=0),
     Check(audits.audit_needed, audits.weak_mapper_doubts),
     Check(traffic.unsupported_traffic, traffic.traffic_doubts, precedence=2),
-    Check(traffic.outgrown_intents),
+    Check(traffic.strange_traffic, traffic.strange_doubts, precedence=2),
     Check(support.unsupported_intents, support.intent_doubts, precedence=1),
     Check(lambda evidence: evidence.mappers.findings, faulty_mapper_doubts),
     Check(support.few_rewards),

@@ -4,17 +4,30 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bayesope.cells.statistics import NOT_AUDITED, CellStatistics
+from bayesope.cells.statistics import NO_INTENT, NOT_AUDITED, CellStatistics
 from bayesope.checks.evidence import Evidence
-from bayesope.checks.findings import Doubt, Drift, Fallback, NextStep, Silent, Stakes, coded
+from bayesope.checks.findings import (
+    Doubt,
+    Drift,
+    Fallback,
+    NextStep,
+    Silent,
+    Stakes,
+    StrangeTraffic,
+    coded,
+)
 from bayesope.problems import Finding
 from bayesope.records import interval
-from bayesope.shift.draws import mean_psi
+from bayesope.shift.draws import Strange
 from bayesope.value.draws import ValueDraws
-from bayesope.wording import percent
+from bayesope.wording import listing, percent
 
 _FEW_ROWS, _NOTABLE_SHARE = 5, 0.02
-_OUTGROWN_PSI, _OUTGROWN_SHARE, _ENOUGH_AUDITS = 4.0, 0.25, 30
+_LIKELY = 0.05  # a smaller chance of a default label would not show in an interval
+_FOR_STRANGE = (
+    f"Label rows of the target, which `bayesope audit` picks, with {NO_INTENT!r} where no intent "
+    "fits. If there is a new intent, log decisions on it, and give them as the target."
+)
 
 
 def describe_drift(cells: CellStatistics, draws: ValueDraws, level: float) -> Drift | None:
@@ -28,12 +41,22 @@ def describe_drift(cells: CellStatistics, draws: ValueDraws, level: float) -> Dr
     if drift is None:
         return Drift(scale, list(seen), None, None, None, None)
     tables, fallen, fallback = (cells.source_count, cells.target_count), drift.fallen_back, None
-    if fallen.any():
+    if np.mean(fallen > 0) >= _LIKELY:
         share = interval(fallen[fallen > 0], level)
         fallback = Fallback(str(drift.fallback), float(np.mean(fallen > 0)), share)
     hardness = interval(draws.shift.parameters["hardness"], level)
     silent = Silent(*(rows @ drift.silent / rows.sum() for rows in tables))
-    return Drift(scale, list(seen), interval(drift.hidden_scale, level), hardness, silent, fallback)
+    hidden, found = interval(drift.hidden_scale, level), _notable(drift.strange)
+    strange = (
+        StrangeTraffic(found.least, interval(found.share, level), [*found.labels])
+        if found
+        else None
+    )
+    return Drift(scale, list(seen), hidden, hardness, silent, fallback, strange)
+
+
+def _notable(strange: Strange | None) -> Strange | None:
+    return strange if strange and strange.least >= _NOTABLE_SHARE / 2 else None
 
 
 def unsupported_traffic(evidence: Evidence) -> list[Finding]:
@@ -66,24 +89,39 @@ def traffic_doubts(stakes: Stakes) -> Iterator[Doubt]:
         yield Doubt(found.code, clause, share * stakes.reward_width, step)
 
 
-def outgrown_intents(evidence: Evidence) -> list[Finding]:
-    """Few logged rows stand for much of the target, so a few misplaced ones among them count."""
-    cells, shift = evidence.cells, evidence.shift
-    if shift.drift is None or evidence.table is None:
-        return []
-    share, psi = shift.target_share.mean((0, 1)), mean_psi(shift)
-    known = cells.audited != NOT_AUDITED
-    rows = cells.source_count + cells.labelled_count
-    audits = np.bincount(cells.audited[known], rows[known], len(share))
-    grown = (psi > _OUTGROWN_PSI) & (share > _OUTGROWN_SHARE) & (audits < _ENOUGH_AUDITS)
-    grown[list(shift.unsupported)] = False
-    return [
-        Finding(
-            "intent_outgrew_log",
-            f"{cells.intents[at]!r} grew from {share[at] / psi[at]:.1%} of the log to "
-            f"{share[at]:.0%} of the target. If all mappers took another intent's logged rows for "
-            "it, the value can lie well outside its interval. Audit 100 logged rows of that label.",
-            details={"intents": [cells.intents[at]], "share": float(share[at])},
+def strange_traffic(evidence: Evidence) -> Iterator[Finding]:
+    cells, drift = evidence.cells, evidence.shift.drift
+    none = 0.0 if cells.strange_count is None else cells.strange_count[1].sum()
+    labelled = none + cells.target_count @ (cells.audited != NOT_AUDITED)
+    seen = f"{none / (labelled or 1):.0%} of the target's labelled rows are {NO_INTENT!r}"
+    if drift is None and none:  # the other models know nothing of such rows
+        message = f"{seen}, which this model's intervals leave out. Use --model auto."
+        yield Finding("traffic_strange", message, details={"share": none / labelled})
+    if drift is None or (strange := _notable(drift.strange)) is None:
+        return
+    if not none:
+        expected, agreed = strange.agreement
+        seen = (
+            f"The mappers agree on {agreed:.0%} of the target, where known intents would give "
+            f"{expected:.0%}"
         )
-        for at in np.flatnonzero(grown)
-    ]
+    message = (
+        f"{seen}. So at least {strange.least:.0%} of it is strange: a new intent, or new requests "
+        f"that they misread, most often as {listing(list(map(repr, strange.labels)), 3)}. The log "
+        f"does not say what any action earns there, and the intervals allow for that. "
+        f"{_FOR_STRANGE}"
+    )
+    today = evidence.posterior.reduction.target_strata  # its decisions value their candidates
+    measured = list(today.rewards.policies) if today else []
+    details = {"share": strange.least, "labels": list(strange.labels), "measured": measured}
+    yield Finding("traffic_strange", message, details=details)
+
+
+def strange_doubts(stakes: Stakes) -> Iterator[Doubt]:
+    for found in coded(stakes.warnings, "traffic_strange"):
+        if set(stakes.policies) <= set(found.details.get("measured", ())):
+            continue
+        share = found.details["share"]
+        clause = f"at least {percent(share)} of the target is unlike any known intent"
+        step = NextStep("audit", None, _FOR_STRANGE)
+        yield Doubt(found.code, clause, share * stakes.reward_width, step)

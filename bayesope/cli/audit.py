@@ -11,7 +11,7 @@ from bayesope.wording import listing, printable
 
 
 def audit(parser: ArgumentParser) -> Run:
-    """Write a sheet of the logged rows whose true intents would narrow a review most."""
+    """Write a sheet of the rows whose true intents would narrow a review most."""
     parser.usage = "%(prog)s LOG [TARGET] --rows N --row-id COLUMN --out FILE [options]"
     flags.add_options(parser, auditing.Audit)
 
@@ -26,6 +26,7 @@ def audit(parser: ArgumentParser) -> Run:
             )
         print(printable(f"Wrote {len(sheet):,} rows to label to {options.out}"))
         print(printable(f"Fill in `intent` with one of: {listing(sheet.attrs['intents'], 20)}"))
+        print("Write `none of these` where no intent fits")
         print(printable(f"Then review the log with {given}"))
 
     return run

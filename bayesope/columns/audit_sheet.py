@@ -1,4 +1,4 @@
-"""The sheet on which people label rows: a column of ids, and `intent`."""
+"""The sheet on which people label rows: a column of ids, `intent` and, with a target's, `table`."""
 
 import codecs
 import csv
@@ -14,11 +14,12 @@ import narwhals as nw
 from bayesope.columns.header import Header, recognising
 from bayesope.limits import MAX_AUDITS, check_limit
 from bayesope.problems import Finding, InputError
-from bayesope.tables.names import SPACES, WHOLE_WITH_POINT, listing, quoted, tidy
+from bayesope.tables.names import SPACES, WHOLE_WITH_POINT, label_key, listing, quoted, tidy
 from bayesope.tables.sources import is_path, open_parts
 from bayesope.tables.table import Field, Frame, Table
 
-INTENT = "intent"
+INTENT, TABLE = "intent", "table"
+_TABLES = "log", "target"
 # In CSV, an apostrophe keeps a spreadsheet from running an id.
 _NEEDS_MARK = re.compile(r"(?!-\d+$)'*[-=+@\t\r\n]")
 _MARKED = re.compile(r"'+[-=+@\t\r\n]")
@@ -31,6 +32,7 @@ _DATE = re.compile(r"\d{1,4}([-/.]\d{1,4}){1,2}( [\d:]+)?|\d{1,2}-[A-Z][a-z]{2}|
 class Sheet:
     name: str
     intents: dict[str, str]  # by id, for the rows that are filled in
+    ids: list[str]  # of all its rows
     maybe_rewritten: list[str]  # those of the ids that are as a spreadsheet would leave a number
 
 
@@ -71,12 +73,20 @@ def looks_rewritten(row_id: str) -> bool:
     return bool(rounded or _DATE.fullmatch(row_id))
 
 
-def read_sheet(source: Any, row_id: str, encoding: str) -> Sheet:
-    """`source` is a file, a frame, or a folder or list of them."""
+def read_sheets(source: Any, row_id: str, encoding: str) -> dict[str, Sheet]:
+    """The log's rows and the target's. `source` is a file, a frame, or a folder or list of them."""
     name = str(source) if is_path(source) else "the sheet of audits"
+    ours = recognising([row_id, _mark(row_id), INTENT, TABLE])
+    parts = [list(_rows(table, row_id)) for table in open_parts(source, name, encoding, ours)]
+    return {
+        table: _sheet(name, [[row[:2] for row in part if row[2] == table] for part in parts])
+        for table in _TABLES
+    }
+
+
+def _sheet(name: str, parts: Sequence[Sequence[tuple[str, str]]]) -> Sheet:
     filled, doubtful = [], []
-    for table in open_parts(source, name, encoding, recognising([row_id, _mark(row_id), INTENT])):
-        written = list(_rows(table, row_id))
+    for written in parts:
         own = [(text[bool(_MARKED.match(text)) :], intent) for text, intent in written if intent]
         filled += own
         check_limit(len(filled), MAX_AUDITS, f"audits in {name}", "Join them to the log instead.")
@@ -89,7 +99,8 @@ def read_sheet(source: Any, row_id: str, encoding: str) -> Sheet:
         rounded = any(map(looks_rewritten, repeated))
         remedy = rewritten_remedy(repeated) if rounded else "Keep one row for each."
         raise InputError(f"{name} repeats the ids {listing(repeated)}. {remedy}")
-    return Sheet(name, dict(filled), doubtful)
+    ids = [text[bool(_MARKED.match(text)) :] for written in parts for text, _ in written if text]
+    return Sheet(name, dict(filled), list(dict.fromkeys(ids)), doubtful)
 
 
 def rewritten_remedy(ids: Sequence[str]) -> str:
@@ -100,7 +111,7 @@ def rewritten_remedy(ids: Sequence[str]) -> str:
     )
 
 
-def _rows(table: Table, row_id: str) -> Iterator[tuple[str, str]]:
+def _rows(table: Table, row_id: str) -> Iterator[tuple[str, str, str]]:
     header = Header(table)
     ids, intent = header.find_any(row_id, _mark(row_id)), header.find(INTENT)
     if ids is None or intent is None:
@@ -108,9 +119,18 @@ def _rows(table: Table, row_id: str) -> Iterator[tuple[str, str]]:
             f"{table.name} should have the columns {quoted(row_id)} and 'intent', but has "
             f"{listing(table.columns)}. Rename them, or name the ids' column with --row-id."
         )
-    found = table.fetch(with_ids(table, ids, {INTENT: Field(intent, "text")}).head(MAX_AUDITS + 1))
+    read = {INTENT: Field(intent, "text")}
+    read |= {} if (column := header.find(TABLE)) in (None, ids) else {"of": Field(column, "text")}
+    found = table.fetch(with_ids(table, ids, read).head(MAX_AUDITS + 1))
     check_limit(len(found[INTENT]), MAX_AUDITS, f"or more rows in {table.name}", "Split it.")
-    return zip(found["row_id"].tolist(), map(tidy, found[INTENT]), strict=True)
+    intents = list(map(tidy, found[INTENT]))
+    tables = list(map(label_key, found.get("of", ["log"] * len(intents))))
+    if others := {x for x, each in zip(tables, intents, strict=True) if each} - set(_TABLES):
+        raise InputError(
+            f"In {table.name}, the column 'table' holds {listing(sorted(others))}. It says which "
+            "table an id is from: write 'log' or 'target', or rename the column."
+        )
+    return zip(found["row_id"].tolist(), intents, tables, strict=True)
 
 
 def check_destination(path: Path, row_id: str, encoding: str) -> None:
@@ -120,8 +140,10 @@ def check_destination(path: Path, row_id: str, encoding: str) -> None:
     if not path.exists():
         return
     try:
-        (table,) = open_parts(path, str(path), encoding, recognising([row_id, INTENT]))
-        free = len(table.columns) == 2 and not any(intent for _, intent in _rows(table, row_id))
+        (table,) = open_parts(path, str(path), encoding, recognising([row_id, INTENT, TABLE]))
+        free = len(set(table.columns) - {TABLE}) == 2 and not any(
+            x[1] for x in _rows(table, row_id)
+        )
     except ValueError:
         free = False
     if not free:
@@ -129,16 +151,23 @@ def check_destination(path: Path, row_id: str, encoding: str) -> None:
 
 
 def write_sheet(
-    path: Path, row_id: str, ids: Sequence[str], intents: Sequence[str], encoding: str
+    path: Path,
+    row_id: str,
+    ids: Sequence[str],
+    tables: Sequence[str],
+    intents: Sequence[str],
+    encoding: str,
 ) -> None:
+    """`tables` has each row's, or is empty if all are the log's."""
     path.parent.mkdir(parents=True, exist_ok=True)
+    further = [[INTENT, *[""] * len(ids)], *[[TABLE, *tables]] * bool(tables)]
     if path.suffix.lower() == ".xlsx":
         kept = [_mark(text) if _MARKED.match(text) else text for text in ids]  # read without one
-        return _write_workbook(path, [row_id, *kept], intents)
+        return _write_workbook(path, [[row_id, *kept], *further], intents)
     if codecs.lookup(encoding).name == "utf-8" and not "".join([row_id, *ids]).isascii():
         encoding = "utf-8-sig"  # without its mark, Excel takes the file for cp1252
     with path.open("w", encoding=encoding, newline="") as stream:
-        rows = [(_mark(row_id), INTENT), *((_mark(text), "") for text in ids)]
+        rows = zip(map(_mark, [row_id, *ids]), *further, strict=True)
         return csv.writer(stream, quoting=csv.QUOTE_ALL).writerows(rows)
 
 
@@ -146,24 +175,27 @@ def _mark(text: str) -> str:
     return f"'{text}" if _NEEDS_MARK.match(text) else text
 
 
-def _write_workbook(path: Path, ids: Sequence[str], intents: Sequence[str]) -> None:
-    """Every cell is text, and `intent` offers a list. `ids` starts with its header."""
+def _write_workbook(path: Path, columns: Sequence[Sequence[str]], intents: Sequence[str]) -> None:
+    """Every cell is text, and `intent` offers a list. Each column starts with its header."""
     from openpyxl import Workbook
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
     from openpyxl.worksheet.datavalidation import DataValidation
 
+    ids = columns[0]
     if odd := [text for text in (*ids, *intents) if ILLEGAL_CHARACTERS_RE.search(text)]:
         raise InputError(f"A workbook cannot hold the control codes in {listing(odd)}. Use .csv.")
     book = Workbook()
     sheet, choices = book.active, book.create_sheet("Intents")
     sheet.title, sheet.freeze_panes = "Audit", "A2"
-    answers = [INTENT, *[None] * (len(ids) - 1)]
-    for page, column, texts in ((sheet, "A", ids), (sheet, "B", answers), (choices, "A", intents)):
+    for page, column, texts in (
+        *zip([sheet] * 3, "ABC", columns, strict=False),
+        (choices, "A", intents),
+    ):
         page.column_dimensions[column].width = 40
         for row, text in enumerate(texts, start=1):
             cell = page[f"{column}{row}"]
-            cell.value, cell.number_format = text, "@"
-            if text is not None:
+            cell.value, cell.number_format = text or None, "@"
+            if text:
                 cell.data_type = "s"  # else a leading = makes a formula
     offer = DataValidation("list", formula1=f"Intents!$A$1:$A${len(intents)}", allow_blank=True)
     offer.add(f"B2:B{len(ids)}")

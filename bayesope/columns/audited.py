@@ -1,4 +1,4 @@
-"""Join a sheet of audits to a log's rows, in the log's engine, as if it were an intent column."""
+"""Join a sheet of audits to a table's rows, in its engine, as if it were an intent column."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -21,40 +21,62 @@ _LISTED = 12
 
 
 def with_audits(
-    parts: list[Table], request: Request, is_stored: Callable[[Table], bool]
+    parts: list[Table], request: Request, kind: str, is_stored: Callable[[Table], bool]
 ) -> tuple[list[Table], list[Finding]]:
-    """The partitions of a table, with the sheet's intents if it is the log and there is one."""
+    """The partitions of a table, with the intents that a sheet has for that `kind` of table."""
     options = request.options
-    if request.part not in ("log", None) or not request.with_labels:
+    if kind == "labelled" or not request.with_labels:
         return parts, []
     if options.audits is None and not options.to_audit:
         return parts, []
     if options.row_id is None:
         raise InputError("Audits are matched to rows by an id. Name its column with --row-id.")
+    sheets = {}
+    if options.audits is not None:
+        sheets = audit_sheet.read_sheets(options.audits, options.row_id, options.encoding)
+    is_filled = any(sheet.intents for sheet in sheets.values())
+    if request.part and not (sheets and sheets[kind].intents) and (is_filled or kind == "target"):
+        return parts, []
     if saved := [part.name for part in parts if is_stored(part)]:
         raise InputError(
             f"{saved[0]} holds cell statistics, which have no rows to audit. Give the rows "
             "themselves; `bayesope reduce` takes --audits too."
         )
-    if options.audits is None:
+    if not sheets:
         return parts, []
-    sheet = audit_sheet.read_sheet(options.audits, options.row_id, options.encoding)
-    if not sheet.intents:
+    kind = request.part or _which_table(sheets, parts, kind, options)
+    if not (sheet := sheets[kind]).intents:
         return parts, [no_effect(["audits"], f"no intent is filled in on {sheet.name}")]
-    _check_matches(sheet, parts, options)
-    return [AuditedTable(part, sheet, options) for part in parts], []
+    _check_matches(sheet, parts, kind, options)
+    return [AuditedTable(part, sheet, kind, options) for part in parts], []
+
+
+def _which_table(
+    sheets: Mapping[str, Sheet], parts: Sequence[Table], likely: str, options: ReadOptions
+) -> str:
+    """A table that is reduced alone may be the log or the target, whatever its columns."""
+    named = [table for table, sheet in sheets.items() if sheet.ids]
+    if len(named) > 1:
+        ids = {table: sheets[table].ids for table in named}
+        named = [x for x in named if len(named_rows(parts, ids[x], options)) == len(ids[x])]
+    if len(named) > 1:
+        raise InputError(
+            f"{parts[0].name} has the ids of both the log's and the target's rows on "
+            f"{sheets['log'].name}, so it could be either. Give only this table's rows."
+        )
+    return named[0] if named else likely
 
 
 class AuditedTable(Table):
     """A table whose intent column, its own or an added one, also holds the sheet's intents."""
 
-    def __init__(self, table: Table, sheet: Sheet, options: ReadOptions) -> None:
+    def __init__(self, table: Table, sheet: Sheet, kind: str, options: ReadOptions) -> None:
         self._table, self._sheet, self._ids = table, sheet, id_column(table, options)
         self._own = Header(table).find(options.intent or INTENT)
-        if self._own is None and options.intent is not None:
+        if self._own is None and options.intent is not None and kind == "log":
             raise Header(table).lacks(f"intent column {quoted(options.intent)}", "intent")
         self.name, self.is_small = table.name, table.is_small
-        self.columns = [*table.columns, *[INTENT] * (self._own is None)]
+        self.columns = [*table.columns, *[options.intent or INTENT] * (self._own is None)]
         self._intent = len(table.columns) if self._own is None else self._own
         self.roles = {table.columns[self._ids]: "row_id"}
 
@@ -88,7 +110,7 @@ def id_column(table: Table, options: ReadOptions) -> int:
 
 
 def named_rows(parts: Sequence[Table], ids: Sequence[str], options: ReadOptions) -> dict[str, str]:
-    """The ids that the log has, each with its intent there. Each must name a single row."""
+    """The ids that the table has, each with its intent there. Each must name a single row."""
     found: list[tuple[str, float, str]] = []
     for table in parts:
         header = Header(table)
@@ -102,7 +124,7 @@ def named_rows(parts: Sequence[Table], ids: Sequence[str], options: ReadOptions)
         columns = own["row_id"], own.get("copies", [1] * size), own.get("known", [""] * size)
         found += zip(*columns, strict=True)
     uses = Counter(text for text, _, _ in found)
-    refuse_repeats(sorted(text for text in uses if uses[text] > 1), options)
+    refuse_repeats(sorted(text for text in uses if uses[text] > 1), parts[0].name, options)
     if counted := sorted(text for text, copies, _ in found if copies > 1):
         raise InputError(
             f"The ids {listing(counted)} each stand for several rows, by the column "
@@ -112,30 +134,30 @@ def named_rows(parts: Sequence[Table], ids: Sequence[str], options: ReadOptions)
     return {text: known for text, _, known in found}
 
 
-def refuse_repeats(ids: Sequence[str], options: ReadOptions) -> None:
+def refuse_repeats(ids: Sequence[str], table: str, options: ReadOptions) -> None:
     if len(ids):
         raise InputError(
-            f"The log has more than one row for the ids {listing(ids[:_LISTED])} in "
+            f"There is more than one row of {table} for the ids {listing(ids[:_LISTED])} in "
             f"{quoted(options.row_id)}. Name a column that differs on every row with --row-id."
         )
 
 
-def _check_matches(sheet: Sheet, parts: Sequence[Table], options: ReadOptions) -> None:
+def _check_matches(sheet: Sheet, parts: Sequence[Table], kind: str, options: ReadOptions) -> None:
     known = named_rows(parts, list(sheet.intents), options)
     if unknown := [text for text in sheet.intents if text not in known]:
         twins = _twins(parts, unknown, options)
         rewritten = [text for text in unknown if text in twins or audit_sheet.looks_rewritten(text)]
-        remedy = "Correct or remove those rows, or give the whole log that the sheet was made from."
+        remedy = f"Correct or remove those rows, or give the whole {kind} that the sheet came from."
         if rewritten:
-            remedy = _pairs(twins) + audit_sheet.rewritten_remedy(rewritten)
+            remedy = _pairs(twins, kind) + audit_sheet.rewritten_remedy(rewritten)
         raise InputError(
-            f"{sheet.name} has the ids {listing(unknown)}, which the log lacks. {remedy}"
+            f"{sheet.name} has the ids {listing(unknown)}, which the {kind} lacks. {remedy}"
         )
     if twins := _twins(parts, sheet.maybe_rewritten, options):
         raise InputError(
             f"{sheet.name} has the ids {listing(twins)}, which may be other rows' ids as a "
-            f"spreadsheet rewrites them. {_pairs(twins)}Restore them or, if they are right, show "
-            "that nothing was rewritten: add the other id to the sheet, with no intent."
+            f"spreadsheet rewrites them. {_pairs(twins, kind)}Restore them or, if they are right, "
+            "show that nothing was rewritten: add the other id to the sheet, with no intent."
         )
     agreeing = ("", *NULL_SPELLINGS)
     if differing := [
@@ -145,7 +167,7 @@ def _check_matches(sheet: Sheet, parts: Sequence[Table], options: ReadOptions) -
     ]:
         first = differing[0]
         raise InputError(
-            f"{sheet.name} and the log give different intents for the ids {listing(differing)}: "
+            f"{sheet.name} and the {kind} give different intents for the ids {listing(differing)}: "
             f"the first has {quoted(sheet.intents[first])} and {quoted(known[first])}. Keep one."
         )
 
@@ -163,6 +185,6 @@ def _twins(parts: Sequence[Table], ids: Sequence[str], options: ReadOptions) -> 
     return {text: found[text] for text in ids if text in found}
 
 
-def _pairs(twins: Mapping[str, str]) -> str:
+def _pairs(twins: Mapping[str, str], kind: str) -> str:
     pairs = [f"{quoted(own)} for {quoted(given)}" for given, own in list(twins.items())[:3]]
-    return f"The log has {', '.join(pairs)}. " if pairs else ""
+    return f"The {kind} has {', '.join(pairs)}. " if pairs else ""

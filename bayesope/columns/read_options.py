@@ -141,7 +141,7 @@ class MapperOptions(Options):
 class AuditOptions(Options):
     """Audits"""
 
-    row_id: str | None = _column("What names each of the log's rows, in a sheet of audits too.")
+    row_id: str | None = _column("What names each row of a table, in a sheet of audits too.")
     audits: TableLike = option(
         None, "A sheet with that column and `intent`, or a folder of them.", metavar="FILE"
     )

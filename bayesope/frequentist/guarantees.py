@@ -10,6 +10,7 @@ from itertools import combinations
 import numpy as np
 from scipy import optimize
 
+from bayesope.cells.mapper_likelihood import informative
 from bayesope.cells.statistics import CellStatistics
 from bayesope.frequentist import latent, moments
 from bayesope.frequentist.arguments import checked, documented, within
@@ -52,9 +53,9 @@ def _scores(
 ) -> Iterator[tuple[slice, np.ndarray]]:
     """Blocks of cells with (cell, intent) scores whose mean over a table is its mix of intents."""
     if fit.loadings is None:
-        informative = latent.informative(cells)
+        seen = informative(cells)
         for part, probability in latent.intent_given_cell(cells, fit.confusion, share):
-            yield part, probability * informative[part, None]
+            yield part, probability * seen[part, None]
         return
     outputs = cells.outputs[:, [cells.mappers.index(name) for name in fit.mappers_used]]
     parts = list(moments.blocks(len(outputs), len(share)))

@@ -22,7 +22,7 @@ _TOPICS = {
     "guardrail_unnamed": "a stored guardrail has no limit",
     "heavy_rewards": "a few large rewards carry the estimate",
     "hidden_confounder": "an unrecorded cause could bias the lift",
-    "intent_outgrew_log": "an intent that is common today is rare in the log",
+    "intent_outgrew_log": "an intent that is common today is rare in the log",  # saved results
     "intent_unsupported": "the log lacks some of the intents",
     "lift_unstable": "the lift changes over time",
     "logger_unknown": "it is not known which policy runs now",
@@ -48,6 +48,7 @@ _TOPICS = {
     "spectral_unidentified": "a cross-check of the mix has no answer",
     "tables_disagree": "today's own decisions contradict the log",
     "target_older": "the sample of today's traffic is older than the log",
+    "traffic_strange": "some of today's traffic is unlike any known intent",
     "traffic_unsupported": "some of today's traffic is unlike any in the log",
     "unexplored": "the lift rests on a guess at actions that the log never took",
     "weak_overlap": "a few logged rows carry the estimate",
@@ -62,6 +63,7 @@ _WIDENING = {
     "lift_unstable",
     "propensities_estimated",
     "score_unsupported",
+    "traffic_strange",
     "weak_overlap",
     "weights_off",
 }

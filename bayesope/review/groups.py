@@ -6,20 +6,15 @@ import numpy as np
 import xarray as xr
 
 from bayesope.cells.statistics import ABSTAINED, NOT_AUDITED, NOT_RUN, CellStatistics
-from bayesope.shift.draws import CONFUSION_DRAWS_UP_TO, ShiftDraws
-from bayesope.shift.priors import Priors
+from bayesope.shift.draws import ShiftDraws
 
 PREDICTED_CELLS = 100  # the commonest
 LIKELIHOOD_ROWS = 500  # a random subsample
-_PRIOR_DRAWS = 500
-_PRIOR_CONFUSION_NUMBERS = 1_000_000
 _SAMPLE = ("chain", "draw")
 _TABLES = ("source", "target")
 
 
-def arviz_groups(
-    cells: CellStatistics, shift: ShiftDraws, *, priors: Priors, seed: int
-) -> dict[str, xr.Dataset]:
+def arviz_groups(cells: CellStatistics, shift: ShiftDraws, *, seed: int) -> dict[str, xr.Dataset]:
     """`prior`, `sample_stats`, `observed_data`, `posterior_predictive` and `log_likelihood`.
 
     A user's model has no `prior` group, and the last two only if it gives the cells' probabilities.
@@ -36,8 +31,8 @@ def arviz_groups(
         "sample_stats": _dataset({name: (_SAMPLE, x) for name, x in shift.sample_stats.items()}),
         "observed_data": xr.Dataset(observed, names),
     }
-    if shift.model != "custom":
-        groups["prior"] = _prior(cells, priors, for_prior)
+    if shift.prior:
+        groups["prior"] = _prior(cells, shift.prior(for_prior))
     if shift.cell_probability is None or not tables:
         return groups
 
@@ -64,22 +59,12 @@ def _dataset(variables: Mapping[str, tuple[tuple[str, ...], np.ndarray]]) -> xr.
     return dataset.assign_coords({axis: np.arange(size) for axis, size in dataset.sizes.items()})
 
 
-def _prior(cells: CellStatistics, priors: Priors, rng: np.random.Generator) -> xr.Dataset:
-    def dirichlet(concentration: np.ndarray) -> np.ndarray:
-        mass = rng.standard_gamma(concentration, (1, _PRIOR_DRAWS, *concentration.shape))
-        mass += 1e-300 * (concentration > 0)
-        return mass / np.maximum(mass.sum(-1, keepdims=True), 1e-300)
-
-    ones = np.ones(len(cells.intents))
-    source = dirichlet(priors.source_share * ones)
-    target = dirichlet(priors.target_share * ones) if cells.target_count.any() else source
-    shares = {"psi": target / source, "source_share": source, "target_share": target}
-    prior = _dataset({name: ((*_SAMPLE, "intent"), x) for name, x in shares.items()})
-    concentration = priors.confusion(cells)
-    small = 0 < concentration.size * _PRIOR_DRAWS <= _PRIOR_CONFUSION_NUMBERS
-    if small and len(ones) <= CONFUSION_DRAWS_UP_TO:
-        axes = (*_SAMPLE, "mapper", "intent", "label")
-        prior["confusion"] = (axes, dirichlet(concentration).astype(np.float32))
+def _prior(cells: CellStatistics, drawn: dict[str, np.ndarray]) -> xr.Dataset:
+    if not cells.target_count.any():
+        drawn["target_share"] = drawn["source_share"]
+    drawn["psi"] = drawn["target_share"] / drawn["source_share"]
+    axes = {1: (), 2: ("intent",), 4: ("mapper", "intent", "label")}
+    prior = _dataset({name: ((*_SAMPLE, *axes[x.ndim]), x[None]) for name, x in drawn.items()})
     names = {"mapper": cells.mappers, "intent": cells.intents, "label": cells.labels}
     return prior.assign_coords(
         {k: np.array(v, object) for k, v in names.items() if k in prior.dims}

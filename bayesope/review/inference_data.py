@@ -9,7 +9,6 @@ import xarray as xr
 
 from bayesope.review.groups import arviz_groups
 from bayesope.review.named_draws import NamedDraws, lift_over
-from bayesope.shift.priors import Priors
 
 if TYPE_CHECKING:
     from bayesope.fit import Posterior
@@ -22,11 +21,9 @@ def build_tree(
     fit: Posterior, spectral: SpectralFit | None, draws: NamedDraws, baseline: str | None
 ) -> xr.DataTree:
     """The reported model's posterior, statistics and constant data, and the other groups."""
-    cells, shift, sampled = fit.reduction.cells, fit.shifts.shown, fit.shifts.sampled
+    cells, shift = fit.reduction.cells, fit.shifts.shown
     precision = draws.source_share.dtype
-    others = arviz_groups(
-        cells, sampled, priors=fit.options.priors or Priors(), seed=fit.options.seed
-    )
+    others = arviz_groups(cells, shift, seed=fit.options.seed)
     chains, length, _ = draws.source_share.shape
     posterior = _shift_variables(draws) | _value_variables(draws, baseline)
     for name, values in shift.parameters.items():
@@ -39,7 +36,7 @@ def build_tree(
     if cells.mappers:
         axes = ("mapper", "intent", "label")
         constant["mean_confusion"] = (axes, shift.mean_confusion)
-        if (confusion := sampled.confusion) is not None:
+        if (confusion := shift.confusion) is not None:
             posterior["confusion"] = ((*SAMPLE, *axes), confusion.astype(precision))
     if spectral is not None:
         for name in ("psi", "source_share", "target_share"):

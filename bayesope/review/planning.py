@@ -132,6 +132,8 @@ def _instead_of_rows(
         *(code for each in judged.guardrails.values() for code in each.held_back_by),
     ]
     steps = [doubt.next_step for code in blocking for doubt in doubts if doubt.code == code]
+    if contest.grounds.drift and contest.grounds.drift.strange:  # which no further rows explain
+        steps += [doubt.next_step for doubt in doubts if doubt.code == "traffic_strange"]
     if not steps and any((each.code, each.policy) == ("weights_off", name) for each in warnings):
         return EXPLORE
     return next(filter(None, steps), None if is_open else EXPLORE)

@@ -59,7 +59,9 @@ def why(review: Review, name: str) -> str:
     if name == review.criteria.baseline:
         return policy.reason
     said = [_of_verdict(review, name), *_reversal(review, policy), *_harm(policy)]
-    said += [each.message for each in coded(review.warnings, "segment_not_in_target")]
+    if name == next(iter(terms.ranked(review))):  # once is enough
+        for each in coded(review.warnings, "segment_not_in_target"):
+            said.append(f"For the log's mix of {listing(each.details['columns'], 2)}.")
     return " ".join(said)
 
 

@@ -108,6 +108,16 @@ def choice(review: Review) -> Iterator[str]:
         )
 
 
+def new_intent(review: Review) -> Iterator[str]:
+    """How much unseen traffic the leading verdict could bear."""
+    name = leader(review)
+    if name and (share := review.policies[name].reversing_new_intent):
+        yield (
+            f"A new intent that the mappers do not notice would have to be {percent(share)} of the "
+            f"traffic, at its worst, to reverse the verdict on {name}."
+        )
+
+
 def looks(review: Review) -> Iterator[str]:
     """How often the verdicts may be read, and what that costs."""
     criteria = review.criteria
@@ -219,6 +229,8 @@ def _kinds_of_drift(found: Drift) -> Iterator[str]:
             f"{percent(fallback.share.estimate)} of the target "
             f"(chance {chance(fallback.probability)})."
         )
+    if strange := found.strange:
+        yield f"At least {percent(strange.least)} of the target is unlike any known intent."
     if "target_rewards" in found.from_:
         yield "The running policy's rewards in the target have corrected the values."
 

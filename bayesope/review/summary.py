@@ -66,6 +66,7 @@ class Judgement(Opinion):
     prob_best: float
     expected_loss: float
     guardrails: dict[str, Guardrail] = field(default_factory=dict)  # by column
+    reversing_new_intent: float | None = None  # the least share of the traffic, at its worst lift
 
 
 @dataclass(frozen=True, kw_only=True)

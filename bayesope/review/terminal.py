@@ -132,6 +132,8 @@ def _verdicts(review: Review) -> list[RenderableType]:
         parts += map(_indented, reasons.explanation(review, name))
     if len(review.candidates) > 1:  # the last lines are those that stay on the screen
         parts += [Text(), _text(sentences.headline(review), "bold")]
-    if closing := " ".join([*sentences.choice(review), *sentences.looks(review)]):
+    if closing := " ".join(
+        [*sentences.choice(review), *sentences.new_intent(review), *sentences.looks(review)]
+    ):
         parts += [*[Text()] * (len(review.candidates) == 1), _text(closing)]
     return parts

@@ -113,8 +113,19 @@ def judge(contest: Contest, doubts: Mapping[str, Sequence[Doubt]]) -> dict[str, 
             verdict=verdict,
             reason=reason + _assumed(contest.grounds),
             held_back_by=list(dict.fromkeys(doubt.code for doubt in blocking)),
+            reversing_new_intent=None if verdict == "cannot_tell" else _reversing(contest, name),
         )
     return judged
+
+
+def _reversing(contest: Contest, name: str) -> float | None:
+    """The share x at which (1 - x) gain + x worst meets the margin, for the estimated gain."""
+    limits = contest.grounds.reward_range
+    if not (limits and contest.grounds.has_shift) or contest.draws.intent_per is not None:
+        return None
+    gain, excess = np.median(contest.gain[:, contest.draws.index(name)]), contest.excess(name)
+    share = excess.estimate / (gain + np.sign(excess.estimate) * (limits.high - limits.low))
+    return float(share) if 0 < share < 1 else None
 
 
 def _assumed(grounds: Grounds) -> str:

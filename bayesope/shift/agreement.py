@@ -2,10 +2,10 @@
 
 Two kinds are added to the believed P(intent | cell), as odds:
 
-- *Dependence.* Mappers that fail on the same rows are worth fewer independent ones. Raising their
-  joint likelihood to a power below 1 says so, and gives a lone dissenter its real chance.
+- *Dependence.* Mappers that fail on the same rows are worth about one. The geometric mean of their
+  likelihoods says so, and gives a lone dissenter its real chance.
 - *Shared error.* All mappers take a row for another intent. It leaves no trace in their outputs,
-  and is spread over pairs of intents as their own confusions are.
+  and is spread over pairs of intents as their own errors are.
 """
 
 from dataclasses import dataclass, replace
@@ -42,11 +42,12 @@ class HiddenError:
     believed: np.ndarray  # the independent model's probability, before any audit of the cell
     dependent: np.ndarray  # odds added for each unit of dependence; 0 where the mappers agree
     shared: np.ndarray  # odds added for each unit of shared error
-    anywhere: np.ndarray  # (intent,) and for each unit of its floor
+    votes: np.ndarray  # the share of the mappers' answers that name the intent
 
-    def odds(self, dependence: float, shared: float, floor: float) -> np.ndarray:
-        hidden = dependence * self.dependent + shared * self.shared + floor * self.anywhere
-        return self.believed + hidden
+    def typical(self, dependence: float, shared: float) -> np.ndarray:
+        """P(intent | cell) at those odds."""
+        odds = self.believed + dependence * self.dependent + shared * self.shared
+        return np.asarray(odds / odds.sum(1, keepdims=True))
 
 
 @dataclass(frozen=True)
@@ -59,10 +60,10 @@ class Reading:
 
     def dependence_odds(self, priors: Priors) -> float:
         """The prior's median: lower as far as the independent model's good fit rules it out."""
-        return max(priors.dependence * self.agreement.dependence, 1e-3)
+        return priors.dependence * max(self.agreement.dependence, 1e-3)
 
     def shared_odds(self, priors: Priors, given: float | None) -> float:
-        """The prior's median, with the floor. `given` is the user's own, as a share of rows."""
+        """The prior's median. `given` is the user's own, as a share of rows."""
         if given is not None:
             return float(given / (1 - given))
         gain = priors.shared_gain * self.agreement.disagreement
@@ -82,7 +83,11 @@ def read_cells(
     )
     mode = refine(heard, spectral, priors)
     agreement = measure_agreement(heard, mode, priors.typical_misfit, rng)
-    return Reading(mode, agreement, hidden_error(heard, mode, priors))
+    reading = Reading(mode, agreement, hidden := hidden_error(heard, mode))
+    # The floor is conjecture, so it is spread by the intents' shares, and spares a rare label.
+    floor = priors.shared_floor / reading.shared_odds(priors, None)
+    shared = (1 - floor) * hidden.shared + floor * mode.source_share
+    return replace(reading, hidden=replace(hidden, shared=shared))
 
 
 def measure_agreement(
@@ -95,25 +100,30 @@ def measure_agreement(
     return Agreement(disagreement, _bias(cells, disagreement), dependence)
 
 
-def hidden_error(cells: CellStatistics, mode: Estimate, priors: Priors) -> HiddenError:
+def hidden_error(cells: CellStatistics, mode: Estimate) -> HiddenError:
     """One unit adds odds of 1 on average: to the disputed logged rows, or to all of them."""
-    share, confusion = mode.source_share, mode.confusion
+    share, confusion, intents = mode.source_share, mode.confusion, len(cells.intents)
     likelihood = log_likelihood(cells.outputs, confusion)
     believed = special.softmax(np.log(share) + likelihood, axis=1)
-    best = believed.argmax(1)
-    leaks = _mistaken_for(confusion, share, priors.evenly)
+    best, right = believed.argmax(1), right_labels(confusion)
 
-    right = right_labels(confusion)
     # Abstentions and stray labels are no intent's right label, so they dispute nothing.
     answered = np.column_stack(list(map(np.isin, cells.outputs.T, right)))
-    power = priors.worth / np.maximum(answered.sum(1, keepdims=True), 2)
-    smoothed = log_likelihood(cells.outputs, _smoothed(confusion, share, leaks, priors.evenly))
-    tempered = special.softmax(np.log(share) + power * smoothed, axis=1)
-    dependent = tempered * (best[:, None] != np.arange(len(share)))
+    voices = np.maximum(answered.sum(1, keepdims=True), 2)
+    dependent = special.softmax(np.log(share) + likelihood / voices, axis=1)
+    dependent[np.arange(len(best)), best] = 0
     wrong = (cells.outputs != right.T[best]) & (cells.outputs != NOT_RUN)
     rows = (cells.source_count + 1e-9) * (wrong & answered).any(1)
     dependent *= wrong.any(1, keepdims=True) * rows.sum() / (rows @ dependent.sum(1) + TINY)
-    return HiddenError(believed, dependent, (believed / share) @ leaks.T, share)
+
+    errors = share[:, None] * (confusion[:, :, :intents].mean(0) + 1e-9) * (1 - np.eye(intents))
+    shared = (believed / share) @ errors.T / errors.sum()
+
+    votes = 1e-6 * believed
+    for given, labels in zip(cells.outputs.T, right, strict=True):
+        named = (np.arange(-1, len(cells.labels))[:, None] == labels) * share  # several, if coarse
+        votes += (named / (named.sum(1, keepdims=True) + TINY))[given + 1]
+    return HiddenError(believed, dependent, shared, votes / votes.sum(1, keepdims=True))
 
 
 def always_run(cells: CellStatistics) -> np.ndarray:
@@ -231,24 +241,3 @@ def _deviance(
     outputs, count = outputs[count > 0][first], np.bincount(place, count[count > 0])
     joint = reduce(np.multiply, likelihood.factors(outputs), share)
     return float(2 * count @ np.log(count / (count.sum() * joint.sum(1) + 1e-300))), len(count)
-
-
-def _smoothed(
-    confusion: np.ndarray, share: np.ndarray, leaks: np.ndarray, part: float
-) -> np.ndarray:
-    """Each mapper's errors, with a part replaced by errors that any of them might make."""
-    intents = len(share)
-    errors = confusion[:, :, :intents] * (1 - np.eye(intents))
-    usual = (errors.sum(2) @ share)[:, None, None] * leaks / share[:, None]
-    smooth = confusion.copy()
-    smooth[:, :, :intents] += part * (usual - errors)
-    return smooth
-
-
-def _mistaken_for(confusion: np.ndarray, share: np.ndarray, evenly: float) -> np.ndarray:
-    """(intent, label): shares of all misplaced rows. Confusions run both ways."""
-    intents = len(share)
-    seen = confusion[:, :, :intents].mean(0)
-    other = share[:, None] * (1 - np.eye(intents))
-    seen = other * (seen + seen.T)
-    return np.asarray((1 - evenly) * seen / (seen.sum() + TINY) + evenly * other / other.sum())

@@ -10,40 +10,40 @@ import numpy as np
 
 from bayesope.cells.statistics import NOT_AUDITED, CellStatistics
 from bayesope.sampling.arrays import TINY, summing
-from bayesope.shift.dependent_model import PRIOR_ROWS, Shifted, Sites, steadiness
+from bayesope.shift.dependent_model import PRIOR_ROWS, Shifted, Sites
 from bayesope.shift.patterns import Patterns, Pooling
 
 _NEWTON_STEPS = 4
-# Beta shapes for the part of a fallback's rows that are of any intent: most often none, or all.
-_STRANGERS = (0.15, 0.4)
+_CHANCE_OF_ANY = 1 / 3  # that a default label's surplus is of any intent, and not of its own
 
 
 def draw_splits(
-    patterns: Patterns, sites: Sites, fallback: int | None, rng: np.random.Generator
+    patterns: Patterns, sites: Sites, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
-    """P(slot | pattern) in each table, as (draw, pattern, slot), and the share that fell back.
-
-    `fallback` is the pattern of a default label. Its rows beyond those expected may be of its own
-    intent, or of any.
-    """
-    shifted, purity = sites["shifted"], sites["purity"][:, None]
-    in_log = _split_in_log(patterns, shifted, purity, rng)
-    pure = _shares(in_log * shifted.tilt)
-    fallen_back = np.zeros(len(pure))
-    if fallback is not None:
-        seen = patterns.target_rows[fallback] / patterns.target_rows.sum()
-        fallen_back = np.maximum(seen - shifted.expected[:, fallback], 0)
-        strangers = rng.beta(*_STRANGERS, (len(pure), 1))
-        anything = _shares(sites["target_mass"][:, patterns.intent[fallback]])
-        surplus = strangers * anything + (1 - strangers) * (np.arange(pure.shape[-1]) == 0)
-        pure[:, fallback] += fallen_back[:, None] / seen * (surplus - pure[:, fallback])
-    firm = steadiness(patterns, sites["split_scale"][:, None])[..., None]
-    concentration = firm * pure
+    """P(slot | pattern) in each table as (draw, pattern, slot), and the rest as (draw, pattern)."""
+    shifted, rows = sites["shifted"], patterns.target_rows
+    apart = (rng.random(shifted.apart.shape) < shifted.apart) & rows.any()
+    in_log = _split_in_log(patterns, shifted, sites["purity"][:, None] * ~apart, rng)
+    tilted, seen = _shares(in_log * shifted.tilt), rows / (rows.sum() + TINY)
+    surplus = (apart & patterns.unanimous) * np.maximum(seen - shifted.expected, 0)
+    draw, fell = np.nonzero(surplus * (rng.random((len(surplus), 1)) < _CHANCE_OF_ANY))
+    anything = _shares(sites["target_mass"][draw[:, None], patterns.intent[fell]])
+    part = (surplus[draw, fell] / seen[fell])[:, None]
+    tilted[draw, fell] += part * (anything - tilted[draw, fell])
+    firm = shifted.steadiness[..., None]
+    concentration = firm * tilted
     if labels := patterns.labels.get("target"):
         audits = labels.rows.sum(1, keepdims=True)
-        concentration += labels.rows * audits / (audits + firm)  # the rest of them shaped `pure`
-    in_target = _shares(_gamma(concentration, rng)).astype(np.float32)
-    return {"in_log": in_log, "in_target": in_target, "fallen_back": fallen_back}
+        concentration += labels.rows * audits / (audits + firm)  # the rest of them shaped `tilted`
+    # A pattern's share of the target is gamma again, after its count.
+    shape = np.where(apart, 1, 1 / shifted.noise)
+    mass = _gamma(shape + rows, rng) / (shape / np.where(apart, 1, shifted.expected) + rows.sum())
+    return {
+        "in_log": in_log.astype(np.float32),
+        "in_target": _shares(_gamma(concentration, rng)).astype(np.float32),
+        "pattern_share": _shares(mass * patterns.real).astype(np.float32),
+        "fallen_back": surplus.astype(np.float32),
+    }
 
 
 def _split_in_log(
@@ -61,7 +61,7 @@ def _split_in_log(
     other_noise = shifted.noise - doubt + 1 / expected
     # What the pattern's count says of its ratio, with that count's own error drawn afresh.
     seen = _gamma(patterns.target_rows / (expected * other_noise) + PRIOR_ROWS, rng) * other_noise
-    trust = (patterns.real & ~patterns.apart) * purity * doubt / (doubt + other_noise)
+    trust = patterns.real * purity * doubt / (doubt + other_noise)
     ratio = (drawn * psi).sum(-1)
     wanted = ratio * (seen * shifted.ratio / ratio) ** trust
     return _shares(_tilt(drawn, psi - wanted[..., None], 1 / split.rate))
@@ -132,17 +132,18 @@ class CellSplit:
         return cls(typical, pooling.pattern, slot, change)
 
     def __call__(self, draws: np.ndarray, cell: np.ndarray, intent: np.ndarray) -> np.ndarray:
-        odds = self.change[:, draws][self._row(cell, intent)]
+        odds = self.change[:, draws][self.row(cell, intent)]
         odds *= self.typical[cell, intent, None].astype(np.float32)
         by_cell = summing(cell, len(self.pattern))
         return np.asarray((odds / (by_cell @ odds + 1e-35)[cell]).T)
 
     def mean(self) -> np.ndarray:
         cell, intent = np.arange(len(self.typical))[:, None], np.arange(self.typical.shape[1])
-        odds = self.typical * self.change.mean(1)[self._row(cell, intent)]
+        odds = self.typical * self.change.mean(1)[self.row(cell, intent)]
         return np.asarray(odds / odds.sum(1, keepdims=True))
 
-    def _row(self, cell: np.ndarray, intent: np.ndarray) -> np.ndarray:
+    def row(self, cell: np.ndarray, intent: np.ndarray) -> np.ndarray:
+        """Of `change`."""
         pattern = self.pattern[cell]
         width = len(self.change) // len(self.slot)
         return np.asarray(pattern * width + self.slot[pattern, intent])

@@ -103,7 +103,7 @@ def draw_traffic(
     psi = chosen(shift.target_share) / (chosen(shift.source_share) + TINY)
     probability = entries(shift.intent_given_cell)
     if shift.drift:
-        today, scale = entries(shift.drift.intent_given_cell), chosen(shift.drift.hidden_scale)
+        today, scale = entries(shift.drift.intent_given_cell), chosen(shift.drift.unlikeness)
     else:
         today = attribution.normalised(probability * psi.astype(np.float32)[attribution.intent])
         scale = np.zeros(len(draws))
@@ -117,7 +117,7 @@ def mean_traffic(cells: CellStatistics, shift: ShiftDraws, attribution: Attribut
     today = attribution.normalised(mean_in_target(shift)[cell, attribution.intent])
     source, target = cells.source_count[cell], cells.target_count[cell]
     rows = (source * attribution.probability)[:, None], (target * today)[:, None]
-    scale = np.array([np.median(shift.drift.hidden_scale) if shift.drift else 0.0])
+    scale = np.array([np.median(shift.drift.unlikeness) if shift.drift else 0.0])
     return _pooled(cells, shift, attribution, rows, mean_psi(shift)[:, None], scale)[1][:, 0]
 
 
@@ -128,7 +128,7 @@ def cell_growth(cells: CellStatistics, shift: ShiftDraws) -> np.ndarray:
     group = distinct_rows(cells.outputs[:, always_run(cells)])[1]
     shifted = cells.source_count * (shift.mean_intent_given_cell @ mean_psi(shift))
     expected, seen = (np.bincount(group, x / x.sum())[group] for x in (shifted, cells.target_count))
-    blur = np.median(shift.drift.hidden_scale) ** 2 * cells.target_count.sum()
+    blur = np.median(shift.drift.unlikeness) ** 2 * cells.target_count.sum()
     rest = ~shift.drift.apart
     today, before = (x @ rest / x.sum() for x in (cells.target_count, shifted))
     usual = today / (before + TINY)

@@ -1,8 +1,7 @@
-"""The default model, as NUTS sees it. docs/method.md explains it.
+"""The default model, as NUTS samples it. docs/method.md gives it as formulas.
 
-models/drifting_traffic.py states the same model with every latent variable explicit, and a test
-holds the two to one density. Here each pattern's split over the intents and its share of the target
-are integrated out, which leaves NUTS seven scalars and two numbers for each intent.
+It is the second of three modules: patterns.py centres its priors, and allocation.py draws what it
+integrates out, which is each pattern's split over the intents and its share of the target.
 """
 
 from typing import NamedTuple
@@ -15,7 +14,9 @@ from bayesope.sampling.arrays import TINY, Array, add_up, take
 from bayesope.shift.patterns import Labels, Patterns
 
 PRIOR_ROWS = 0.5  # Jeffreys'
-_HARDNESS_FREEDOM = 3
+HARDNESS_FREEDOM = 3
+_SHARPNESS = 6  # of the change from undoing the mappers' errors to counting their votes
+_LEAST_MOVE = 0.05  # of the mix: a smaller one is no sign of drift by itself
 
 Sites = dict[str, Array]  # by NumPyro's site names
 
@@ -26,11 +27,14 @@ class Prior(NamedTuple):
     log_normal: dict[str, tuple[float, float]]  # by site: the median and the spread
     shared_base: float  # the median odds of shared error are base + gain x dependence
     shared_gain: float
-    shared_floor: float
-    leak_spread: float
+    error_spread: float
     hardness: float
+    hidden_hardness: float
     least_noise: float
-    impure_drift: float
+    fallback: float
+    impure_misfit: float
+    split_drift: float
+    hidden_drift: float
     target_share: float
 
 
@@ -50,11 +54,13 @@ class Shifted(NamedTuple):
 
     split: Split
     psi: Array  # (pattern, slot) of the slot's intent
-    tilt: Array  # the same, as far as it moves the split
+    tilt: Array  # (pattern, slot) from the log's split to the target's
     ratio: Array  # (pattern,) share of the target over share of the log, under a pure shift
     doubt: Array  # and its squared relative error, from the split
     expected: Array  # (pattern,) share of the target
     noise: Array  # and its squared relative error, from all sources
+    apart: Array  # (pattern,) the chance that it is traffic of its own, of any size
+    steadiness: Array  # (pattern,) the concentration of the target's split around the tilted one
 
 
 def default_model(patterns: Patterns, prior: Prior, intents: int) -> None:
@@ -62,14 +68,14 @@ def default_model(patterns: Patterns, prior: Prior, intents: int) -> None:
         name: numpyro.sample(name, dist.LogNormal(jnp.log(median), spread))
         for name, (median, spread) in prior.log_normal.items()
     }
-    hardness = numpyro.sample("hardness", dist.StudentT(_HARDNESS_FREEDOM, 0, prior.hardness))
-    leak = numpyro.sample("leak", dist.Normal(0, prior.leak_spread).expand([intents]))
+    hardness = numpyro.sample("hardness", dist.StudentT(HARDNESS_FREEDOM, 0, prior.hardness))
+    leak = numpyro.sample("leak", dist.Normal(0, prior.error_spread).expand([intents]))
     evenness = prior.target_share + drawn["evenness"]
     mass = numpyro.sample("target_mass", dist.Gamma(evenness, intents * evenness).expand([intents]))
 
     # The log: which intents a pattern's rows really have.
     split = _split(patterns, prior, drawn, leak)
-    conjectured = split.shape.sum(1)
+    worth = split.shape.sum(1)  # in labelled rows
     logged = patterns.real * (patterns.source_rows + PRIOR_ROWS)
     part = logged / logged.sum()
     source = add_up(part[:, None] * split.mean, patterns.intent, intents) + 1e-12
@@ -79,59 +85,70 @@ def default_model(patterns: Patterns, prior: Prior, intents: int) -> None:
         tilt = take(labels.by_intent / source + 1e-9, patterns.intent)
         split = _observe("table_labels", labels, split, tilt)
 
-    # The target: a pure shift of the log, and how far its patterns' shares may lie from that.
+    # The target's patterns: a pure shift of the log's, and how far their shares may lie from that.
     psi = take(mass / source, patterns.intent)
     ratio, doubt = _ratio(split, psi)
     harder = hardness * patterns.dissent
     expected = jnp.where(patterns.real, part * ratio * jnp.exp(harder), 1.0)
     noise = doubt + drawn["drift"] ** 2 / expected + prior.least_noise**2
     noise += 1 / (patterns.source_rows + PRIOR_ROWS)
-    concentration = jnp.where(patterns.apart, 1.0, 1 / noise)
-    rows = jnp.where(patterns.apart, 1.0, expected) * patterns.target_rows.sum() + TINY
-    counts = NegativeBinomial(concentration, concentration / rows, validate_args=False)
-    numpyro.sample("target_rows", counts.mask(patterns.real), obs=patterns.target_rows)
+    apart = _observe_counts(patterns, expected, noise, prior.fallback / intents)
 
-    # The drift that shows predicts the drift that hides.
-    weight = (patterns.real & ~patterns.apart) * expected**2
-    scale = jnp.sqrt(drawn["drift"] ** 2 + weight @ harder**2)
+    # Inside the patterns it is a pure shift too, as far as one fits between them.
+    weight = patterns.real * (1 - apart) * expected**2
+    scale = numpyro.deterministic("drift_scale", jnp.sqrt(drawn["drift"] ** 2 + weight @ harder**2))
     # Misfit that is put down to hidden error may be drift as well, until labels confirm the error.
-    unconfirmed = doubt * conjectured / split.shape.sum(1)
-    misfit = jnp.sqrt(scale**2 + weight @ unconfirmed)
-    hidden_scale = drawn["hidden_drift"] * misfit
-    # Labels in the target measure how the splits drifted, but say nothing of the rewards.
-    split_scale = drawn.get("split_drift", drawn["hidden_drift"]) * misfit
-    # An intent that grew takes rows from a pattern's leader only as far as a pure shift fits.
-    purity = numpyro.deterministic("purity", 1 / (1 + (hidden_scale / prior.impure_drift) ** 4))
-    tilt = psi * jnp.maximum(psi / psi[:, :1], 1) ** (purity - 1)
+    unconfirmed = worth / (worth + sum(each.rows.sum(1) for each in patterns.labels.values()))
+    misfit = jnp.sqrt(scale**2 + weight @ (doubt * unconfirmed))
+    bearable = prior.impure_misfit * jnp.sqrt(jnp.hypot(patterns.moved, _LEAST_MOVE))
+    purity = numpyro.deterministic("purity", 1 / (1 + (misfit / bearable) ** _SHARPNESS))
+    # For the rest, both tables' shares follow the count of the votes.
+    before, now = (1 - purity) * patterns.counted
+    odds = split.mean * jnp.exp(unconfirmed[:, None] * take(before, patterns.intent))
+    split = split._replace(mean=odds * (split.mean.sum(1) / odds.sum(1))[:, None])
+    # What fits badly has also moved unseen: by a scale, in the mappers' errors, and in each intent.
+    unseen = numpyro.sample("unseen", dist.Normal().expand([2 + intents]))
+    reach = jnp.tanh(prior.split_drift * misfit * jnp.exp(prior.error_spread * unseen[0]))
+    erring = prior.hidden_hardness * hardness + reach * unseen[1]
+    lean = purity * jnp.log(mass / source) + now - before + reach * unseen[2:]
+    tilt = jnp.exp(take(lean, patterns.intent) + erring * patterns.against)
+    seen = (patterns.target_rows + PRIOR_ROWS) / (patterns.target_rows.sum() + 1)
+    steadiness = 1 + (1 - apart) * seen * (prior.split_drift / reach) ** 2
     if labels := patterns.labels.get("target"):
-        looseness = 1 / steadiness(patterns, split_scale)
-        split = _observe("target_labels", labels, split, tilt, looseness[:, None])
-    numpyro.deterministic("drift_scale", scale)
-    numpyro.deterministic("hidden_scale", hidden_scale)
-    numpyro.deterministic("split_scale", split_scale)
-    numpyro.deterministic("shifted", Shifted(split, psi, tilt, ratio, doubt, expected, noise))
-
-
-def steadiness(patterns: Patterns, scale: Array) -> Array:
-    """(..., pattern) the Dirichlet concentration of a target's split, around a pure shift's."""
-    share = (patterns.target_rows + PRIOR_ROWS) / (patterns.target_rows.sum() + 1)
-    return 1 + share / scale**2
+        split = _observe("target_labels", labels, split, tilt, 1 / steadiness[:, None])
+    numpyro.deterministic("hidden_scale", prior.hidden_drift * misfit)
+    shifted = Shifted(split, psi, tilt, ratio, doubt, expected, noise, apart, steadiness)
+    numpyro.deterministic("shifted", shifted)
 
 
 def _split(patterns: Patterns, prior: Prior, drawn: Sites, leak: Array) -> Split:
     """The believed probabilities plus hidden error. An intent that leaks also attracts less."""
-    dependence, factor = drawn["dependence"], drawn["shared_factor"]
-    shared = factor * (prior.shared_base + prior.shared_gain * dependence)
-    floor = factor * prior.shared_floor
-    numpyro.deterministic("shared_error", shared + floor)
-    hidden = dependence * patterns.dependent + shared * patterns.shared + floor * patterns.anywhere
-    leaving, arriving = (jnp.exp(x * leak - (x * prior.leak_spread) ** 2 / 2) for x in (1, -0.5))
+    dependence = drawn["dependence"]
+    shared = drawn["shared_factor"] * (prior.shared_base + prior.shared_gain * dependence)
+    numpyro.deterministic("shared_error", shared)
+    hidden = dependence * patterns.dependent + shared * patterns.shared
+    leaving, arriving = (jnp.exp(x * leak - (x * prior.error_spread) ** 2 / 2) for x in (1, -0.5))
     hidden *= take(leaving, patterns.intent) * take(arriving, patterns.intent[:, :1])
     misplaced = hidden.sum(1, keepdims=True)
     scale = 1 / (1 + misplaced)
     unseen = 1 / (patterns.source_rows + patterns.target_rows + 1)
     rate = 1 / (misplaced * scale / drawn["firmness"] + unseen[:, None])
     return Split((patterns.believed + hidden) * scale, rate)
+
+
+def _observe_counts(patterns: Patterns, expected: Array, noise: Array, fallback: float) -> Array:
+    """Gives each pattern's chance of being traffic of its own, which may have any size.
+
+    Silent rows are. So is a familiar, unanimous label, with the prior chance `fallback`.
+    """
+    rows, total = patterns.target_rows, patterns.target_rows.sum() + TINY
+    shifted = log_negative_binomial(rows, 1 / noise, expected * total) - patterns.log_orders
+    any_size = -jnp.log1p(total) - rows * jnp.log1p(1 / total)  # geometric, with the mean `total`
+    chance = jnp.where(patterns.silent, 1.0, fallback * patterns.familiar)
+    own = jnp.log(chance) + any_size
+    either = jnp.logaddexp(own, jnp.log1p(-chance) + shifted)
+    numpyro.factor("target_rows", jnp.where(patterns.real, either, 0))
+    return jnp.exp(own - either)
 
 
 def _ratio(split: Split, psi: Array) -> tuple[Array, Array]:
@@ -167,12 +184,11 @@ def _observe(name: str, labels: Labels, split: Split, tilt: Array, looseness: Ar
     return after
 
 
-class NegativeBinomial(dist.GammaPoisson):
-    """Poisson counts whose mean is Gamma(concentration, rate)."""
-
-    def log_prob(self, value: Array) -> Array:
-        ways = log_rising(self.concentration, value) - log_rising(1.0, value)
-        return ways - self.concentration * jnp.log1p(1 / self.rate) - value * jnp.log1p(self.rate)
+def log_negative_binomial(rows: Array, shape: Array, mean: Array) -> Array:
+    """Of Poisson counts whose mean is gamma, less the term -log(rows!)."""
+    return (
+        log_rising(shape, rows) - shape * jnp.log1p(mean / shape) - rows * jnp.log1p(shape / mean)
+    )
 
 
 def labels_log_probability(labels: Labels, concentration: Array) -> Array:

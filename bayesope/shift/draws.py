@@ -8,6 +8,7 @@ import numpy as np
 from bayesope.sampling.arrays import TINY, summing
 
 CONFUSION_DRAWS_UP_TO = 30  # intents
+PRIOR_DRAWS = 500
 _NEXT_TO_NEVER = 0.01
 
 # (draws, cell, intent) -> (draw, entry): P(intent[entry] | cell[entry]) in the log. `draws` indexes
@@ -16,17 +17,39 @@ IntentGivenCell = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
+class Strange:
+    """Traffic in the target that is of no known intent."""
+
+    share: np.ndarray  # (chain, draw)
+    least: float  # that the mappers' disagreement or the target's labels show
+    labels: tuple[str, ...]  # the intents that the mappers most often take it for
+    agreement: tuple[float, float]  # of the mappers: as known intents would have it, and as it is
+
+
+@dataclass(frozen=True)
 class DriftDraws:
     """How the target differs from a pure shift of the log."""
 
     scale: np.ndarray  # (chain, draw): a part m of the traffic moves by about scale x sqrt(m)
     hidden_scale: np.ndarray  # (chain, draw) the same for what the mappers cannot see
+    purity: np.ndarray  # (chain, draw) the part of the mappers' errors that is undone
     fallen_back: np.ndarray  # (chain, draw) share of the target with a default label
-    fallback: str | None  # that label, if any draw has one
+    fallback: str | None  # the likeliest such label, if any draw has one
+    strange: Strange | None
     silent: np.ndarray  # (cell,) every mapper abstained
     apart: np.ndarray  # (cell,) silent or the default label: the log says nothing of their number
     intent_given_cell: IntentGivenCell  # in the target
     mean_intent_given_cell: np.ndarray  # (cell, intent)
+
+    @property
+    def unlikeness(self) -> np.ndarray:
+        """(chain, draw) a scale like those, for how little one table's cells say of the other's."""
+        return np.asarray(self.hidden_scale / (self.purity + 1e-3))
+
+    @property
+    def unknown(self) -> np.ndarray:
+        """(chain, draw) share of the target of whose rewards the log says nothing."""
+        return np.minimum(self.fallen_back + (self.strange.share if self.strange else 0), 1)
 
 
 @dataclass(frozen=True)
@@ -46,6 +69,8 @@ class ShiftDraws:
     # (draws, cell) -> (table, draw, entry): P(the cell's outputs and audited intent) in the log and
     # in the target. None if the model does not say.
     cell_probability: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
+    # rng -> draws (draw, ...) from the prior, by name. None if the model does not say.
+    prior: Callable[[np.random.Generator], dict[str, np.ndarray]] | None = None
     drift: DriftDraws | None = None  # None for a model of pure shifts
     parameters: dict[str, np.ndarray] = field(default_factory=dict)  # (chain, draw[, intent])
 

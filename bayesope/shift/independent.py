@@ -10,13 +10,14 @@ from bayesope.cells.statistics import CellStatistics
 from bayesope.sampling.arrays import summing
 from bayesope.sampling.convergence import Run, sample_until_converged
 from bayesope.sampling.settings import SamplerSettings
-from bayesope.shift.draws import CONFUSION_DRAWS_UP_TO, ShiftDraws
+from bayesope.shift.draws import CONFUSION_DRAWS_UP_TO, PRIOR_DRAWS, ShiftDraws
 from bayesope.shift.explanations import SOURCE, TARGET, Entries
 from bayesope.shift.lumping import FreeModel, free_model, is_exact
 from bayesope.shift.priors import Priors
 from bayesope.shift.start import Start, refine
 
 _DRAWS_FOR_MEAN = 256
+_PRIOR_CONFUSION_NUMBERS = 1_000_000
 _BLOCK = 200_000  # numbers in one (pair, draw) block
 _DISPERSION = 2.0  # of the first positions, in posterior standard deviations
 # A quarter turn of a standard normal gives an independent draw. A full U-turn costs twice as
@@ -99,7 +100,22 @@ def _shift_draws(
         confusion=confusion,
         sample_stats=statistics,
         cell_probability=of_cells.cell_probability,
+        prior=partial(_draw_prior, model.entries),
     )
+
+
+def _draw_prior(entries: Entries, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    def dirichlet(concentration: np.ndarray) -> np.ndarray:
+        mass = rng.standard_gamma(concentration, (PRIOR_DRAWS, *concentration.shape))
+        mass += 1e-300 * (concentration > 0)
+        return mass / np.maximum(mass.sum(-1, keepdims=True), 1e-300)
+
+    source, target, confusion = entries.split(entries.concentration)
+    drawn = {"source_share": dirichlet(source), "target_share": dirichlet(target)}
+    small = 0 < confusion.size * PRIOR_DRAWS <= _PRIOR_CONFUSION_NUMBERS
+    if small and len(source) <= CONFUSION_DRAWS_UP_TO:
+        drawn["confusion"] = dirichlet(confusion).astype(np.float32)
+    return drawn
 
 
 @dataclass(frozen=True)

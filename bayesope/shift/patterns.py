@@ -9,14 +9,15 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
 from bayesope.cells.statistics import CellStatistics
 from bayesope.sampling.arrays import TINY, bucket, distinct_rows, pad, summing
 from bayesope.shift.agreement import HiddenError, always_run, log_likelihood, silent_cells
 from bayesope.shift.draws import right_labels
 
-_SLOTS = 16
+_SLOTS, _RAKING_ROUNDS = 16, 20  # with more intents than slots and no labels, half the slots do
+_FAMILIAR_ROWS = 20
 _SILENT, _UNANIMOUS, _MIXED = range(3)  # other kinds of dissent are 3 + the label
 _PATTERNS_PER_INTENT, _PATTERNS_AT_LEAST = 4, 64  # the rarest dissents beyond that count as mixed
 
@@ -37,12 +38,17 @@ class Patterns(NamedTuple):
     believed: np.ndarray  # the independent model's P(intent | pattern)
     dependent: np.ndarray  # odds added for each unit of dependence
     shared: np.ndarray  # odds added for each unit of shared error
-    anywhere: np.ndarray  # and for each unit of its floor
+    against: np.ndarray  # the share of the mappers' answers that do not name the slot's intent
     dissent: np.ndarray  # (pattern,) share of the mappers against the leader, less the log's mean
     source_rows: np.ndarray  # (pattern,) audited or not
     target_rows: np.ndarray
+    log_orders: np.ndarray  # the log of that number's factorial
     real: np.ndarray  # (pattern,) false for padding
-    apart: np.ndarray  # (pattern,) traffic of its own: the log says nothing of its share today
+    silent: np.ndarray  # (pattern,) every mapper abstained
+    unanimous: np.ndarray  # (pattern,)
+    familiar: np.ndarray  # and common in the log, so that a surge is no new intent's own
+    counted: np.ndarray  # (table, intent) log factors on the splits that give it the votes' shares
+    moved: float  # the distance between the square roots of the two tables' shares of the votes
     labels: dict[str, Labels]  # of the tables `source`, `labelled` and `target`, if they have any
 
 
@@ -51,7 +57,6 @@ class Pooling:
     patterns: Patterns
     pattern: np.ndarray  # (cell,)
     mean: sparse.csr_array  # (pattern, cell) averages over a pattern's cells, by their logged rows
-    unanimous: np.ndarray  # (pattern,)
 
 
 def pool_cells(
@@ -74,7 +79,8 @@ def pool_cells(
     labels = {table: total @ (known * count[:, None]) for table, count in counts.items()}
     order = mean @ typical + (sum(labels.values()) > 0)
     order[np.arange(len(first)), leader[first]] = np.inf
-    intent = np.argsort(-order, axis=1, kind="stable")[:, :_SLOTS]
+    width = _SLOTS // 2 if intents > _SLOTS and not known.any() else _SLOTS
+    intent = np.argsort(-order, axis=1, kind="stable")[:, :width]
 
     def slots(values: np.ndarray) -> np.ndarray:
         """With each pattern's total kept."""
@@ -83,20 +89,39 @@ def pool_cells(
 
     believed = slots(mean @ hidden.believed) + 1e-9
     rows, against = total @ cells.source_count, mean @ (wrong.mean(1) * (dissent != _SILENT))
+    tables = cells.source_count, cells.target_count + 1e-9 * cells.source_count
+    parts = [each / each.sum() for each in tables]
+    voted, split = np.array(parts) @ hidden.votes, mean @ typical
+    factors = [_raked(split, total @ part, x) for part, x in zip(parts, voted, strict=True)]
+    unanimous = pad(dissent[first] == _UNANIMOUS, size)
     patterns = Patterns(
         intent=intent.astype(np.int32),
         believed=believed / believed.sum(1, keepdims=True),
         dependent=slots(mean @ hidden.dependent),
         shared=slots(mean @ hidden.shared),
-        anywhere=slots(np.tile(hidden.anywhere, (size, 1))),
+        against=1 - np.take_along_axis(mean @ hidden.votes, intent, 1),
         dissent=against - rows @ against / rows.sum(),
         source_rows=rows,
         target_rows=total @ cells.target_count,
+        log_orders=special.gammaln(1 + total @ cells.target_count),
         real=np.arange(size) < len(first),
-        apart=pad(dissent[first] == _SILENT, size),
+        silent=pad(dissent[first] == _SILENT, size),
+        unanimous=unanimous,
+        familiar=unanimous & (rows * believed[:, 0] >= _FAMILIAR_ROWS),
+        counted=np.log(factors) * cells.target_count.any(),
+        moved=float(np.linalg.norm(np.diff(np.sqrt(voted), axis=0))),
         labels={table: _labels(each, intent) for table, each in labels.items() if each.any()},
     )
-    return Pooling(patterns, pattern, mean, pad(dissent[first] == _UNANIMOUS, size))
+    return Pooling(patterns, pattern, mean)
+
+
+def _raked(split: np.ndarray, part: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """(intent,) factors on a `split` (pattern, intent) that give the `wanted` shares."""
+    factor = np.ones(len(wanted))
+    for _ in range(_RAKING_ROUNDS):
+        dealt = factor * ((part / (split @ factor + TINY)) @ split)
+        factor *= (wanted + 1e-4) / (dealt + 1e-4)
+    return factor
 
 
 def _labels(by_pattern: np.ndarray, intent: np.ndarray) -> Labels:

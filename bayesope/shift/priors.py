@@ -12,7 +12,7 @@ from bayesope.problems import InputError
 # A mapper is taken not to know an intent if it never gave its label, although another mapper
 # gave it this often, or this many rows were audited as that intent.
 _LABELS_TO_MISS = 50
-_AUDITS_TO_MISS = 5
+AUDITS_THAT_SHOW = 5
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,7 @@ class Priors:
     """The priors of both built-in models. Each is a positive number.
 
     The first five are imaginary rows, added to the real ones. The rest belong to the default model,
-    where a `_spread` is the log standard deviation around the median that it stands with.
-    docs/method.md has the reasons.
+    and are medians unless they say otherwise. docs/method.md has the formulas.
 
     Parameters
     ----------
@@ -33,34 +32,37 @@ class Priors:
         Rows that it labelled wrongly, spread over the other intents, with at most half on one.
     other_labels : float
         Rows with outputs that are no intent, spread in the same way.
-    dependence, dependence_spread : float
+    dependence : float
         Odds that a disputed row belongs elsewhere, where dependence shows.
     typical_misfit : float
-        The misfit at which it shows: divergence over disagreement, for an intent.
-    worth : float
-        Independent mappers that the real ones are worth together.
-    shared_gain, shared_spread : float
+        The paper's model's misfit at which it shows: divergence over disagreement, per intent.
+    shared_gain : float
         Odds of shared error, over disagreement times dependence squared.
     shared_floor : float
-        Further odds of shared error, from any intent, whatever the mappers show.
-    evenly : float
-        The part of hidden error that ignores the confusions seen. At most 1.
-    leak_spread : float
-        Of hidden error, between the intents that rows leave.
-    firmness, firmness_spread : float
+        Further odds of shared error, whatever the mappers show.
+    firmness : float
         Labelled rows that the prior is worth, among a pattern's misplaced ones.
+    error_spread : float
+        The log standard deviation of those odds and that firmness, and of each intent's leak.
     drift, drift_spread : float
-        A part m of the traffic moves by `drift` times the square root of m.
+        A part m of the traffic moves by `drift` times the square root of m; and the log standard
+        deviation of that.
     least_noise : float
-        Relative error of any pattern's share, which keeps NUTS quick.
+        Relative error of any pattern's share.
     hardness : float
         Scale of the log factor on rows that every mapper would dispute.
+    hidden_hardness : float
+        The part of that factor which also falls on rows that every mapper gets wrong.
     fallback : float
-        Odds that the mappers give a default label on part of the target.
-    hidden_drift, hidden_spread : float
-        Drift inside the patterns, over the misfit between them.
-    impure_drift : float
-        Hidden drift at which only half of the mappers' errors are undone.
+        The chance that the mappers give a default label on part of the target. At most 1.
+    impure_misfit : float
+        Misfit at which half of the mappers' errors are undone, over the root of the mix's move.
+    split_drift : float
+        Standard deviation of the log odds by which intents move inside patterns, over the misfit.
+    hidden_drift : float
+        Drift of the rewards inside cells, in their standard deviations, over the misfit.
+    strange_excess : float
+        Rise in the log odds of disagreement beyond which part of the target is strange.
     common_drift : float
         The part of hidden drift that moves all policies' rewards alike. At most 1.
     context_spread : float
@@ -77,24 +79,21 @@ class Priors:
     wrong_labels: float = 2.0
     other_labels: float = 1.0
     dependence: float = 0.47
-    dependence_spread: float = 0.6
     typical_misfit: float = 0.014
-    worth: float = 1.2
     shared_gain: float = 1.3
     shared_floor: float = 0.005
-    shared_spread: float = 0.6
-    evenly: float = 0.3
-    leak_spread: float = 0.7
     firmness: float = 2.0
-    firmness_spread: float = 0.7
-    drift: float = 0.04
+    error_spread: float = 0.7
+    drift: float = 0.03
     drift_spread: float = 1.5
     least_noise: float = 0.02
     hardness: float = 0.15
-    fallback: float = 0.15
-    hidden_drift: float = 1.15
-    hidden_spread: float = 0.4
-    impure_drift: float = 0.3
+    hidden_hardness: float = 0.33
+    fallback: float = 0.03
+    impure_misfit: float = 0.13
+    split_drift: float = 2.5
+    hidden_drift: float = 0.8
+    strange_excess: float = 0.2
     common_drift: float = 0.4
     context_spread: float = 1.5
     reward_drift: float = 0.01
@@ -105,7 +104,7 @@ class Priors:
             value = getattr(self, field.name)
             if not (isinstance(value, Real) and 0 < float(value) < math.inf):
                 raise InputError(f"The prior {field.name} is {value!r}. Give a positive number.")
-            if field.name in ("evenly", "common_drift") and float(value) > 1:
+            if field.name in ("fallback", "common_drift") and float(value) > 1:
                 raise InputError(f"The prior {field.name} is {value!r}. Give a part, at most 1.")
 
     def confusion(self, cells: CellStatistics) -> np.ndarray:
@@ -125,7 +124,7 @@ class Priors:
         rows = label_counts(cells)
         named = np.asarray(rows[:, :size].any(1) | ~rows.any(1))
         present = rows[:, :size].max(0, initial=0) >= _LABELS_TO_MISS
-        missed = (rows[:, :size] == 0) & (present | (audit_counts(cells) >= _AUDITS_TO_MISS))
+        missed = (rows[:, :size] == 0) & (present | (audit_counts(cells) >= AUDITS_THAT_SHOW))
         others = rows[:, size:] > 0
 
         concentration = np.zeros((len(cells.mappers), size, len(cells.labels)))

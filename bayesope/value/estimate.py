@@ -65,10 +65,16 @@ def estimate(table: Table, sums: RewardSums, rng: np.random.Generator) -> Valuat
     if shift.drift or table.weights.margins:
         raked = regression.raked[:, None] / (high - low)
         log_values = finished(noisy + on_log - steady - raked)
+    moved_inside = within * moved
+    if shift.drift and shift.drift.unknown.any():  # strange traffic may earn anything
+        anything = normals(fit.similarity**64, (draws,), rng)
+        elsewhere = unexplored_reward(noisy, np.ones(len(reward), bool), anything)
+        strange = shift.drift.unknown.ravel() * (elsewhere - noisy)
+        moved, moved_inside = moved + strange, moved_inside + strange
     covariance, drift = (ValueDraws(shift, laid_out(x)).covariance for x in (steady, moved))
     squares = shift.drift.hidden_scale**2 if shift.drift else np.ones(1)
     found = Valuation(
-        draws=ValueDraws(shift, finished(noisy + within * moved), log_values),
+        draws=ValueDraws(shift, finished(noisy + moved_inside), log_values),
         steady=covariance,
         noise=ValueDraws(shift, finished(noisy)).covariance - covariance,
         target_noise=0 * drift,
@@ -94,7 +100,7 @@ def _hidden_drift(table: Table, similarity: np.ndarray, rng: np.random.Generator
     """(intent, policy, draw): how far each value moves, in standard deviations of the reward.
 
     Intents move independently and small ones further, so that the whole target moves by the hidden
-    scale. Rows that fell back on a default label are one lump, which may move by a whole one.
+    scale.
     """
     shift, priors = table.shift, table.priors
     intents, draws = shift.target_share.shape[-1], shift.target_share[..., 0].size
@@ -105,8 +111,7 @@ def _hidden_drift(table: Table, similarity: np.ndarray, rng: np.random.Generator
     reach /= np.linalg.norm(share * reach)
     correlation = priors.common_drift + (1 - priors.common_drift) * similarity
     normal = normals(correlation, (intents, draws), rng).swapaxes(0, 1)
-    lump = normals(similarity, (draws,), rng) * shift.drift.fallen_back.ravel()
-    return np.asarray(normal * shift.drift.hidden_scale.ravel() * reach[:, None, None] + lump)
+    return np.asarray(normal * shift.drift.hidden_scale.ravel() * reach[:, None, None])
 
 
 class _Fit:

@@ -20,11 +20,7 @@ from bayesope.shift.attribution import Attribution
 
 # Prior standard deviations, as shares of an intent's mean reward.
 _ONE_MAPPER = 0.9  # effect of a mapper being wrong, over the square root of their number
-_ALL_OR_ANY = 0.15  # further effects of all of them, or any, being wrong
-_ONE_INTENT = 0.1  # an intent's own slope on the share of wrong mappers
-_OUTVOTED = 0.1  # an intent's own effect of most mappers being wrong
-_ANY_INTENT = 0.3  # of all the above, for effects that do not scale with the intent's reward
-_IN_DOUBT = 0.35  # an intent's own effect on misplaced rows whose very number is in doubt
+_IN_DOUBT = 0.4  # an intent's own effect on misplaced rows whose very number is in doubt
 _ONE_CELL = 0.05  # what the model misses in a cell, however many rows it has
 _STANDOUT = 2.0  # an intent's own effect of one mapper being wrong, once the data call for it
 
@@ -156,21 +152,11 @@ def _features(
     plain, wrong = intent @ sparse.csr_array(of_intents), attribution.wrong
     if not wrong.size:
         return plain
-    own_level = level[attribution.intent, None]
-    wrong = wrong * ~attribution.silent[:, None]
-    pattern = np.column_stack(
-        [
-            wrong * _ONE_MAPPER / np.sqrt(wrong.shape[1]),
-            wrong.prod(1) * _ALL_OR_ANY,
-            wrong.max(1) * _ALL_OR_ANY,
-        ]
-    )
-    slope = intent.multiply(_ONE_INTENT * own_level * wrong.mean(1, keepdims=True))
-    outvoted = intent.multiply(_OUTVOTED * own_level * (wrong.mean(1, keepdims=True) > 0.5))
-    shared = np.hstack([own_level * pattern, _ANY_INTENT * overall * pattern])
+    effects = wrong * (_ONE_MAPPER * level[attribution.intent] * ~attribution.silent)[:, None]
+    effects /= np.sqrt(wrong.shape[1])
     if attribution.silent.any():
-        shared = np.c_[shared, min(_VAGUE * overall, 0.5) * attribution.silent]
-    return sparse.hstack([plain, slope, outvoted, sparse.csr_array(shared)], format="csr")
+        effects = np.c_[effects, min(_VAGUE * overall, 0.5) * attribution.silent]
+    return sparse.hstack([plain, sparse.csr_array(effects)], format="csr")
 
 
 def _candidates(attribution: Attribution, scale: np.ndarray) -> sparse.csr_array:

@@ -14,8 +14,7 @@ import bayesope
 from bayesope.cells.reduction import reduce_tables
 from bayesope.columns.read_options import ReadOptions
 from experiments.audits.fits import default_shift
-from experiments.calibration.design import DATA_SETS, Case, Trial
-from experiments.calibration.drift import FAMILIES
+from experiments.calibration.design import POOLS, Case, Trial
 from experiments.datasets import CACHE, add_data_option
 from experiments.fitting import valuation_on
 from experiments.journal import recorded, resume
@@ -23,16 +22,9 @@ from experiments.journal import recorded, resume
 AUDITS = 500
 _SEED = 2  # the rule was chosen on logs of the calibration study's two seeds
 _FURTHER = ["mapper_b", "mapper_c"]
-_REAL = [name for name, (kind, _) in DATA_SETS.items() if kind in ("easy", "hard")]
-_WEAK = [name for name, (kind, _) in DATA_SETS.items() if kind == "weak"]
-# By name: the data sets, the rows a side, and the logs. A real shift chooses its own rows.
-GROUPS = {
-    "large": (_REAL, 200_000, 200),
-    "small": (_REAL, 20_000, 27),
-    "weak": (_WEAK, 20_000, 9),
-    "drifted": (list(FAMILIES), 0, 21),
-    "one_mapper": (_REAL, 20_000, 27),
-}
+_REAL = [name for name in POOLS if name != "independent"]
+# By name: the data sets, the rows a side, and the logs.
+GROUPS = {"large": (_REAL, 200_000, 200), "one_mapper": (_REAL, 20_000, 27)}
 
 
 def compare(trial: Trial, seed: int) -> dict[str, Any]:
@@ -97,11 +89,11 @@ def table_row(name: str, fits: pd.DataFrame, quantity: str) -> list[str]:
 
 
 def report(fits: pd.DataFrame) -> str:
-    large = fits[fits["group"] == "large"]
-    unseen = large[[not DATA_SETS[name][1] for name in large["data_set"]]]
-    rows = [table_row("large", large, quantity) for quantity in ("value", "lift", "share")]
-    parts = [("large, unseen mappers", unseen), *fits[fits["group"] != "large"].groupby("group")]
-    rows += [table_row(name, part, "value") for name, part in parts]
+    rows = [
+        table_row(str(name), part, quantity)
+        for name, part in fits.groupby("group", sort=False)
+        for quantity in ("value", "share")
+    ]
     header = [
         "Group",
         "Of",

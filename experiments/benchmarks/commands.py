@@ -91,7 +91,7 @@ class Version:
         return {path: path.stat().st_mtime_ns for path in self.compiled.glob("*")}
 
     def _python(self, *arguments: str) -> Finished:
-        home = export_release() if self.name == RELEASE else str(ROOT)
+        home = str(export_release() if self.name == RELEASE else ROOT)
         cache = {"JAX_COMPILATION_CACHE_DIR": str(self.compiled)}
         return run_python([sys.executable, *arguments], home, cache)
 

@@ -36,10 +36,10 @@ class Review:
 
 
 REVIEWS = {
-    "ten": Review("10 intents, 20,000 rows", "mnist_bands", 20_000, 3, 9, 0.6),
+    "ten": Review("10 intents, 20,000 rows", "mnist_bands", 20_000, 3, 9, 1.0),
     "small": Review("10 intents, 600 rows", "mnist_bands", 600, 3, 3, 1.0),
-    "banking": Review("77 intents, 50,000 rows", "banking77", 50_000, 1, 3, 0.5),
-    "clinc": Review("150 intents, 50,000 rows", "clinc150", 50_000, 1, 1, 0.5),
+    "banking": Review("77 intents, 50,000 rows", "banking77", 50_000, 1, 3, 0.7),
+    "clinc": Review("150 intents, 50,000 rows", "clinc150", 50_000, 1, 1, 0.7),
 }
 
 

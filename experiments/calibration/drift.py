@@ -6,23 +6,24 @@ item. The truth is the value on the target's own rows. Rewards lie in [0, 1].
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from experiments.datasets import read_table
+from experiments.datasets import read_table, read_uci
 from experiments.mappers.catalogue import load_pool
 from experiments.mappers.pool import Pool
 from experiments.mappers.training import read_texts
 
 _TRUST = 0.9  # a candidate spreads the rest of its probability evenly
-_LOGGER_TRUST = 0.5
-_LOG_ROWS, _TARGET_ROWS = 10_000, 3_000
+_LOGGER_TRUST = 0.6
+_LOG_ROWS, _TARGET_ROWS = 20_000, 5_000
 _REDRAWN = 0.2  # Dirichlet concentration of the topics inside an intent
 _ROUTED_AMONG = 4  # language models
 _ABSTAINED = -1
+UNSEEN = "unseen"  # the fold that no constant, and no choice of form, has seen
 
 
 @dataclass(frozen=True)
@@ -34,18 +35,18 @@ class Items:
     outputs: np.ndarray  # (row, mapper) an intent, or _ABSTAINED
     reward: np.ndarray  # (row, action)
     own: np.ndarray  # (row,) the action that the candidate `own` prefers
-    habit: np.ndarray  # (row,) the action that a logger prefers, if it prefers any
+    habit: np.ndarray  # (row,) the action that the logger prefers
     route: np.ndarray  # (intent,) the action that `follower` takes on the first mapper's label
 
     def take(self, rows: np.ndarray) -> "Items":
         by_row = ("truth", "outputs", "reward", "own", "habit")
         return replace(self, **{name: getattr(self, name)[rows] for name in by_row})
 
-    def policies(self, logger_trust: float) -> dict[str, np.ndarray]:
+    def policies(self) -> dict[str, np.ndarray]:
         """(row, action) probabilities. Without a label, the follower takes the first action."""
         actions = self.reward.shape[1]
         preferred = {
-            "logging": (self.habit, logger_trust),
+            "logging": (self.habit, _LOGGER_TRUST),
             "follower": (np.append(self.route, 0)[self.outputs[:, 0]], _TRUST),
             "own": (self.own, _TRUST),
         }
@@ -63,21 +64,21 @@ class Items:
         return pd.DataFrame({**columns, "truth": names[self.truth]})
 
 
-Family = Callable[[Path, np.random.Generator, int], tuple[Items, Items]]
+@dataclass(frozen=True)
+class Family:
+    shifts: int
+    draw: Callable[[Path, np.random.Generator, int], tuple[Items, Items]]
+    fold: str  # families made of the same items or mappers are left out together
 
 
 def draw_shift(
     family: str, data: Path, rng: np.random.Generator, number: int
 ) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, float]]:
-    """The log, the target and each policy's true value. Every other logger is uniform.
-
-    The target's column `earned` is the logger's reward there, for the studies that reveal it.
-    """
-    source, target = FAMILIES[family](data, rng, number)
-    trust = _LOGGER_TRUST * (number % 2)
+    """The log, the target and each policy's true value."""
+    source, target = FAMILIES[family].draw(data, rng, number)
 
     def logged(items: Items) -> pd.DataFrame:
-        policies = items.policies(trust)
+        policies = items.policies()
         taken = rng.multinomial(1, policies["logging"]).astype(bool)
         return items.table().assign(
             reward=items.reward[taken],
@@ -87,9 +88,9 @@ def draw_shift(
 
     values = {
         name: float((chance * target.reward).sum(1).mean())
-        for name, chance in target.policies(trust).items()
+        for name, chance in target.policies().items()
     }
-    return logged(source), target.table().assign(earned=logged(target)["reward"]), values
+    return logged(source), target.table(), values
 
 
 def _classified(pool: Pool, rng: np.random.Generator) -> Items:
@@ -119,31 +120,64 @@ def _redrawn(truth: np.ndarray, topic: pd.Series, rng: np.random.Generator) -> n
     return np.asarray(weight * (np.bincount(truth) / np.bincount(truth, weight))[truth])
 
 
+def _one_against_the_rest(
+    items: Items, chosen: np.ndarray, rng: np.random.Generator
+) -> tuple[Items, Items]:
+    target = rng.permutation(np.flatnonzero(chosen))[:_TARGET_ROWS]
+    return _sample(items.take(~chosen), rng, _LOG_ROWS), items.take(target)
+
+
 @cache
-def _tweets(data: Path) -> tuple[Items, np.ndarray]:
-    """In order of time, with each one's disaster."""
-    table = read_table(data, "drift/disasters").sort_values("time", kind="stable")
+def _table(data: Path, name: str) -> pd.DataFrame:
+    return read_table(data, f"drift/{name}").rename(columns={"event": "group"})
+
+
+def _labelled(table: pd.DataFrame, rng: np.random.Generator) -> Items:
+    """Rows with their mappers' and routers' outputs. A right route pays by intent."""
     names = pd.Index(sorted(table["label"].unique()))
-    truth, own, habit, *outputs = (
-        names.get_indexer(table[column])
-        for column in ["label", "router_new", "router_old", *table.filter(like="mapper_")]
+    columns = ["label", "router_new", "router_old", *table.filter(like="mapper_")]
+    truth, own, habit, *outputs = (names.get_indexer(table[column]) for column in columns)
+    reward, intents = np.diag(rng.uniform(0.3, 1, len(names)))[truth], np.arange(len(names))
+    return Items(names.to_numpy(str), truth, np.stack(outputs, 1), reward, own, habit, intents)
+
+
+def _group(name: str, data: Path, rng: np.random.Generator, number: int) -> tuple[Items, Items]:
+    table = _table(data, name)
+    chosen = table["group"].factorize(sort=True)[0] == number
+    return _one_against_the_rest(_labelled(table, rng), chosen, rng)
+
+
+def _routing(data: Path, rng: np.random.Generator, number: int) -> tuple[Items, Items]:
+    """Each level of study, and then random sets of subjects. The actions are two real models."""
+    table = _table(data, "llm_routing")
+    level, subject = (table[column].factorize(sort=True)[0] for column in ("group", "subject"))
+    chosen = level == number
+    if number > level.max():
+        chosen = np.isin(subject, rng.choice(subject.max() + 1, 8, replace=False))
+    items = replace(
+        _labelled(table, rng),
+        reward=table[["reward_mixtral", "reward_gpt4"]].to_numpy(float),
+        own=(table["router_new"] == "gpt4").to_numpy(int),
+        habit=(table["router_old"] == "gpt4").to_numpy(int),
+        route=rng.permutation(4) % 2,
     )
-    intents = np.arange(len(names))
-    reward = np.eye(len(names))[truth]
-    items = Items(names.to_numpy(str), truth, np.stack(outputs, 1), reward, own, habit, intents)
-    return items, table["event"].factorize(sort=True)[0]
+    return _one_against_the_rest(items, chosen, rng)
 
 
-def _disasters(data: Path, rng: np.random.Generator, number: int) -> tuple[Items, Items]:
-    items, event = _tweets(data)
-    chosen = event == number % (event.max() + 1)
-    return _sample(items.take(~chosen), rng, 2 * _LOG_ROWS), items.take(chosen)
+def _country(data: Path, rng: np.random.Generator, number: int) -> tuple[Items, Items]:
+    pool = load_pool("stroke", data)
+    country = _table(data, "stroke")["country"].iloc[pool.rows]
+    chosen = country == country.value_counts().index[number]
+    return _one_against_the_rest(_classified(pool, rng), chosen.to_numpy(), rng)
 
 
-def _late_half(data: Path, rng: np.random.Generator, number: int) -> tuple[Items, Items]:
-    items, event = _tweets(data)
-    early, late = np.array_split(np.flatnonzero(event == number % (event.max() + 1)), 2)
-    return _sample(items.take(early), rng, _LOG_ROWS // 4), items.take(late)
+def _tail(name: str, data: Path, rng: np.random.Generator, number: int) -> tuple[Items, Items]:
+    """The target leans to one end of a random feature, and the log to the other."""
+    pool = load_pool(name, data)
+    features = read_uci(data, name)[0][pool.rows]
+    rank = pd.Series(rng.choice([-1, 1]) * rng.choice(features, axis=1)).rank(pct=True)
+    chosen = rng.random(len(rank)) < rank.to_numpy() ** 3
+    return _one_against_the_rest(_classified(pool, rng), chosen, rng)
 
 
 @cache
@@ -164,21 +198,21 @@ def _questions(data: Path, rng: np.random.Generator) -> tuple[Items, pd.Series]:
     return items, table["src"]
 
 
-def _exam_source(data: Path, rng: np.random.Generator, number: int) -> tuple[Items, Items]:
+def _exams(data: Path, rng: np.random.Generator, number: int) -> tuple[Items, Items]:
+    """Each source of questions, and then the topics inside each category redrawn."""
     items, origin = _questions(data, rng)
     source = origin.str.split("-").str[0].factorize(sort=True)[0]
-    rows = rng.permutation(np.flatnonzero(source == number // 2 % (source.max() + 1)))
-    return _sample(items, rng, _LOG_ROWS), items.take(rows[:_TARGET_ROWS])
-
-
-def _exam_topics(data: Path, rng: np.random.Generator, number: int) -> tuple[Items, Items]:
-    items, origin = _questions(data, rng)
+    if number <= source.max():
+        return _one_against_the_rest(items, source == number, rng)
     weight = _redrawn(items.truth, origin, rng)
     return _sample(items, rng, _LOG_ROWS), _sample(items, rng, _TARGET_ROWS, weight)
 
 
-def _topics(data: Path, rng: np.random.Generator, number: int) -> tuple[Items, Items]:
-    pool, table = _texts(data, "clinc_tfidf", "clinc_domains")
+def _topics(
+    names: tuple[str, str], data: Path, rng: np.random.Generator, number: int
+) -> tuple[Items, Items]:
+    """`names` are the pool's and its texts'."""
+    pool, table = _texts(data, *names)
     items = _classified(pool, rng)
     weight = _redrawn(pool.truth, table["intent"], rng) * _remixed(pool.truth, rng)
     return _sample(items, rng, _LOG_ROWS), _sample(items, rng, _TARGET_ROWS, weight)
@@ -186,7 +220,7 @@ def _topics(data: Path, rng: np.random.Generator, number: int) -> tuple[Items, I
 
 def _retrained(data: Path, rng: np.random.Generator, number: int) -> tuple[Items, Items]:
     """One mapper had a third of its training rows when it labelled one of the tables."""
-    name = ("clinc_tfidf", "letter", "pendigits")[number % 3]
+    name = ("clinc_tfidf", "pendigits")[number % 2]
     later = _classified(load_pool(name, data), rng)
     changed = np.arange(later.outputs.shape[1]) == rng.integers(later.outputs.shape[1])
     outputs = np.where(changed, load_pool(f"{name}_earlier", data).outputs, later.outputs)
@@ -200,7 +234,7 @@ def _outage(data: Path, rng: np.random.Generator, number: int) -> tuple[Items, I
 
     Each intent has a rate of its own, and rows that `own` gets wrong are up to 4 times as prone.
     """
-    items = _classified(load_pool(("clinc_tfidf", "letter", "mnist_whole")[number % 3], data), rng)
+    items = _classified(load_pool(("clinc_tfidf", "pendigits")[number % 2], data), rng)
     intents = len(items.intents)
     label = (_ABSTAINED, rng.integers(intents))[number // 2 % 2]
     prone = rng.gamma(2, size=intents)
@@ -216,13 +250,22 @@ def _outage(data: Path, rng: np.random.Generator, number: int) -> tuple[Items, I
     return struck(source, rng.uniform(0.005, 0.03)), struck(target, rng.uniform(0.05, 0.4))
 
 
-FAMILIES: dict[str, Family] = {
-    "disasters": _disasters,
-    "exam_source": _exam_source,
-    "topics": _topics,
-    "retrained": _retrained,
-    "outage": _outage,
-    "late_half": _late_half,
-    "exam_topics": _exam_topics,
+FAMILIES = {
+    "afrisenti": Family(11, partial(_group, "afrisenti"), "afrisenti"),
+    "commits": Family(14, partial(_group, "commits"), "commits"),
+    "dialogue_acts": Family(18, partial(_group, "dialogue_acts"), "dialogue_acts"),
+    "disasters": Family(13, partial(_group, "disasters"), "disasters"),
+    "more_disasters": Family(13, partial(_group, "more_disasters"), "disasters"),
+    "llm_routing": Family(12, _routing, "exams"),
+    "exams": Family(12, _exams, "exams"),
+    "stroke": Family(15, _country, "stroke"),
+    "topics": Family(12, partial(_topics, ("clinc_tfidf", "clinc_domains")), "clinc"),
+    "kropt": Family(12, partial(_tail, "kropt"), "kropt"),
+    "letter": Family(12, partial(_tail, "letter"), "letter"),
+    "satimage": Family(12, partial(_tail, "satimage"), "satimage"),
+    "optdigits": Family(12, partial(_tail, "optdigits"), UNSEEN),
+    "page_blocks": Family(12, partial(_tail, "page-blocks"), UNSEEN),
+    "banking": Family(12, partial(_topics, ("banking_groups",) * 2), UNSEEN),
+    "retrained": Family(12, _retrained, "clinc"),
+    "outage": Family(12, _outage, "clinc"),
 }
-UNSEEN_FAMILIES = ("late_half", "exam_topics")  # no constant, and no choice of form, saw these

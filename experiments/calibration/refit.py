@@ -1,99 +1,84 @@
-"""Refit the default model's constants, on logs that the calibration study does not report.
+"""Choose the default's constants on logs that the study does not report, with each fold left out.
 
-Each constant in turn goes a step up and down, and stays there if that lowers the loss by more
-than Monte Carlo noise would. The loss is the mean, over data sets and sizes, of the interval score
-relative to that of the shipped constants; pure and real shifts count half each. It resumes where it
-stopped, and prints the record to put in bayesope/shift/priors.py.
+Each constant goes a step up and a step down. It takes the better step, if that lowers the interval
+scores of shares and values by more than Monte Carlo noise would.
 """
 
-import argparse
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, fields, replace
-from functools import cache
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesope import InputError, Priors, SamplerSettings
-from experiments.calibration.design import DATA_SETS, SIZES, TUNING_SEED, Case
-from experiments.calibration.drift import FAMILIES, UNSEEN_FAMILIES
-from experiments.calibration.measure import measure
-from experiments.calibration.report import interval_scores
-from experiments.datasets import CACHE, add_data_option
-from experiments.journal import resume
+from bayesope import Priors, SamplerSettings
+from bayesope.cells.reduction import reduce_tables
+from bayesope.columns.read_options import ReadOptions
+from bayesope.frequentist.spectral import estimate_spectral
+from bayesope.sampling.convergence import Run
+from bayesope.shift import dependent
+from bayesope.shift.agreement import read_cells
+from experiments.calibration.design import TUNING_SEED, Case, cases
+from experiments.calibration.drift import UNSEEN
+from experiments.calibration.report import scored
+from experiments.fitting import valuation_on
 
-_NAMES = [field.name for field in fields(Priors)]
-# Those of the default model, less the one that acts only on a target with rewards.
-CONSTANTS = [name for name in _NAMES[_NAMES.index("dependence") :] if name != "reward_drift"]
-_SHORT = SamplerSettings(num_chains=1, num_warmup=40, num_samples=250, thinning=1, retries=0)
-_STEP, _LEAST_GAIN = 1.5, 0.02
-
-
-def tuning_cases(rounds: int) -> list[Case]:
-    real = [name for name in FAMILIES if name not in UNSEEN_FAMILIES]
-    pure = [name for name, (kind, tuned) in DATA_SETS.items() if tuned and kind != "weak"]
-    return [
-        *(Case(name, 0, n, seed=TUNING_SEED) for name in real for n in range(3 * rounds)),
-        *(
-            Case(name, rows, n, seed=TUNING_SEED)
-            for name in pure
-            for rows in SIZES
-            for n in range(rounds)
-        ),
-    ]
+# Without labels in the target, NUTS never sees these, so one run serves all their steps.
+AFTER_SAMPLING = "impure_misfit", "split_drift", "hidden_drift", "hidden_hardness"
+STEP, _LEAST_GAIN = 1.25, 0.01
+_SHORT = SamplerSettings(num_chains=1, num_warmup=50, num_samples=300, thinning=1, retries=0)
 
 
-def search(loss: Callable[[Priors], float], start: Priors, names: Sequence[str]) -> Priors:
-    """One constant at a time, until none moves."""
-    best, moved = start, True
-    while moved:
-        moved = False
-        for name in names:
-            for factor in (_STEP, 1 / _STEP):
-                try:
-                    trial = replace(best, **{name: float(f"{getattr(best, name) * factor:.3g}")})
-                except InputError:  # past the constant's range
-                    continue
-                if loss(trial) < (1 - _LEAST_GAIN) * loss(best):
-                    best, moved = trial, True
-                    break
-    return best
+def tuning_jobs(names: Sequence[str]) -> list[dict[str, Any]]:
+    """Every other shift of each family, and the pure ones of the smaller sizes."""
+    tuned = (x for x in cases(TUNING_SEED) if x.fold != UNSEEN and x.rows <= 20_000)
+    return [{"names": [*names], **asdict(x)} for x in tuned if x.rows or x.number % 2 == 0]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--constants", nargs="+", choices=CONSTANTS, default=CONSTANTS)
-    parser.add_argument("--rounds", type=int, default=9, help="logs for each data set and size")
-    parser.add_argument("--state", type=Path, default=CACHE / "calibration" / "refit.jsonl")
-    add_data_option(parser)
-    options = parser.parse_args()
-
-    def score(priors: dict[str, float], **case: Any) -> dict[str, float]:
-        found = measure(Case(**case).draw(options.data), Priors(**priors), _SHORT)
-        return interval_scores(*(np.array(found[key]["value"]) for key in ("default", "truth")))
-
-    def scores(priors: Priors) -> pd.DataFrame:
-        jobs = [asdict(case) | {"priors": asdict(priors)} for case in tuning_cases(options.rounds)]
-        return (
-            resume(options.state, score, jobs)
-            .groupby(["rows", "data_set"])[["score", "covers"]]
-            .mean()
+def steps(data: Path, names: Sequence[str], **fields: Any) -> dict[str, Any]:
+    """The interval scores of the shipped constants, and of each step from them."""
+    case = Case(**fields)
+    trial, shipped = case.draw(data), Priors()
+    reduction = reduce_tables(trial.log, trial.target, options=ReadOptions(**trial.options))
+    cells, start = reduction.cells, estimate_spectral(reduction.cells)
+    found: list[dict[str, Any]] = []
+    for name, factor in [(names[0], 1), *((x, y) for x in names for y in (STEP, 1 / STEP))]:
+        priors = replace(shipped, **{name: factor * getattr(shipped, name)})
+        rng = np.random.default_rng(0)
+        if not found or not set(names) <= set(AFTER_SAMPLING):
+            reading = read_cells(cells, start, priors, rng)
+            peak = dependent.around_peak(dependent.pose(cells, reading, priors, None)[0])
+            run = dependent.warm_chains(peak, _SHORT, rng, lambda stage: None)[0].run(0.9, 1, None)
+        problem, pooling = dependent.pose(cells, reading, priors, None)
+        rng = np.random.default_rng(1)
+        drawn = dependent.complete(cells, pooling, problem, rng, run.parameters)
+        shift = dependent.shift_draws(
+            cells, reading, pooling, problem, Run(drawn, run.statistics), priors, rng
         )
-
-    @cache
-    def loss(priors: Priors) -> float:
-        found = scores(priors).assign(score=lambda own: own["score"] / scores(Priors())["score"])
-        pure, real = (x for _, x in found.groupby(lambda key: key[1] in FAMILIES).mean().iterrows())
-        changed = {name: x for name, x in asdict(priors).items() if x != getattr(Priors, name)}
-        print(
-            f"{changed}: pure {pure.round(2).to_dict()}, real {real.round(2).to_dict()}", flush=True
-        )
-        return float(pure["score"] + real["score"]) / 2
-
-    print(search(loss, Priors(), options.constants))
+        value = valuation_on(reduction, shift, priors=priors).draws.value[..., 1:]
+        for quantity, draws in (("share", shift.target_share), ("value", value)):
+            limits = np.quantile(draws, [0.05, 0.5, 0.95], (0, 1)).T
+            score = scored(quantity, limits, trial.truth[quantity])["score"]
+            found.append({"name": name, "factor": factor, "quantity": quantity, "score": score})
+    return {"fold": case.fold, "scores": found}
 
 
-if __name__ == "__main__":
-    main()
+def choose(done: pd.DataFrame) -> dict[str, dict[str, float]]:
+    """The changed constants, by the fold left out. UNSEEN's are those to ship."""
+    scores = pd.DataFrame(
+        {"fold": log.fold, "pure": log.rows > 0, "data_set": log.data_set, **each}
+        for log in done.itertuples()
+        for each in log.scores
+    )
+    keys, chosen = ["pure", "data_set", "quantity"], {}
+    for fold in [*scores["fold"].unique(), UNSEEN]:
+        others = scores[scores["fold"] != fold]
+        shipped = others[others["factor"] == 1].groupby(keys)["score"].mean()
+        ratio = others.groupby([*keys, "name", "factor"])["score"].mean() / shipped
+        # Pure and real shifts count half each, and so do shares and values.
+        by_kind = ratio.map(np.log).groupby(["pure", "name", "factor"]).mean()
+        change = by_kind.groupby(["name", "factor"]).mean()
+        best = change[change < -_LEAST_GAIN].groupby("name").idxmin()
+        chosen[fold] = {name: round(getattr(Priors, name) * factor, 4) for name, factor in best}
+    return chosen

@@ -27,6 +27,15 @@ RECIPES: dict[str, Callable[[Path], Pool]] = {
     "pendigits": partial(training.uci, name="pendigits"),
     "optdigits": partial(training.uci, name="optdigits"),
     "letter": partial(training.uci, name="letter", classes=_LETTERS),
+    "kropt": partial(training.uci, name="kropt", classes=range(8, 17)),
+    "page-blocks": partial(training.uci, name="page-blocks", classes=[0, 1, 3, 4]),
+    "banking_groups": partial(training.tfidf, name="banking_groups", examples=25),
+    "stroke": training.stroke,
+    "transfers": training.transfers,
+    **{
+        name: partial(training.grouped, name=name)
+        for name in ("afrisenti", "commits", "dialogue_acts", "more_disasters")
+    },
     "exams": partial(training.tfidf, name="exams", examples=60),
     # The same items, labelled by mappers that had a third of the training rows.
     "clinc_tfidf_earlier": partial(training.tfidf, name="clinc_domains", examples=120, thinning=3),

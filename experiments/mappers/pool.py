@@ -14,7 +14,7 @@ class Pool:
     outputs: np.ndarray  # (item, mapper) index of the label given
     policy: np.ndarray  # (item, action) a further classifier's probabilities; action = intent
     independent: bool = False  # each mapper judges an item of its own, of the row's intent
-    # (item,) each item's row in the data set's table, for the pools of texts
+    # (item,) each item's row in the data set's table, where the shifts need it
     rows: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
 
     def save(self, path: Path) -> None:

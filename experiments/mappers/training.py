@@ -18,7 +18,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from experiments.datasets import CACHE, read_mnist, read_table, read_uci
+from experiments.datasets import CACHE, locate, read_mnist, read_table, read_uci
 from experiments.mappers.encoders import embed
 from experiments.mappers.pool import Pool
 
@@ -94,9 +94,8 @@ def uci(data: Path, name: str, classes: Sequence[int] | None = None, thinning: i
     With `thinning`, the mappers see only one in so many of their rows: an earlier version of each.
     """
     features, truth = read_uci(data, name)
-    if classes is not None:
-        kept = np.isin(truth, classes)
-        features, truth = features[kept], np.unique(truth[kept], return_inverse=True)[1]
+    kept = np.flatnonzero(np.isin(truth, truth if classes is None else classes))
+    features, truth = features[kept], np.unique(truth[kept], return_inverse=True)[1]
     features = StandardScaler().fit_transform(features)
     share = np.bincount(truth) // 10
     parts, held_out = _split(truth, np.maximum(share, 2), parts=4)
@@ -112,11 +111,44 @@ def uci(data: Path, name: str, classes: Sequence[int] | None = None, thinning: i
     )
     outputs = np.stack([mapper.predict(features[held_out]) for mapper in mappers], 1)
     probabilities = policy.predict_proba(features[held_out])
-    return Pool(np.arange(truth.max() + 1), truth[held_out], outputs, probabilities)
+    intents = np.arange(truth.max() + 1)
+    return Pool(intents, truth[held_out], outputs, probabilities, rows=kept[held_out])
+
+
+def stroke(data: Path) -> Pool:
+    """The stroke's subtype. Each classifier sees its own 500 patients, and half of the deficits."""
+    table = read_table(data, "drift/stroke").query("subtype != 'OTH'")
+    intents, truth = np.unique(table["subtype"].to_numpy(str), return_inverse=True)
+    deficits = table.filter(like="deficit_")
+    parts, held_out = _split(truth, np.bincount(truth) * 500 // len(truth), parts=4)
+    views = [[0, 1, 3, 6], [2, 4, 5, 7], [1, 3, 5, 7], [0, 3, 4, 6]]
+    chances = []
+    for view, rows in zip(views, parts, strict=True):
+        features = pd.get_dummies(deficits.iloc[:, view]).to_numpy(float)
+        model = _fit(LogisticRegression(), features[rows], truth[rows])
+        chances.append(model.predict_proba(features[held_out]))
+    outputs, rows = np.argmax(chances[:3], -1).T, table.index.to_numpy()[held_out]
+    return Pool(intents, truth[held_out], outputs, chances[3], rows=rows)
+
+
+def grouped(data: Path, name: str) -> Pool:
+    """A table of drift/ that has its mappers' and routers' outputs."""
+    table = read_table(data, f"drift/{name}")
+    intents = pd.Index(sorted(table["label"].unique()))
+    columns = ["label", "router_new", *table.filter(like="mapper_")]
+    truth, own, *outputs = (intents.get_indexer(table[column]) for column in columns)
+    return Pool(intents.to_numpy(str), truth, np.stack(outputs, 1), np.eye(len(intents))[own])
+
+
+def transfers(data: Path) -> Pool:
+    """Ten Banking77 intents about transfers."""
+    with np.load(locate(data, "pools/transfers.npz")) as pool:
+        truth, outputs = pool["h"].astype(int), pool["full"].astype(int)
+        return Pool(np.arange(10), truth, outputs, pool["pi"].astype(float))
 
 
 def read_texts(data: Path, name: str) -> pd.DataFrame:
-    """Columns `text` and `label`: of exams, clinc_domains, clinc150, banking77 or a group of it."""
+    """Columns `text` and `label`: of exams, clinc_domains, clinc150, banking77 or its groups."""
     if name == "exams":
         table, label = (
             read_table(data, "drift/exams").rename(columns={"question": "text"}),
@@ -127,7 +159,10 @@ def read_texts(data: Path, name: str) -> pd.DataFrame:
         label = "domain" if name == "clinc_domains" else "intent"
     else:
         table, label = read_table(data, "intents/banking77"), "intent"
-        if name != "banking77":
+        if name == "banking_groups":
+            group = {each: name for name, intents in BANKING_GROUPS.items() for each in intents}
+            table, label = table.assign(group=table["intent"].map(group).fillna("rest")), "group"
+        elif name != "banking77":
             table = table[table["intent"].isin(BANKING_GROUPS[name])]
     return table.assign(label=table[label]).reset_index(drop=True)
 

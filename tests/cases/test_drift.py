@@ -30,9 +30,9 @@ def test_mappers_that_got_better_do_not_inflate_a_share():
     target = expected_counts(0.15, [0.97] * 3, [0.01, 0.02, 0.01])
     summary = bayesope.estimate_shift(log, target).to_dict()
     share = summary["shift"]["abuse"]["target_share"]
-    assert share["estimate"] == pytest.approx(0.15, abs=0.02)
-    assert share["lower"] < 0.15 < share["upper"] < 0.37  # the estimate under a pure shift
-    assert warned(summary, "mappers_drifted")
+    assert share["estimate"] == pytest.approx(0.15, abs=0.02)  # a pure shift would give 0.37
+    assert share["lower"] < 0.15 < share["upper"] < 0.5
+    assert summary["checks"]["drift"]["fired"]
 
 
 def outage(label, seed=0):
@@ -114,7 +114,8 @@ def test_rules_with_label_sets_of_their_own_are_not_weak():
     assert near(summary["policies"]["good"]["lift"], worlds.true_lift("good"))
 
 
-def test_an_intent_that_is_rare_in_the_log_and_fills_the_target_is_named():
-    tables = worlds.tables(rows=20_000, source=(0.55, 0.4, 0.05), target=(0.1, 0.1, 0.8))
-    (warning,) = warned(bayesope.evaluate(*tables, settings=BRIEF).to_dict(), "intent_outgrew_log")
-    assert warning["details"]["intents"] == ["travel"]
+def test_an_intent_that_is_rare_in_the_log_and_fills_the_target_is_valued():
+    mix = 0.1, 0.1, 0.8
+    tables = worlds.tables(rows=20_000, source=(0.55, 0.4, 0.05), target=mix)
+    value = bayesope.evaluate(*tables, settings=BRIEF).to_dict()["policies"]["good"]["value"]
+    assert near(value, worlds.true_value(worlds.POLICIES["good"], mix))

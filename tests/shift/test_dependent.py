@@ -12,7 +12,7 @@ from bayesope.checks.audits import weak_mappers
 from bayesope.checks.sensitivity import sensitivity, shared_error
 from bayesope.columns.read_options import ReadOptions
 from bayesope.shift.agreement import read_cells
-from bayesope.shift.dependent_model import NegativeBinomial, log_rising
+from bayesope.shift.dependent_model import log_negative_binomial, log_rising
 from bayesope.shift.priors import Priors
 from experiments.fitting import fit_posterior, warnings_of
 from experiments.mappers.pool import Pool
@@ -62,7 +62,8 @@ def test_log_rising_against_scipy():
 def test_negative_binomial_against_scipy():
     shape, rate, rows = np.array([0.3, 4, 900]), np.array([0.01, 2, 0.1]), np.array([0, 3, 9_100])
     with jax.enable_x64(True):
-        ours = np.asarray(jax.jit(NegativeBinomial(shape, rate).log_prob)(rows))
+        ours = np.asarray(jax.jit(log_negative_binomial)(rows, shape, shape / rate))
+    ours = ours - special.gammaln(rows + 1)
     np.testing.assert_allclose(ours, stats.nbinom(shape, rate / (1 + rate)).logpmf(rows), atol=3e-4)
 
 
@@ -89,16 +90,14 @@ def test_labels_narrow_the_posterior_and_override_a_wrong_prior(unlabelled):
 
 
 @pytest.mark.slow
-def test_labels_in_the_target_measure_the_drift_of_shares_and_not_that_of_rewards():
+def test_labels_in_the_target_measure_a_drift_of_shares_that_the_mappers_miss():
     rng = np.random.default_rng(1)
     world = simulate(ambiguous_pool(), rng, 100_000, TARGET, audited=10_000)
     truth = world.target["truth"].where(rng.random(100_000) > 0.1, "0")  # unseen by the mappers
     world.target["intent"] = truth.head(3_000)
     fit = fit_posterior(reduce_tables(world.log, world.target, options=ReadOptions()), None)
     assert errors(fit.draws.shift.target_share[..., 0], (truth == "0").mean()) < 3.5
-    drawn = {name: np.median(x) for name, x in fit.draws.shift.parameters.items()}
-    assert drawn["split_scale"] > 2 * drawn["hidden_scale"]
-    assert drawn["hidden_drift"] == pytest.approx(Priors().hidden_drift, rel=0.25)
+    assert np.median(fit.draws.shift.parameters["hidden_scale"]) < 0.05
 
 
 def test_the_prior_keeps_its_floor_and_can_be_set():

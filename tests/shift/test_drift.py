@@ -3,10 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-from bayesope.value.drift import corrected, movable_spread
 
 import bayesope
-from bayesope.shift.priors import Priors
+from bayesope.value.target import _updated
 from tests import worlds
 from tests.shift.fits import BRIEF
 from tests.worlds import near, warned, width
@@ -48,8 +47,8 @@ def test_harder_traffic_is_seen_and_widens_the_value(harder):
     assert width(value) > 1.5 * width(still["policies"]["good"]["value"])
     assert moved["drift"]["scale"]["lower"] > still["drift"]["scale"]["upper"]
     assert moved["drift"]["from"] == ["tables"]
-    assert warned(moved, "mappers_drifted")
-    assert not warned(still, "mappers_drifted")
+    assert warned(moved, "traffic_strange")
+    assert not warned(still, "traffic_strange")
     parts = moved["policies"]["good"]["sensitivity"]["value_variance"]
     assert max(parts, key=parts.get) == "drift"
     assert "disagree more" in " ".join(result.summary().split())
@@ -76,8 +75,10 @@ def test_the_models_parameters_reach_arviz_and_survive_a_save(harder, tmp_path):
 def test_the_targets_rewards_correct_and_narrow_the_value(harder):
     log, target, truth, result = harder
     summary = reviewed(log, target, "reward").to_dict()
-    before, after = (each["policies"]["good"]["value"] for each in (result.to_dict(), summary))
-    assert width(after) < 0.85 * width(before)
+    decided = reviewed(log, target, "reward", "propensity", "policy_good").to_dict()
+    before, after = (each["policies"]["good"]["value"] for each in (result.to_dict(), decided))
+    assert width(after) < 0.5 * width(before)
+    assert "traffic_strange" not in decided["policies"]["good"]["held_back_by"]
     assert abs(after["estimate"] - truth) < 0.7 * abs(before["estimate"] - truth)
     assert summary["drift"]["from"] == ["tables", "target_rewards"]
     running, seen = summary["logging_policy"]["value"], target["reward"]
@@ -102,13 +103,8 @@ def test_the_correction_is_the_normal_posterior_when_rewards_do_not_drift_alone(
     prior = np.array([[1, 0.6], [0.6, 2]]) * 1e-4
     values = rng.multivariate_normal([0.5, 0.6], prior, (1, draws))[..., None]
     seen = rng.normal(0.52, 0.01, (1, draws, 1))
-    after = corrected(values, seen, np.ones(1), Priors(reward_drift=1e-12), rng)[0][0, :, :, 0]
+    chance, gap = (rng.random((1, draws)), rng.standard_normal(seen.shape)), seen - values[:, :, 0]
+    after = _updated(values, gap, np.ones(1), np.array([1e-12]), np.zeros(1), chance)[0][0, :, :, 0]
     gain = prior[0] / (prior[0, 0] + 1e-4)
     np.testing.assert_allclose(after.mean(0), [0.5, 0.6] + 0.02 * gain, atol=4e-4)
     np.testing.assert_allclose(np.cov(after.T), prior - np.outer(gain, prior[0]), atol=5e-6)
-
-
-def test_the_luck_in_a_rare_click_does_not_drift():
-    rate = np.array([0.001, 0.5])
-    spread = movable_spread(rate * (1 - rate), rate, Priors(context_spread=1.5))
-    np.testing.assert_allclose(spread, [0.0015, 0.5])

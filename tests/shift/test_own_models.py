@@ -12,7 +12,6 @@ from bayesope.posterior.likelihood import observe_cells, output_log_probability
 from bayesope.problems import InputError
 from bayesope.review.groups import arviz_groups
 from bayesope.shift.custom import load_model, sample_custom
-from bayesope.shift.priors import Priors
 from bayesope.shift.start import refine
 from experiments.shift.gibbs import gibbs
 from experiments.shift.tables import cells_of, draw_independent, even_confusion, unaudited
@@ -41,7 +40,7 @@ def test_the_dependent_pair_example_finds_what_the_independent_model_misses():
     assert standard_errors_off(own.target_share, TARGET).max() < 4
     assert standard_errors_off(independent.target_share, TARGET).max() > 5
 
-    groups = [arviz_groups(cells, draws, priors=Priors(), seed=0) for draws in (own, independent)]
+    groups = [arviz_groups(cells, draws, seed=0) for draws in (own, independent)]
     assert "prior" not in groups[0]
     by_row = [group["log_likelihood"]["outputs"].mean(("chain", "draw")) for group in groups]
     assert np.corrcoef(*by_row)[0, 1] > 0.95  # the same rows, so that LOO can compare them

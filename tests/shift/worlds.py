@@ -25,8 +25,8 @@ def plain_cells(seed=0, rows=5000, source=SOURCE, target=TARGET, confusion=CONFU
     return independent_cells(rng, confusion, np.array(source), np.array(target), rows)
 
 
-def short_fit(cells, seed=0):
-    return sample_shift(cells, estimate_spectral(cells), settings=SHORT, seed=seed)
+def short_fit(cells, seed=0, **given):
+    return sample_shift(cells, estimate_spectral(cells), settings=SHORT, seed=seed, **given)
 
 
 def awkward_cells(rng, rows=1500):

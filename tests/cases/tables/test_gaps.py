@@ -55,10 +55,12 @@ def test_a_gap_that_could_be_an_intent_is_named_until_the_intents_are_listed():
     assert codes(labels_only) == ["label_like_gap"]
 
 
-def test_a_gap_in_any_spelling_is_named_where_mappers_share_it_by_chance():
-    log, target = with_gaps("keine Angabe")
-    (warning,) = reduce(log.drop(columns="intent"), target).findings
-    assert (warning.code, warning.details) == ("label_like_gap", {"labels": ["keine Angabe"]})
+@pytest.mark.parametrize("spelling", ["keine Angabe", "nlu_fallback"])
+def test_a_label_that_mappers_share_only_by_chance_is_a_gap(spelling):
+    (log, target), (clean, clean_target) = with_gaps(spelling), with_gaps(None)
+    found = reduce(log.drop(columns="intent"), target)
+    assert_same(found, reduce(clean.drop(columns="intent"), clean_target))
+    assert found.facts.merged_spellings == {"": [spelling]}
 
 
 @pytest.mark.parametrize("column", ["action", "choice_new"])
