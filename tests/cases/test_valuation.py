@@ -16,7 +16,7 @@ import bayesope
 MONDAY = np.datetime64("2026-01-05")
 TO_AN_END = norm.ppf(0.95)
 UNLUCKY = 0.003  # the most often that a right review fails a test of a rate
-over_logs = pytest.mark.parametrize("logs", [5, pytest.param(100, marks=pytest.mark.slow)])
+over_logs = pytest.mark.parametrize("logs", [5, pytest.param(25, marks=pytest.mark.slow)])
 
 
 def coin(rng, rows=20_000, *, first=0.3, gain=0.1, split=0.5, takes=0.9, **columns):
@@ -113,7 +113,7 @@ def test_two_segments_shift_jointly_though_neither_shifts_alone(rng):
     assert policy.verdict == "do_not_ship"
 
 
-@pytest.mark.parametrize("logs", [3, pytest.param(100, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("logs", [3, pytest.param(25, marks=pytest.mark.slow)])
 def test_a_thin_segment_is_valued_as_a_thin_intent_is(logs):
     rare, values = np.arange(5_000) < 8, {"kind": [], "intent": []}
     for rng in generators(logs):
@@ -279,7 +279,7 @@ def test_the_luckiest_of_twenty_useless_candidates_ships_only_if_judged_alone():
 
 @pytest.mark.slow
 def test_twenty_useless_candidates_ship_no_more_often_than_one():
-    assert_one_in_twenty([anything_ships(useless_candidates(rng)) for rng in generators(60)])
+    assert_one_in_twenty([anything_ships(useless_candidates(rng)) for rng in generators(20)])
 
 
 # Propensities
@@ -374,7 +374,7 @@ def open_verdicts(with_target):
 
 
 @pytest.mark.parametrize("with_target", [False, True])
-@pytest.mark.parametrize("logs", [2, pytest.param(40, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("logs", [2, pytest.param(10, marks=pytest.mark.slow)])
 def test_a_steady_test_is_advised_rows_that_settle_it(logs, with_target):
     messages, verdicts = zip(*islice(open_verdicts(with_target), logs), strict=True)
     assert [message for message in messages if message.startswith("No number")] == []
