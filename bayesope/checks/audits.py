@@ -96,7 +96,7 @@ def _rows_for(cells: CellStatistics, labels: np.ndarray, lacking: float) -> floa
     rows = lacking * np.geomspace(1, 4, 29)
     room = (1.25 * _ENOUGH_LABELS_PER_INTENT - labels).clip(0)  # less than counts, for a margin
     gained = np.minimum(np.outer(rows, votes / (votes.sum() + TINY)), room).sum(1)
-    return float(rows[min(np.searchsorted(gained, lacking - 1e-6), len(rows) - 1)])
+    return float(rows[min(int(np.searchsorted(gained, lacking - 1e-6)), len(rows) - 1)])
 
 
 def _single_mapper(cells: CellStatistics, labelled: np.ndarray, lacking: float) -> list[Finding]:

@@ -77,7 +77,8 @@ def test_abstentions_that_the_log_never_saw_may_earn_anything():
     assert width(found["value"]) > 0.45 * 0.6
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(x, marks=pytest.mark.slow) for x in (1, 2))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
 def test_mappers_that_fall_back_together_do_not_ship_a_loss(seed):
     summary = bayesope.evaluate(*outage("x", seed)[:2]).to_dict()
     assert summary["policies"]["new"]["verdict"] != "ship"

@@ -10,6 +10,7 @@ from experiments.mappers.catalogue import load_pool
 from experiments.simulation import draw_traffic, simulate
 from tests import worlds
 from tests.cells.tables import assert_same, reduce
+from tests.shift.fits import BRIEF
 from tests.worlds import near, warned
 
 MAPPERS = ["mapper_a", "mapper_b", "mapper_c"]
@@ -48,16 +49,17 @@ def test_a_verdict_says_how_large_a_new_intent_would_reverse_it():
     assert "to reverse the verdict on good" in " ".join(result.summary().split())
 
 
+@pytest.mark.slow
 def test_one_mapper_that_got_worse_is_no_new_intent():
     log, target, _ = with_new_intent(0)
     target.loc[::4, "mapper_b"] = np.random.default_rng(0).choice(worlds.INTENTS, 1_500)
     log, target = (x.assign(intent=x["mapper_a"].head(1)) for x in (log, target))
-    found = bayesope.evaluate(log, target).to_dict()
+    found = bayesope.evaluate(log, target, settings=BRIEF).to_dict()
     assert "strange" not in found["drift"]
     assert warned(found, "mappers_drifted")[0]["details"]["mappers"] == ["b"]
 
 
-@pytest.mark.parametrize("model", ["auto", "independent"])
+@pytest.mark.parametrize("model", [pytest.param("auto", marks=pytest.mark.slow), "independent"])
 def test_labels_show_a_new_intent_on_which_the_mappers_agree(model):
     log, target, new = with_new_intent(0.25, agreeing=1)
     first = np.arange(len(new)) < 400

@@ -131,7 +131,7 @@ def keywords(verb):
 
 
 @pytest.mark.parametrize(
-    "way", [pytest.param(way, marks=[pytest.mark.slow] * (way == "shifted")) for way in VERBS]
+    "way", [pytest.param(way, marks=[pytest.mark.slow] * (way != "alone")) for way in VERBS]
 )
 def test_each_option_changes_the_answer_or_is_reported(way, runs):
     run, plain = runs[way]

@@ -159,7 +159,7 @@ def test_the_first_screen_says_what_ships_and_why_the_others_do_not(launch):
         r"Do not ship gamma \S+ Falls short of the margin",
         r"Do not ship fickle \S+ Worse .* travel grew from 10% to 60% of traffic, and it loses",
         r'Do not ship hasty \S+ Better, but breaks a guardrail: "cost" changes by \+1\d',
-        r"Ship wise .* today's traffic has no column 'country'.* Ship beta",
+        r"Ship wise .* For the log's mix of country.* Ship beta",
         r"some segments are harmed. These change no verdict",
         r"Not tested : whether the log has the right chance",
     ):
