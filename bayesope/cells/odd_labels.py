@@ -66,7 +66,7 @@ def without_gaps(
         return vocabulary, []
     codes = np.where(np.append(is_gap, False)[vocabulary.codes], 0, vocabulary.codes)
     codes[codes[:, -1] == 0, -1] = NOT_RUN
-    merged = vocabulary.merged | ({ABSTAINED: words[is_gap].tolist()} if is_gap.any() else {})
+    merged = vocabulary.merged | {ABSTAINED: words[is_gap].tolist()}
     cleaned = replace(vocabulary, codes=codes, uses=uses * ~is_gap, merged=merged)
     if stated or not (doubtful := words[is_gap & (likeness >= _LIKE_CHANCE)].tolist()):
         return cleaned, []

@@ -60,7 +60,8 @@ class Reading:
 
     def dependence_odds(self, priors: Priors) -> float:
         """The prior's median: lower as far as the independent model's good fit rules it out."""
-        return priors.dependence * max(self.agreement.dependence, 1e-3)
+        shown = max(self.agreement.dependence, 1e-3)
+        return float(priors.dependence * np.sqrt(self.agreement.disagreement) * shown)
 
     def shared_odds(self, priors: Priors, given: float | None) -> float:
         """The prior's median. `given` is the user's own, as a share of rows."""
@@ -95,7 +96,8 @@ def measure_agreement(
 ) -> Agreement:
     disagreement = _disagreement(cells)
     # Two intents leave the independent model nothing to misfit, and past ten it grows no further.
-    typical = typical_misfit * (min(len(cells.intents), 10) - 2) * disagreement
+    room = (min(len(cells.intents), 10) - 2) / 8
+    typical = typical_misfit * room**1.5 * disagreement
     dependence = _dependence(cells, mode, typical, rng)
     return Agreement(disagreement, _bias(cells, disagreement), dependence)
 

@@ -14,7 +14,6 @@ from bayesope.shift.dependent_model import PRIOR_ROWS, Shifted, Sites
 from bayesope.shift.patterns import Patterns, Pooling
 
 _NEWTON_STEPS = 4
-_CHANCE_OF_ANY = 1 / 3  # that a default label's surplus is of any intent, and not of its own
 
 
 def draw_splits(
@@ -26,7 +25,8 @@ def draw_splits(
     in_log = _split_in_log(patterns, shifted, sites["purity"][:, None] * ~apart, rng)
     tilted, seen = _shares(in_log * shifted.tilt), rows / (rows.sum() + TINY)
     surplus = (apart & patterns.unanimous) * np.maximum(seen - shifted.expected, 0)
-    draw, fell = np.nonzero(surplus * (rng.random((len(surplus), 1)) < _CHANCE_OF_ANY))
+    # At even odds, a default label's surplus is of any intent, and not of its own.
+    draw, fell = np.nonzero(surplus * rng.integers(2, size=(len(surplus), 1)))
     anything = _shares(sites["target_mass"][draw[:, None], patterns.intent[fell]])
     part = (surplus[draw, fell] / seen[fell])[:, None]
     tilted[draw, fell] += part * (anything - tilted[draw, fell])

@@ -132,7 +132,7 @@ def _prior(priors: Priors, dependence: float, shared: float, given: float | None
     base = priors.shared_floor if given is None else shared + 1e-6
     log_normal = {
         "dependence": (dependence, priors.error_spread),
-        "shared_factor": (1.0, priors.error_spread),
+        "shared_factor": (1.0, priors.shared_spread),
         "firmness": (priors.firmness, priors.error_spread),
         "drift": (priors.drift, priors.drift_spread),
         "evenness": (priors.target_share, 1.0),

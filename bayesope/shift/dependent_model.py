@@ -15,7 +15,6 @@ from bayesope.shift.patterns import Labels, Patterns
 
 PRIOR_ROWS = 0.5  # Jeffreys'
 HARDNESS_FREEDOM = 3
-_SHARPNESS = 6  # of the change from undoing the mappers' errors to counting their votes
 _LEAST_MOVE = 0.05  # of the mix: a smaller one is no sign of drift by itself
 
 Sites = dict[str, Array]  # by NumPyro's site names
@@ -29,13 +28,14 @@ class Prior(NamedTuple):
     shared_gain: float
     error_spread: float
     hardness: float
-    hidden_hardness: float
     least_noise: float
     fallback: float
     impure_misfit: float
+    sharpness: float
     split_drift: float
     hidden_drift: float
     target_share: float
+    drift_spread: float
 
 
 class Split(NamedTuple):
@@ -101,17 +101,16 @@ def default_model(patterns: Patterns, prior: Prior, intents: int) -> None:
     unconfirmed = worth / (worth + sum(each.rows.sum(1) for each in patterns.labels.values()))
     misfit = jnp.sqrt(scale**2 + weight @ (doubt * unconfirmed))
     bearable = prior.impure_misfit * jnp.sqrt(jnp.hypot(patterns.moved, _LEAST_MOVE))
-    purity = numpyro.deterministic("purity", 1 / (1 + (misfit / bearable) ** _SHARPNESS))
+    purity = numpyro.deterministic("purity", 1 / (1 + (misfit / bearable) ** prior.sharpness))
     # For the rest, both tables' shares follow the count of the votes.
     before, now = (1 - purity) * patterns.counted
     odds = split.mean * jnp.exp(unconfirmed[:, None] * take(before, patterns.intent))
     split = split._replace(mean=odds * (split.mean.sum(1) / odds.sum(1))[:, None])
     # What fits badly has also moved unseen: by a scale, in the mappers' errors, and in each intent.
     unseen = numpyro.sample("unseen", dist.Normal().expand([2 + intents]))
-    reach = jnp.tanh(prior.split_drift * misfit * jnp.exp(prior.error_spread * unseen[0]))
-    erring = prior.hidden_hardness * hardness + reach * unseen[1]
+    reach = jnp.tanh(prior.split_drift * misfit * jnp.exp(prior.drift_spread * unseen[0]))
     lean = purity * jnp.log(mass / source) + now - before + reach * unseen[2:]
-    tilt = jnp.exp(take(lean, patterns.intent) + erring * patterns.against)
+    tilt = jnp.exp(take(lean, patterns.intent) + reach * unseen[1] * patterns.against)
     seen = (patterns.target_rows + PRIOR_ROWS) / (patterns.target_rows.sum() + 1)
     steadiness = 1 + (1 - apart) * seen * (prior.split_drift / reach) ** 2
     if labels := patterns.labels.get("target"):

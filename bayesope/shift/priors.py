@@ -33,36 +33,41 @@ class Priors:
     other_labels : float
         Rows with outputs that are no intent, spread in the same way.
     dependence : float
-        Odds that a disputed row belongs elsewhere, where dependence shows.
+        Odds that a disputed row belongs elsewhere, over the root of the mappers' disagreement.
     typical_misfit : float
-        The paper's model's misfit at which it shows: divergence over disagreement, per intent.
+        The paper's model's misfit at which it shows: divergence over disagreement, at ten intents.
     shared_gain : float
         Odds of shared error, over disagreement times dependence squared.
-    shared_floor : float
-        Further odds of shared error, whatever the mappers show.
+    shared_floor, shared_spread : float
+        Further odds of shared error, whatever the mappers show; and the log standard deviation of
+        all of it.
     firmness : float
         Labelled rows that the prior is worth, among a pattern's misplaced ones.
     error_spread : float
-        The log standard deviation of those odds and that firmness, and of each intent's leak.
+        The log standard deviation of the dependence, the firmness and each intent's leak.
     drift, drift_spread : float
         A part m of the traffic moves by `drift` times the square root of m; and the log standard
-        deviation of that.
+        deviation of that, and of `split_drift`.
     least_noise : float
         Relative error of any pattern's share.
     hardness : float
         Scale of the log factor on rows that every mapper would dispute.
-    hidden_hardness : float
-        The part of that factor which also falls on rows that every mapper gets wrong.
     fallback : float
         The chance that the mappers give a default label on part of the target. At most 1.
-    impure_misfit : float
-        Misfit at which half of the mappers' errors are undone, over the root of the mix's move.
+    impure_misfit, sharpness : float
+        Misfit at which half of the mappers' errors are undone, over the root of the mix's move; and
+        the power of the misfit by which the odds of undoing them fall.
     split_drift : float
         Standard deviation of the log odds by which intents move inside patterns, over the misfit.
     hidden_drift : float
         Drift of the rewards inside cells, in their standard deviations, over the misfit.
     strange_excess : float
         Rise in the log odds of disagreement beyond which part of the target is strange.
+    intent_effect, mapper_effect, misplaced_effect : float
+        Standard deviations of effects on a mean reward, over that reward: of an intent, of all
+        mappers being wrong, and of rows whose very number in an intent is in doubt.
+    cell_variety : float
+        Variance of a cell's mix of intents, over that of its pattern's.
     common_drift : float
         The part of hidden drift that moves all policies' rewards alike. At most 1.
     context_spread : float
@@ -78,22 +83,27 @@ class Priors:
     right_label: float = 5.0
     wrong_labels: float = 2.0
     other_labels: float = 1.0
-    dependence: float = 0.47
-    typical_misfit: float = 0.014
-    shared_gain: float = 1.3
+    dependence: float = 0.86
+    typical_misfit: float = 0.09
+    shared_gain: float = 1.6
     shared_floor: float = 0.005
+    shared_spread: float = 1.0
     firmness: float = 2.0
     error_spread: float = 0.7
     drift: float = 0.03
     drift_spread: float = 1.5
     least_noise: float = 0.02
     hardness: float = 0.15
-    hidden_hardness: float = 0.33
     fallback: float = 0.03
     impure_misfit: float = 0.13
-    split_drift: float = 2.5
-    hidden_drift: float = 0.8
+    sharpness: float = 6.0
+    split_drift: float = 1.8
+    hidden_drift: float = 0.9
     strange_excess: float = 0.2
+    intent_effect: float = 0.06
+    mapper_effect: float = 0.9
+    misplaced_effect: float = 0.8
+    cell_variety: float = 5.0
     common_drift: float = 0.4
     context_spread: float = 1.5
     reward_drift: float = 0.01

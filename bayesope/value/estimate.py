@@ -6,6 +6,7 @@ scale, hidden drift moves the result, and unexplored traffic may earn something 
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -135,7 +136,8 @@ class _Fit:
         earned = self._total(self._score(0.0))
         centre = self.members.T @ crude_means(attribution, self.weight, earned)
         # The first models are dropped as they come: each holds two square matrices.
-        rough = (fit_reward_model(attribution, x) for x in self._rewards(centre, Score(sums, {})))
+        fit = partial(fit_reward_model, attribution, table.priors)
+        rough = map(fit, self._rewards(centre, Score(sums, {})))
         levels, means = zip(*((model.level, self._means(model)) for model in rough), strict=True)
         guess = sums.reward_range[0] + self.span * np.column_stack(means)[self.cell]
         self.regression = Regression(table, sums, guess)
@@ -145,8 +147,7 @@ class _Fit:
         control += controls(sums, weights, centred, bool(table.errors)) * self.weights.covered
         control += own_part(sums, weights * self.regression.leverage, centred)
         self.control = control * (1 / self.span)  # all that is added to the plain residuals
-        policies = zip(self._rewards(centre, self.control), levels, strict=True)
-        self.models = [fit_reward_model(attribution, each, level) for each, level in policies]
+        self.models = list(map(fit, self._rewards(centre, self.control), levels))
         self.fitted = np.column_stack([self._means(model) for model in self.models])
 
     def steady_values(self, rng: np.random.Generator) -> np.ndarray:

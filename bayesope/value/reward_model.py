@@ -17,20 +17,12 @@ from scipy import sparse
 from bayesope.sampling.arrays import TINY
 from bayesope.sampling.grids import GridPosterior
 from bayesope.shift.attribution import Attribution
+from bayesope.shift.priors import Priors
 
-# Prior standard deviations, as shares of an intent's mean reward.
-_ONE_MAPPER = 0.9  # effect of a mapper being wrong, over the square root of their number
-_IN_DOUBT = 0.4  # an intent's own effect on misplaced rows whose very number is in doubt
-_ONE_CELL = 0.05  # what the model misses in a cell, however many rows it has
-_STANDOUT = 2.0  # an intent's own effect of one mapper being wrong, once the data call for it
-
-_ROUNDS = 3  # in which such effects may join the model
-_LEAST_LOG_FACTOR = 2.0  # the log Bayes factor at which a further effect joins the model
-_UNSURE = 5.0  # cells vary this many times more in their mix of intents than their patterns do
-
-# Intents' own effects, as shares of their typical reward: Student's t with a log-normal scale.
-_VAGUE, _TYPICAL_SCALE, _SCALE_SPREAD, _FREEDOM = 3.0, 0.06, 1.1, 4
-_SCALE_SCORES = np.linspace(-3, 3.5, 27)
+_VAGUE = 3.0  # the prior standard deviation of a free effect, over the typical reward
+_ROUNDS = 3  # in which an intent's own effects of wrong mappers may join the model
+_LEAST_LOG_FACTOR = 2.0  # the log Bayes factor at which one does
+_SCALE_SCORES = np.linspace(-3, 4, 29)  # of the log-normal scale of the intents' effects
 
 
 @dataclass(frozen=True)
@@ -69,7 +61,7 @@ class RewardModel:
 
 
 def fit_reward_model(
-    attribution: Attribution, sums: CellRewards, earlier: np.ndarray | None = None
+    attribution: Attribution, priors: Priors, sums: CellRewards, earlier: np.ndarray | None = None
 ) -> RewardModel:
     """Effects of wrong mappers scale with an intent's reward: the `earlier` level, if given."""
     members = attribution.matrix(attribution.probability)
@@ -87,14 +79,14 @@ def fit_reward_model(
     room = min(1.0, 3 * np.sqrt(row_variance + crude.var()) / overall)
     level = room * (typical if earlier is None else at_overall(earlier))
     of_intents = _VAGUE * np.column_stack([np.diag(typical), typical, np.full(len(rows), overall)])
-    features = _features(attribution, of_intents, level, room * overall)
-    candidates = _candidates(attribution, _STANDOUT * room * typical)
+    features = _features(attribution, of_intents, priors.mapper_effect * level, room * overall)
+    candidates = _candidates(attribution, _VAGUE * room * typical)
     averaging = attribution.by_cell @ sparse.diags_array(attribution.probability)
 
     noise = members.T @ ((members @ sums.spread + 20 * row_variance) / (members @ sums.weight + 20))
     # Rows count in proportion to their weights, as self-normalising needs.
-    unsure = _UNSURE * attribution.matrix(attribution.variance).T @ level**2
-    missed = sums.rows * ((_ONE_CELL * (members.T @ level)) ** 2 + unsure)
+    unsure = attribution.matrix(attribution.variance).T @ level**2
+    missed = sums.rows * priors.cell_variety * unsure
     # One huge weight must not claim more precision than floating point can solve for.
     trust = 1 / (noise + missed + 1e-12 * (1 + sums.weight**2 / (sums.rows + 1)))
 
@@ -105,7 +97,7 @@ def fit_reward_model(
         design = averaging @ features
         information, evidence = gram(trust), design.T @ (trust * sums.reward)
         prior = np.ones(len(evidence))
-        prior[: len(rows)] = 1 / _own_variances(information, evidence, len(rows))
+        prior[: len(rows)] = 1 / _own_variance(information, evidence, len(rows), priors)
         covariance = np.linalg.inv(information + np.diag(prior))
         mean = covariance @ evidence
         residual = trust * (sums.reward - sums.weight * (design @ mean))
@@ -117,7 +109,7 @@ def fit_reward_model(
         candidates = candidates[:, ~joining]
     root = covariance @ np.linalg.cholesky(gram(trust**2 * missed) + np.diag(prior))
     wrong = attribution.wrong.sum(1) / max(attribution.wrong.shape[1], 1)
-    reach = _IN_DOUBT * level[attribution.intent] * attribution.doubt * wrong
+    reach = priors.misplaced_effect * level[attribution.intent] * attribution.doubt * wrong
     return RewardModel(
         features.astype(np.float32),
         sparse.csr_array(attribution.by_intent.T.multiply(reach[:, None]), dtype=np.float32),
@@ -145,14 +137,14 @@ def _stakes(members: sparse.csr_array, sums: CellRewards) -> np.ndarray:
 
 
 def _features(
-    attribution: Attribution, of_intents: np.ndarray, level: np.ndarray, overall: float
+    attribution: Attribution, of_intents: np.ndarray, effect: np.ndarray, overall: float
 ) -> sparse.csr_array:
     """(entry, coefficient), scaled for unit normal priors. Those `of_intents` come first."""
     intent = sparse.csr_array(attribution.by_intent.T, dtype=float)
     plain, wrong = intent @ sparse.csr_array(of_intents), attribution.wrong
     if not wrong.size:
         return plain
-    effects = wrong * (_ONE_MAPPER * level[attribution.intent] * ~attribution.silent)[:, None]
+    effects = wrong * (effect[attribution.intent] * ~attribution.silent)[:, None]
     effects /= np.sqrt(wrong.shape[1])
     if attribution.silent.any():
         effects = np.c_[effects, min(_VAGUE * overall, 0.5) * attribution.silent]
@@ -168,8 +160,10 @@ def _candidates(attribution: Attribution, scale: np.ndarray) -> sparse.csr_array
     return sparse.csr_array((values, (entry, intent * mappers + mapper)), shape)
 
 
-def _own_variances(information: np.ndarray, evidence: np.ndarray, intents: int) -> np.ndarray:
-    """Prior variances of the first coefficients, the intents' own effects, by empirical Bayes."""
+def _own_variance(
+    information: np.ndarray, evidence: np.ndarray, intents: int, priors: Priors
+) -> float:
+    """The prior variance of the intents' own effects, which come first, by empirical Bayes."""
     own, rest = slice(intents), slice(intents, None)
     others = information[rest, rest] + np.eye(len(evidence) - intents)
     explained = np.linalg.solve(others, information[rest, own]).T
@@ -177,17 +171,11 @@ def _own_variances(information: np.ndarray, evidence: np.ndarray, intents: int) 
     pull = evidence[own] - explained @ evidence[rest]
 
     values, vectors = np.linalg.eigh(precision)
-    variances = (_TYPICAL_SCALE / _VAGUE * np.exp(_SCALE_SPREAD * _SCALE_SCORES)) ** 2
+    variances = (priors.intent_effect / _VAGUE * np.exp(_SCALE_SCORES)) ** 2
     told = values > 1e-12 * max(values.max(), TINY)
     seen = pull @ vectors[:, told] / np.sqrt(values[told])
     spread = 1 + np.outer(variances, values[told])
-    common = GridPosterior.of(-(_SCALE_SCORES**2) / 2, seen, spread).chance @ variances
-    each = np.full(intents, common)
-    for _ in range(3):  # EM for the t's scales, so that an intent that stands out is let go
-        covariance = np.linalg.inv(precision + np.diag(1 / each))
-        squares = _FREEDOM * common + (covariance @ pull) ** 2 + covariance.diagonal()
-        each = squares / (_FREEDOM + 1)
-    return each
+    return float(GridPosterior.of(-(_SCALE_SCORES**2) / 2, seen, spread).chance @ variances)
 
 
 def _standing_out(

@@ -171,11 +171,13 @@ def _country(data: Path, rng: np.random.Generator, number: int) -> tuple[Items, 
     return _one_against_the_rest(_classified(pool, rng), chosen.to_numpy(), rng)
 
 
-def _tail(name: str, data: Path, rng: np.random.Generator, number: int) -> tuple[Items, Items]:
+def _tail(
+    name: str, data: Path, rng: np.random.Generator, number: int, features: str | None = None
+) -> tuple[Items, Items]:
     """The target leans to one end of a random feature, and the log to the other."""
     pool = load_pool(name, data)
-    features = read_uci(data, name)[0][pool.rows]
-    rank = pd.Series(rng.choice([-1, 1]) * rng.choice(features, axis=1)).rank(pct=True)
+    columns = read_uci(data, features or name)[0][pool.rows]
+    rank = pd.Series(rng.choice([-1, 1]) * rng.choice(columns, axis=1)).rank(pct=True)
     chosen = rng.random(len(rank)) < rank.to_numpy() ** 3
     return _one_against_the_rest(_classified(pool, rng), chosen, rng)
 
@@ -263,9 +265,12 @@ FAMILIES = {
     "kropt": Family(12, partial(_tail, "kropt"), "kropt"),
     "letter": Family(12, partial(_tail, "letter"), "letter"),
     "satimage": Family(12, partial(_tail, "satimage"), "satimage"),
-    "optdigits": Family(12, partial(_tail, "optdigits"), UNSEEN),
-    "page_blocks": Family(12, partial(_tail, "page-blocks"), UNSEEN),
-    "banking": Family(12, partial(_topics, ("banking_groups",) * 2), UNSEEN),
+    "optdigits": Family(12, partial(_tail, "optdigits"), "optdigits"),
+    "page_blocks": Family(12, partial(_tail, "page-blocks"), "page_blocks"),
+    "banking": Family(12, partial(_topics, ("banking_groups",) * 2), "banking"),
+    "yeast": Family(12, partial(_tail, "yeast"), UNSEEN),
+    "vehicle": Family(12, partial(_tail, "vehicle"), UNSEEN),
+    "alphabet": Family(12, partial(_tail, "alphabet", features="letter"), UNSEEN),
     "retrained": Family(12, _retrained, "clinc"),
     "outage": Family(12, _outage, "clinc"),
 }

@@ -25,7 +25,7 @@ from experiments.calibration.report import scored
 from experiments.fitting import valuation_on
 
 # Without labels in the target, NUTS never sees these, so one run serves all their steps.
-AFTER_SAMPLING = "impure_misfit", "split_drift", "hidden_drift", "hidden_hardness"
+AFTER_SAMPLING = "impure_misfit", "split_drift", "hidden_drift", "misplaced_effect"
 STEP, _LEAST_GAIN = 1.25, 0.01
 _SHORT = SamplerSettings(num_chains=1, num_warmup=50, num_samples=300, thinning=1, retries=0)
 

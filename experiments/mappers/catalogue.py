@@ -29,6 +29,9 @@ RECIPES: dict[str, Callable[[Path], Pool]] = {
     "letter": partial(training.uci, name="letter", classes=_LETTERS),
     "kropt": partial(training.uci, name="kropt", classes=range(8, 17)),
     "page-blocks": partial(training.uci, name="page-blocks", classes=[0, 1, 3, 4]),
+    "yeast": partial(training.uci, name="yeast", classes=[0, 4, 5, 6, 7]),
+    "vehicle": partial(training.uci, name="vehicle"),
+    "alphabet": partial(training.uci, name="letter", classes=range(18, 26)),  # S to Z
     "banking_groups": partial(training.tfidf, name="banking_groups", examples=25),
     "stroke": training.stroke,
     "transfers": training.transfers,

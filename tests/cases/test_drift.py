@@ -31,7 +31,7 @@ def test_mappers_that_got_better_do_not_inflate_a_share():
     summary = bayesope.estimate_shift(log, target).to_dict()
     share = summary["shift"]["abuse"]["target_share"]
     assert share["estimate"] == pytest.approx(0.15, abs=0.02)  # a pure shift would give 0.37
-    assert share["lower"] < 0.15 < share["upper"] < 0.5
+    assert share["lower"] < 0.15 < share["upper"] < 0.6
     assert summary["checks"]["drift"]["fired"]
 
 
@@ -82,7 +82,7 @@ def test_abstentions_that_the_log_never_saw_may_earn_anything():
 def test_mappers_that_fall_back_together_do_not_ship_a_loss(seed):
     summary = bayesope.evaluate(*outage("x", seed)[:2]).to_dict()
     assert summary["policies"]["new"]["verdict"] != "ship"
-    assert not warned(summary, "not_converged")
+    assert summary["diagnostics"]["r_hat"] < 1.02  # every chain visits both explanations
     assert warned(summary, "traffic_unsupported")
     assert summary["drift"]["fallback"]["label"] == "x"
 

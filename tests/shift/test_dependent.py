@@ -106,7 +106,7 @@ def test_the_prior_keeps_its_floor_and_can_be_set():
     ]
     floor = Priors().shared_floor
     usual, given = (shared_error(fit.shifts, 0.9).prior_median for fit in fits[1:])
-    assert floor * 0.99 <= usual < 3 * floor
+    assert floor * 0.99 <= usual < 5 * floor  # three intents can hide some dependence
     assert given == pytest.approx(0.05)
     widths = [width(fit.draws.shift.target_share[..., 2]) for fit in fits]
     assert widths == sorted(widths)
