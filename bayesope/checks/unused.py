@@ -9,6 +9,7 @@ from bayesope.problems import Finding, InputError
 from bayesope.shift.priors import Priors
 
 _OF_INDEPENDENT = {"source_share", "target_share", "right_label", "wrong_labels", "other_labels"}
+_OF_REWARDS = {"intent_effect", "mapper_effect", "misplaced_effect", "cell_variety"}
 _OF_REWARD_DRIFT = {"reward_drift", "drift_spread", "context_spread"}
 _OF_HISTORY = {"history_drift", "drift_spread", "context_spread"}
 _DEFAULT_APPLIES = (
@@ -26,6 +27,7 @@ def model_options(evidence: Evidence) -> Iterator[Finding]:
     if options.shared_error and not is_default:
         yield no_effect(["shared_error"], "no row's intent rests on the mappers")
     used = _OF_INDEPENDENT if len(evidence.cells.intents) > 1 else set()
+    used = used | (_OF_REWARDS if posterior.valuations else set())
     used = used | (_OF_REWARD_DRIFT if posterior.draws.reward_scale is not None else set())
     used = used | (_OF_HISTORY if posterior.draws.history_scale is not None else set())
     idle = [name for name in changed(options.priors or Priors()) if name not in used]

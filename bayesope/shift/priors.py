@@ -19,8 +19,9 @@ AUDITS_THAT_SHOW = 5
 class Priors:
     """The priors of both built-in models. Each is a positive number.
 
-    The first five are imaginary rows, added to the real ones. The rest belong to the default model,
-    and are medians unless they say otherwise. docs/method.md has the formulas.
+    The first five are imaginary rows, added to the real ones. The rest belong to the default model
+    or the valuation, and are medians unless they say otherwise. docs/method.md has the
+    formulas.
 
     Parameters
     ----------
