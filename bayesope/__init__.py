@@ -7,14 +7,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from bayesope.api import backtest, estimate_shift, evaluate, reduce
-    from bayesope.auditing import audit
+    from bayesope.api.audit import audit
+    from bayesope.api.learn import learn
+    from bayesope.api.result import Result, load
+    from bayesope.api.verbs import backtest, estimate_shift, evaluate, reduce
     from bayesope.frequentist.learning.policy import load_policy
-    from bayesope.learning import learn
+    from bayesope.options.model import SamplerSettings
+    from bayesope.options.priors import Priors
     from bayesope.problems import InputError
-    from bayesope.review.result import Result, load
-    from bayesope.sampling.settings import SamplerSettings
-    from bayesope.shift.priors import Priors
 
     __version__: str
 
@@ -35,17 +35,17 @@ __all__ = [
 
 _HOMES = {
     "InputError": "problems",
-    "Priors": "shift.priors",
-    "Result": "review.result",
-    "SamplerSettings": "sampling.settings",
-    "audit": "auditing",
-    "backtest": "api",
-    "estimate_shift": "api",
-    "evaluate": "api",
-    "learn": "learning",
-    "load": "review.result",
+    "Priors": "options.priors",
+    "Result": "api.result",
+    "SamplerSettings": "options.model",
+    "audit": "api.audit",
+    "backtest": "api.verbs",
+    "estimate_shift": "api.verbs",
+    "evaluate": "api.verbs",
+    "learn": "api.learn",
+    "load": "api.result",
     "load_policy": "frequentist.learning.policy",
-    "reduce": "api",
+    "reduce": "api.verbs",
 }
 
 

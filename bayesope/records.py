@@ -11,10 +11,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import MISSING, Field, dataclass, field, fields, is_dataclass
 from functools import cache
 from statistics import NormalDist
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-if TYPE_CHECKING:
-    import numpy as np
+import numpy as np
 
 Record = TypeVar("Record")
 
@@ -28,9 +27,7 @@ class Interval:
     upper: float
 
 
-def interval(draws: "np.ndarray", level: float) -> Interval:
-    import numpy as np  # late, so that the command's help is quick
-
+def interval(draws: np.ndarray, level: float) -> Interval:
     return Interval(*np.quantile(draws, [0.5, (1 - level) / 2, (1 + level) / 2]).tolist())
 
 
@@ -88,3 +85,9 @@ def _converter() -> Any:
     converter.register_structure_hook(float, lambda x, _: math.nan if x is None else x)
     converter.register_structure_hook_factory(is_dataclass, reader)
     return converter
+
+
+@dataclass(frozen=True, kw_only=True)
+class ValueAndLift:
+    value: Interval
+    lift: Interval  # over the baseline, draw by draw

@@ -5,13 +5,13 @@ from typing import Any
 from bayesope.cells.reduction import Reduction
 from bayesope.checks.evidence import Evidence
 from bayesope.checks.registry import find_all
-from bayesope.fit import Posterior, Shifts, sample_shifts, value_policies
+from bayesope.inference import sample_shifts, value_policies
+from bayesope.options.model import ModelOptions, SamplerSettings
 from bayesope.problems import Finding
-from bayesope.sampling.settings import SamplerSettings
 from bayesope.shift.draws import ShiftDraws
-from bayesope.shift.model_options import ModelOptions
-from bayesope.shift.start import Start
+from bayesope.shift.em import Start
 from bayesope.value.draws import Valuation
+from bayesope.value.posterior import Posterior, Shifts
 
 
 def fit_posterior(

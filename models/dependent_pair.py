@@ -8,8 +8,12 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from bayesope.data.cells import NOT_RUN, CellStatistics
-from bayesope.posterior.likelihood import observe_cells, output_log_probability
+from bayesope.posterior.likelihood import (
+    NOT_RUN,
+    CellStatistics,
+    observe_cells,
+    output_log_probability,
+)
 
 LEADER, FOLLOWER = 0, 1  # places in `cells.mappers`, which is sorted by name
 

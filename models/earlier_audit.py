@@ -9,8 +9,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from bayesope.data.cells import CellStatistics
-from bayesope.posterior.likelihood import observe_cells, output_log_probability
+from bayesope.posterior.likelihood import CellStatistics, observe_cells, output_log_probability
 
 ACCURACY = (0.85, 0.85, 0.80)  # in the order of `cells.mappers`, which is sorted by name
 ROWS_PER_INTENT = 40  # what the audit is still worth

@@ -125,8 +125,8 @@ def command(capsys, monkeypatch):
 @pytest.fixture(scope="session")
 def awkward():
     """Cells of every kind, and their fit with the default settings."""
-    from bayesope.shift.independent import sample_shift  # after JAX is configured
+    from bayesope.shift.independent_sampling import sample_independent
     from tests.shift.worlds import awkward_cells
 
     cells = awkward_cells(np.random.default_rng(0))
-    return cells, sample_shift(cells, None)
+    return cells, sample_independent(cells, None)

@@ -8,9 +8,9 @@ from pathlib import Path
 import bayesope
 
 PACKAGE = Path(bayesope.__file__).parent
-LAYERS = """records problems wording options limits tables columns fitted cells data sampling shift
-frequentist posterior value fit checks review backtesting verbs api learning
-auditing __init__ cli __main__""".split()  # noqa: SIM905
+LAYERS = """records problems names wording limits statistics options arrays tables columns fitted
+cells sampling shift frequentist posterior value inference summaries checks results decision report
+api __init__ cli __main__""".split()  # noqa: SIM905
 HEIGHT = {name: height for height, name in enumerate(LAYERS)}
 ENGINES = {"duckdb", "narwhals", "polars", "pyarrow", "pyspark"}
 
@@ -71,7 +71,7 @@ before = state()
 import bayesope
 result = bayesope.evaluate(*worlds.tables(), model="independent")
 result.summary()
-late = {{"arviz", "bayesope.review.plots", "bayesope.review.groups"}}
+late = {{"arviz", "bayesope.report.plots", "bayesope.results.inference_data"}}
 assert not late & set(sys.modules)
 result.save("review")
 result.plot_psi()

@@ -11,13 +11,13 @@ from scipy import stats
 import bayesope
 from bayesope import InputError
 from bayesope.cells.reduction import reduce_tables
-from bayesope.checks import audit_design
 from bayesope.checks.audits import audit_next, weak_mappers
-from bayesope.columns.read_options import ReadOptions
 from bayesope.frequentist.spectral import estimate_spectral
-from bayesope.shift.agreement import read_cells
+from bayesope.options.priors import Priors
+from bayesope.options.reading import ReadOptions
+from bayesope.shift import audit_design
+from bayesope.shift.agreement import fit_mappers
 from bayesope.shift.patterns import pool_cells
-from bayesope.shift.priors import Priors
 from tests import worlds
 from tests.cells.tables import assert_same
 
@@ -50,7 +50,7 @@ def reduced(log=LOG, target=TARGET, **options):
 
 
 def reading_of(cells):
-    return read_cells(cells, estimate_spectral(cells), Priors(), np.random.default_rng([0, 1]))
+    return fit_mappers(cells, estimate_spectral(cells), Priors(), np.random.default_rng([0, 1]))
 
 
 def test_the_sheet_depends_on_the_seed_but_not_on_rewards_order_or_partitions():

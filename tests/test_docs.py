@@ -25,8 +25,8 @@ import pytest
 import bayesope
 from bayesope import cli
 from bayesope.cli.demo import write_tables
-from bayesope.review.frames import PARTS
-from bayesope.review.summary import Policy, Review
+from bayesope.report.frames import PARTS
+from bayesope.results.summary import Policy, Review
 from tests import worlds
 
 ROOT = Path(__file__).parent.parent

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import narwhals as nw
 import numpy as np
 
-from bayesope.cells.passes import LogPart, with_cell_factor
-from bayesope.cells.statistics import NOT_AUDITED, WEIGHT, CellStatistics
+from bayesope.cells.row_sums import LogPart, with_cell_factor
 from bayesope.cells.strata import UNFILLED, Strata
 from bayesope.cells.sums import group_codes, rounded, text_codes
 from bayesope.columns import times
 from bayesope.columns.times import CLOSING, PERIOD
-from bayesope.tables.names import label_key
+from bayesope.names import label_key
+from bayesope.statistics import NOT_AUDITED, WEIGHT, CellStatistics
 from bayesope.tables.table import NO_INTEGER, Field
 
 _MOST_ENTRIES = 500_000  # of one partition

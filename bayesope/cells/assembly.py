@@ -5,9 +5,17 @@ from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
-from bayesope.cells.facts import Carried, Facts, Input, LargestRows, RewardCap
-from bayesope.cells.passes import LogPart, largest_weighted_rewards
-from bayesope.cells.statistics import (
+from bayesope.cells.input_summary import Carried, Facts, Input, LargestRows, RewardCap
+from bayesope.cells.row_sums import LogPart, largest_weighted_rewards
+from bayesope.cells.sums import NEVER_RUN, TableSums, combine, group_codes, rounded
+from bayesope.cells.taxonomy import Labelling
+from bayesope.columns.roles import LOGGER
+from bayesope.columns.times import CLOSING, PERIOD
+from bayesope.limits import MAX_CELLS, too_many_cells
+from bayesope.names import column_key, listing
+from bayesope.problems import Finding, InputError
+from bayesope.records import encode
+from bayesope.statistics import (
     NOT_AUDITED,
     NOT_RUN,
     WEIGHT,
@@ -16,14 +24,6 @@ from bayesope.cells.statistics import (
     RewardSums,
     UnitSums,
 )
-from bayesope.cells.sums import NEVER_RUN, TableSums, combine, group_codes, rounded
-from bayesope.cells.taxonomy import Labelling
-from bayesope.columns.roles import LOGGER
-from bayesope.columns.times import CLOSING, PERIOD
-from bayesope.limits import MAX_CELLS, too_many_cells
-from bayesope.problems import Finding, InputError
-from bayesope.records import encode
-from bayesope.tables.names import column_key, listing
 
 Tables = dict[
     str, TableSums

@@ -7,10 +7,10 @@ from itertools import combinations
 
 import numpy as np
 
-from bayesope.cells.statistics import ABSTAINED, NO_INTENT, NOT_RUN
 from bayesope.cells.vocabulary import Vocabulary
+from bayesope.names import NULL_SPELLINGS, label_key, listing
 from bayesope.problems import Finding
-from bayesope.tables.names import NULL_SPELLINGS, label_key, listing
+from bayesope.statistics import ABSTAINED, NO_INTENT, NOT_RUN
 
 _NO_ANSWER = """error err failed timeout unknown unk undefined missing blank empty abstain abstained
 unlabeled unlabelled nolabel noanswer notset notavailable notapplicable skip skipped nacharacter"""

@@ -8,16 +8,16 @@ import narwhals as nw
 import numpy as np
 
 from bayesope.cells import stored
-from bayesope.cells.facts import Maturity
+from bayesope.cells.input_summary import Maturity
 from bayesope.cells.sums import ROWS, TableSums, combine, text_codes
 from bayesope.columns import times
 from bayesope.columns.header import Header
 from bayesope.columns.plan import Plan, check_values
-from bayesope.columns.read_options import DAY, PERIODS, ReadOptions, duration
 from bayesope.columns.roles import LOGGER
 from bayesope.columns.times import CLOSING, PERIOD
+from bayesope.names import tidy
+from bayesope.options.reading import DAY, PERIODS, ReadOptions, duration
 from bayesope.problems import InputError
-from bayesope.tables.names import tidy
 from bayesope.tables.table import Table
 
 _FEW, _MONTHS_AWAY = 0.005, 3  # of the rows; and beyond twice the span of all the others

@@ -7,28 +7,37 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bayesope.cells import periods, recalling, stored
-from bayesope.cells.making import Making, asked_sources, check_asked, joined, making_of
-from bayesope.cells.repeats import Repeats
+from bayesope.cells import periods, stored
 from bayesope.cells.scan import Columns, check_levels, scan
+from bayesope.cells.stored_options import (
+    StoredOptions,
+    asked_sources,
+    check_asked,
+    guardrails,
+    merged_options,
+    options_to_store,
+    recalled,
+)
 from bayesope.cells.sums import ROWS, Contents, TableSums, digest, merge, policy_pairs
 from bayesope.columns.audited import AuditedTable, with_audits
 from bayesope.columns.contexts import apply_models
 from bayesope.columns.header import Header
 from bayesope.columns.plan import Part, Plan, Request
-from bayesope.columns.read_options import ReadOptions
 from bayesope.columns.roles import Unlabelled, make_plan, recogniser
 from bayesope.columns.survey import Survey
-from bayesope.fitted.step import Step
-from bayesope.fitted.steps import run_steps
+from bayesope.fitted.pipeline import Step, run_steps
 from bayesope.limits import MAX_CELLS, too_many_cells
+from bayesope.names import column_key, listing
+from bayesope.options.reading import ReadOptions
 from bayesope.problems import Finding, InputError
-from bayesope.tables.names import column_key, listing
-from bayesope.tables.sources import is_path, open_parts
+from bayesope.tables.folders import copies
+from bayesope.tables.sources import is_path, open_parts, paths_in
 from bayesope.tables.table import Table
 
 _NAMES = {"log": "the log", "target": "the target", "labelled": "the labelled table"}
 _LARGEST_HASHED = 200_000_000  # bytes
+_TELLING_ENTRIES = 30  # two parts with fewer may have the same sums by chance
+_TELLING_ROWS = 100  # and with fewer rows than this, they often do
 
 
 class Scanned(NamedTuple):
@@ -39,24 +48,24 @@ class Scanned(NamedTuple):
     entries: TableSums  # with counts alone
 
 
-class Reading(NamedTuple):
+class TableRead(NamedTuple):
     table: TableSums
     roles: dict[str, str]
     scanned: list[Scanned] | None  # None if any part is saved statistics
-    making: Making | None  # None for statistics of version 1
+    made_with: StoredOptions | None  # None for statistics of version 1
     findings: tuple[Finding, ...] = ()
     remembered: Mapping[str, Any] = {}  # options that stored parts added to those given
 
 
 def read_log_and_target(
     log: Any, target: Any, request: Request, steps: Sequence[Step]
-) -> tuple[dict[str, Reading], Request]:
+) -> tuple[dict[str, TableRead], Request]:
     """With the request that was followed.
 
     It has the options of a stored log, and reads no labels if the target has decisions instead.
     """
 
-    def both(request: Request) -> tuple[dict[str, Reading], Request]:
+    def both(request: Request) -> tuple[dict[str, TableRead], Request]:
         found = {"log": read_table(log, request, steps)}
         remembered = found["log"].remembered
         request = replace(request, options=replace(request.options, **remembered))
@@ -66,7 +75,7 @@ def read_log_and_target(
         if target is not None:
             of_target = replace(request, part="target", remembered=frozenset(remembered))
             found |= _read_target(target, of_target, steps)
-            if further := recalling.guardrails(found["target"].making, request.options):
+            if further := guardrails(found["target"].made_with, request.options):
                 return both(replace(request, options=replace(request.options, **further)))
         return found, request
 
@@ -87,7 +96,7 @@ def _is_label(column: str) -> bool:
     return column == "intent" or column.startswith("mapper_")
 
 
-def _read_target(source: Any, request: Request, steps: Sequence[Step]) -> dict[str, Reading]:
+def _read_target(source: Any, request: Request, steps: Sequence[Step]) -> dict[str, TableRead]:
     """Under --matures all its rows show the traffic, and the older ones are its "decisions"."""
     options, traffic = request.options, replace(request, with_rewards=False)
     if not request.with_rewards:
@@ -118,11 +127,11 @@ def _read_target(source: Any, request: Request, steps: Sequence[Step]) -> dict[s
     return found
 
 
-def _having(reading: Reading, columns: Sequence[str]) -> list[str]:
+def _having(reading: TableRead, columns: Sequence[str]) -> list[str]:
     return [name for name in reading.roles if column_key(name) in map(column_key, columns)]
 
 
-def read_table(source: Any, request: Request, steps: Sequence[Step] = ()) -> Reading:
+def read_table(source: Any, request: Request, steps: Sequence[Step] = ()) -> TableRead:
     name = str(source) if is_path(source) else _NAMES.get(request.part or "", "the table")
     source, options = apply_models(source, request)
     tests = [recogniser(options), stored.claims, *(step.reads for step in steps)]
@@ -132,9 +141,10 @@ def read_table(source: Any, request: Request, steps: Sequence[Step] = ()) -> Rea
 
     parts = list(open_parts(source, name, options.encoding, ours))
     saved, remembered = [part for part in parts if stored.is_stored(part)], {}
-    earlier, has_rows = stored.making_of_all(saved, request), len(saved) < len(parts)
+    earlier, has_rows = stored.options_of_all(saved, request), len(saved) < len(parts)
     if saved and request.part in ("log", None):
-        remembered = recalling.recalled(saved, earlier, replace(request, options=options), has_rows)
+        shown = stored.options_shown(saved[0], request)
+        remembered = recalled(shown, earlier, replace(request, options=options), has_rows)
         options = replace(options, **remembered)
         if remembered and has_rows:  # a frame is opened with only the columns that are wanted
             tests.append(recogniser(options))
@@ -171,23 +181,27 @@ def read_table(source: Any, request: Request, steps: Sequence[Step] = ()) -> Rea
         )
     if total is None:
         raise InputError(f"There are no rows in {name}. Give a table with at least one.")
-    making = (
-        replace(total.making or Making({}, []), maturity=maturity) if maturity else total.making
+    made_with = (
+        replace(total.made_with or StoredOptions({}, []), maturity=maturity)
+        if maturity
+        else total.made_with
     )
-    if making and fitted:
+    if made_with and fitted:
         errors = fitted.propensity_errors or {}
-        making = replace(making, propensity_errors=errors, warnings=[*fitted.findings])
+        made_with = replace(made_with, propensity_errors=errors, warnings=[*fitted.findings])
     table = replace(total.table, name=name, fingerprint=_fingerprint(source, total.table))
     if request.part and table.contents.policies and total.scanned is None:
         pairs = policy_pairs(table.contents.policies, options.baseline)  # a file may hold more
         table = table.narrowed(replace(table.contents, pairs=pairs))
     roles = fitted.named(total.roles) if fitted else total.roles
-    kept = making.warnings if making and "decisions" not in kinds else ()  # the log's say the same
+    kept = (
+        made_with.warnings if made_with and "decisions" not in kinds else ()
+    )  # the log's say the same
     findings = (*of_audits, *kept, *total.findings)
-    return Reading(table, roles, total.scanned, making, findings, remembered)
+    return TableRead(table, roles, total.scanned, made_with, findings, remembered)
 
 
-def _read_parts(parts: Sequence[Table], request: Request, name: str) -> Reading | None:
+def _read_parts(parts: Sequence[Table], request: Request, name: str) -> TableRead | None:
     survey = Survey([part for part in parts if not stored.is_stored(part)])
     _check_counted(survey, request.options.count)
     asked, repeats, total = asked_sources(request), Repeats(), None
@@ -225,7 +239,7 @@ def _kind(table: Table, options: ReadOptions) -> Part:
     return "log" if is_log else "target"
 
 
-def _read_rows(source: Table, request: Request, asked: dict[str, str], survey: Survey) -> Reading:
+def _read_rows(source: Table, request: Request, asked: dict[str, str], survey: Survey) -> TableRead:
     header, options, part = Header(source), request.options, request.part
     if part is None:
         part = _kind(source, options)
@@ -237,15 +251,15 @@ def _read_rows(source: Table, request: Request, asked: dict[str, str], survey: S
     plan = make_plan(header, part, request, survey)
     table, keys = scan(plan, options)
     scanned = Scanned(plan, keys, table.narrowed(Contents()))
-    making = making_of(plan, header.roles, asked)
+    made_with = options_to_store(plan, header.roles, asked)
     roles = header.roles | (source.roles if isinstance(source, AuditedTable) else {})
-    return Reading(table.compact(), roles, [scanned], making, tuple(plan.findings))
+    return TableRead(table.compact(), roles, [scanned], made_with, tuple(plan.findings))
 
 
-def _read_stored(source: Table, request: Request, asked: dict[str, str]) -> Reading:
-    table, making = stored.read_stored(source, request)
-    if making:
-        check_asked(making, asked, request, source.name)
+def _read_stored(source: Table, request: Request, asked: dict[str, str]) -> TableRead:
+    table, made_with = stored.read_stored(source, request)
+    if made_with:
+        check_asked(made_with, asked, request, source.name)
     if request.until is not None and table.contents.pairs:  # traffic alone has no age
         table = periods.matured(table, request.until)
     if request.options.period:
@@ -253,18 +267,18 @@ def _read_stored(source: Table, request: Request, asked: dict[str, str]) -> Read
     roles = {f"mapper_{name}": "mapper" for name in table.labels}
     roles |= {} if table.audited is None else {"intent": "intent"}
     roles |= {f"policy_{name}": "policy" for name in table.contents.policies}
-    return Reading(table.compact(), roles | {ROWS: "saved cell statistics"}, None, making)
+    return TableRead(table.compact(), roles | {ROWS: "saved cell statistics"}, None, made_with)
 
 
-def _merged(first: Reading, second: Reading, request: Request, name: str) -> Reading:
+def _merged(first: TableRead, second: TableRead, request: Request, name: str) -> TableRead:
     table = merge(first.table, second.table)
     if len(table) > MAX_CELLS * (10 if table.contents.has_units or table.levels else 1):
         raise too_many_cells(name)
     scanned = first.scanned + second.scanned if first.scanned and second.scanned else None
     where = f"{first.table.name} and {second.table.name}"
-    making = joined(first.making, second.making, request, where)
+    made_with = merged_options(first.made_with, second.made_with, request, where)
     findings = (*first.findings, *(each for each in second.findings if each not in first.findings))
-    return Reading(table, second.roles | first.roles, scanned, making, findings)
+    return TableRead(table, second.roles | first.roles, scanned, made_with, findings)
 
 
 def _check_counted(survey: Survey, column: str | None) -> None:
@@ -283,3 +297,34 @@ def _fingerprint(source: Any, table: TableSums) -> str:
         with path.open("rb") as stream:
             return "sha256:" + hashlib.file_digest(stream, "sha256").hexdigest()
     return "sums:" + digest(replace(table, levels={}).compact() if table.levels else table)
+
+
+class Repeats:
+    """Finds the same rows in another format or order, or rows beside their own statistics."""
+
+    def __init__(self) -> None:
+        self._earlier: dict[str, tuple[str, bool]] = {}
+        self._alike: list[str] = []
+
+    def add(self, part: TableSums, is_raw: bool) -> None:
+        if (key := digest(part)) in self._earlier:
+            name, was_raw = self._earlier[key]
+            if len(part) >= _TELLING_ENTRIES or is_raw != was_raw:
+                raise copies(name, part.name)
+            if part.sums.rows.sum() >= _TELLING_ROWS:
+                self._alike.append(f"{part.name} has the same sums as {name}")
+        self._earlier[key] = part.name, is_raw
+
+    def findings(self) -> list[Finding]:
+        message = f"Rows may count twice: {'; '.join(self._alike[:3])}. Remove any copies."
+        return [Finding("parts_alike", message)] if self._alike else []
+
+
+def saved_among_parts(path: Path, source: Any) -> list[Finding]:
+    if not any(part.resolve() in path.resolve().parents for part in paths_in(source)):
+        return []
+    message = (
+        f"{path} lies in a folder that it sums up, so a later read of that folder would count the "
+        "rows twice. Move it elsewhere."
+    )
+    return [Finding("parts_alike", message)]

@@ -11,30 +11,27 @@ import numpy as np
 
 from bayesope.cells import stored
 from bayesope.cells.actions import ActionSums, action_sums
-from bayesope.cells.after_action import without_outcomes
 from bayesope.cells.assembly import Assembly, Range, Tables, assemble, describe, reward_sums
-from bayesope.cells.effects import unused_options
-from bayesope.cells.facts import Facts, Input
-from bayesope.cells.label_map import LabelMap, read_label_map
-from bayesope.cells.making import Making
-from bayesope.cells.passes import EngineRows, LogPart
+from bayesope.cells.cleaning import reconcile, without_outcomes
+from bayesope.cells.input_summary import Facts, Input
 from bayesope.cells.periods import in_log_periods
-from bayesope.cells.reading import Reading, read_log_and_target, read_table
-from bayesope.cells.reconciling import reconcile
-from bayesope.cells.repeats import saved_among_parts
-from bayesope.cells.statistics import CellStatistics, LoggedRows, RewardSums
+from bayesope.cells.reading import TableRead, read_log_and_target, read_table, saved_among_parts
+from bayesope.cells.row_sums import EngineRows, LogPart
+from bayesope.cells.stored_options import StoredOptions
 from bayesope.cells.strata import Strata, log_strata, target_strata
 from bayesope.cells.sums import text_codes
 from bayesope.cells.taxonomy import label_entries
+from bayesope.cells.unused_options import unused_options
+from bayesope.cells.vocabulary import LabelMap, read_label_map
 from bayesope.columns.plan import Request
-from bayesope.columns.read_options import ReadOptions
 from bayesope.columns.roles import LOGGER, SEGMENT
 from bayesope.columns.times import PERIOD
-from bayesope.fitted.step import Errors
-from bayesope.fitted.steps import plan_steps
+from bayesope.fitted.pipeline import Errors, plan_steps
+from bayesope.names import column_key, label_key, listing
+from bayesope.options.reading import ReadOptions
 from bayesope.problems import Finding, InputError
 from bayesope.records import encode
-from bayesope.tables.names import column_key, label_key, listing
+from bayesope.statistics import CellStatistics, LoggedRows, RewardSums
 
 Roles = dict[str, dict[str, str]]  # {table: {column: role}}
 _NO_LABELS = Finding(
@@ -124,10 +121,10 @@ def reduce_tables(
     as_given, sources = replace(request, options=options), [log, target, labelled]
     findings = unused_options(readings.values(), as_given, sources) + idle
     findings += [finding for reading in readings.values() for finding in reading.findings]
-    options, making = request.options, readings["log"].making or Making({}, [])
+    options, made_with = request.options, readings["log"].made_with or StoredOptions({}, [])
     tables = {part: reading.table for part, reading in readings.items()}
-    tables, late = without_outcomes(in_log_periods(tables, options.period, making.maturity))
-    if late and making.propensity_errors:
+    tables, late = without_outcomes(in_log_periods(tables, options.period, made_with.maturity))
+    if late and made_with.propensity_errors:
         raise InputError(f"{late[0].message} Propensities must not be fitted to it.")
     findings += [*late, *_not_applied(tables, options)]
     described = None
@@ -153,14 +150,14 @@ def reduce_tables(
     roles = {part: reading.roles for part, reading in readings.items()}
     if decided := roles.pop("decisions", None):
         roles["target"] |= {name: role for name, role in decided.items() if role != "ignored"}
-    given_range = options.reward_range or making.reward_range
+    given_range = options.reward_range or made_with.reward_range
     found = _reduction(assembly, roles, given_range, parts.get("log", ()))
     found = replace(
         found,
         findings=(*findings, *found.findings),
-        facts=replace(found.facts, maturity=making.maturity),
+        facts=replace(found.facts, maturity=made_with.maturity),
         period_labels=described or _period_labels(assembly),
-        propensity_errors=making.propensity_errors,
+        propensity_errors=made_with.propensity_errors,
         options=options,
         target_parts=parts.get("target", ()) if options.to_audit else (),
     )
@@ -172,12 +169,12 @@ def reduce_tables(
         return action_sums(parts[part], found.cells, table.levels, table.contents.period)
 
     part = "decisions" if "decisions" in tables else "target"
-    made = readings[part].making if part in tables else None
+    made = readings[part].made_with if part in tables else None
     is_logged = made and tables[part].contents.policies and not made.propensity_errors
     today = actions(part) if is_logged else ""
     return replace(
         found,
-        actions=_FITTED if making.propensity_errors else actions("log"),
+        actions=_FITTED if made_with.propensity_errors else actions("log"),
         target_actions=None if isinstance(today, str) else today,
     )
 
@@ -274,21 +271,21 @@ def save_cell_statistics(
     stored.check_destination(path)
     steps, idle = plan_steps(request := Request(None, options, with_predictions=True))
     reading = read_table(table, request, steps)
-    read, making, policies = reading.table, reading.making, reading.table.contents.policies
+    read, made_with, policies = reading.table, reading.made_with, reading.table.contents.policies
     # One set of options may serve both tables, and a target may lack the log's weights and audits.
     unused = unused_options([reading], request, [table], strict=bool(policies)) + idle
-    if read.contents.pairs and (making or options.reward_range or options.guardrail):
-        making = _with_options(making or Making({}, []), reading, options)
+    if read.contents.pairs and (made_with or options.reward_range or options.guardrail):
+        made_with = _with_options(made_with or StoredOptions({}, []), reading, options)
     parts = [
         LogPart(plan, keys, np.zeros(len(each), int)) for plan, keys, each in reading.scanned or ()
     ]
     failed: Sequence[Finding] = ()
-    if policies and making and not making.propensity_errors:
+    if policies and made_with and not made_with.propensity_errors:
         roles = without_outcomes({"log": read})[0]["log"].levels
         actions = action_sums(parts, None, roles, read.contents.period)
         failed = () if isinstance(actions, str) else test(actions)
-        making = replace(making, warnings=[*making.warnings, *failed])
-    stored.write_stored(read, making, path)
+        made_with = replace(made_with, warnings=[*made_with.warnings, *failed])
+    stored.write_stored(read, made_with, path)
     return {
         "path": str(path),
         "kind": "log" if policies else "target",
@@ -301,7 +298,9 @@ def save_cell_statistics(
     }
 
 
-def _with_options(making: Making, reading: Reading, options: ReadOptions) -> Making:
+def _with_options(
+    made_with: StoredOptions, reading: TableRead, options: ReadOptions
+) -> StoredOptions:
     """With those that a review of the statistics is to apply."""
     table = reading.table
     wanted = label_key(str(options.baseline).removeprefix("policy_"))
@@ -310,10 +309,10 @@ def _with_options(making: Making, reading: Reading, options: ReadOptions) -> Mak
         for names in (table.contents.policies, table.levels.get(LOGGER, ()))
     )
     if options.baseline is not None and (candidate or logger):
-        making = replace(making, baseline=candidate, running=None if candidate else logger)
+        made_with = replace(made_with, baseline=candidate, running=None if candidate else logger)
     guardrails = reading.remembered.get("guardrail", options.guardrail or ())
     return replace(
-        making,
-        reward_range=options.reward_range or making.reward_range,
+        made_with,
+        reward_range=options.reward_range or made_with.reward_range,
         guardrails=sorted(guardrails) if table.contents.metrics else [],
     )

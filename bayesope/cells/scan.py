@@ -11,12 +11,12 @@ from bayesope import limits
 from bayesope.cells import sums
 from bayesope.cells.sums import BUCKETS, RARE, ROWS, Aggregate, Contents, Sums, TableSums
 from bayesope.columns.plan import Plan, check_values
-from bayesope.columns.read_options import ReadOptions
 from bayesope.columns.roles import LOGGER, SEGMENT
 from bayesope.columns.times import PERIOD, check_periods, first_days
 from bayesope.limits import MAX_CELLS, MAX_INTENTS, MAX_LEVELS, MAX_SUMS
+from bayesope.names import quoted, tidy
+from bayesope.options.reading import ReadOptions
 from bayesope.problems import InputError
-from bayesope.tables.names import quoted, tidy
 from bayesope.tables.table import NO_INTEGER, Field, Frame
 
 Columns = dict[str, np.ndarray]

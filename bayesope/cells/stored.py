@@ -11,28 +11,29 @@ from typing import Any
 
 import duckdb
 import numpy as np
+import pandas as pd
 
 from bayesope.cells import sums
-from bayesope.cells.making import Making, joined
 from bayesope.cells.scan import summed, table_sums
+from bayesope.cells.stored_options import StoredOptions, merged_options
 from bayesope.cells.sums import BUCKETS, ROWS, Aggregate, Contents, Merge, Sums, TableSums
 from bayesope.columns.header import Header, named_sources
 from bayesope.columns.plan import Plan, Request, Rule
-from bayesope.columns.read_options import PERIODS
 from bayesope.columns.roles import LOGGER, SEGMENT, Unlabelled
 from bayesope.columns.times import PERIOD
 from bayesope.limits import MAX_MAPPERS, MAX_POLICIES, MAX_SUMS, check_limit
-from bayesope.options import flag_of
+from bayesope.names import column_key, listing, quoted, tidy
+from bayesope.options.declaration import flag_of
+from bayesope.options.reading import PERIODS
 from bayesope.problems import InputError
 from bayesope.records import decode, encode
 from bayesope.tables.duck import connect
-from bayesope.tables.names import column_key, listing, quoted, tidy
 from bayesope.tables.sources import open_one
 from bayesope.tables.table import Table
 
 MARK = "bayesope_cells"  # the column that holds the version
 VERSION = 4
-MADE_WITH = "made_with"  # `Making` as JSON
+MADE_WITH = "made_with"  # `StoredOptions` as JSON
 
 _NUMBER = re.compile(
     r"row_count|sum(_(s|r|[wcvdzk][1-9]\d*))+|m(in|ax)_r|max_w\d+|max_abs_w\d+_r"
@@ -69,10 +70,8 @@ def check_destination(path: Path) -> None:
         raise InputError(f"{path} exists and is not cell statistics. Choose another file name.")
 
 
-def write_stored(table: TableSums, making: Making | None, path: Path) -> None:
+def write_stored(table: TableSums, made_with: StoredOptions | None, path: Path) -> None:
     """An interrupted write leaves an earlier file whole."""
-    import pandas as pd
-
     held = table.contents
     columns: dict[str, Any] = {MARK: VERSION}
     columns |= {f"mapper_{name}": labels for name, labels in table.labels.items()}
@@ -89,7 +88,7 @@ def write_stored(table: TableSums, making: Making | None, path: Path) -> None:
     limits = {"reward_cap": held.reward_cap, "reward_floor": held.reward_floor}
     columns |= {name: each for name, each in (settings | limits).items() if each is not None}
     columns |= table.columns()
-    columns[MADE_WITH] = json.dumps(encode(making)) if making else ""
+    columns[MADE_WITH] = json.dumps(encode(made_with)) if made_with else ""
     frame = pd.DataFrame({f"c{number}": values for number, values in enumerate(columns.values())})
     named = (duckdb.ColumnExpression(f"c{n}").alias(name) for n, name in enumerate(columns))
     relation = connect().from_df(frame).select(*named)
@@ -106,11 +105,11 @@ def write_stored(table: TableSums, making: Making | None, path: Path) -> None:
             draft.unlink()
 
 
-def made_with(table: Table, request: Request) -> dict[str, Any]:
+def options_shown(table: Table, request: Request) -> dict[str, Any]:
     """The options that the statistics were reduced with, as far as they show."""
     header = Header(table)
-    settings, making = _settings(header, request)
-    sources = making.sources if making else {}
+    settings, made_with = _settings(header, request)
+    sources = made_with.sources if made_with else {}
     roles = ("reward", "propensity", "unit", "sample_weight")
     found: dict[str, Any] = {role: sources.get(role) for role in roles}
     for option, role in {"time": PERIOD, "logger": LOGGER}.items():
@@ -125,17 +124,17 @@ def made_with(table: Table, request: Request) -> dict[str, Any]:
     return {option: value for option, value in found.items() if value} | limits
 
 
-def making_of_all(tables: Iterable[Table], request: Request) -> Making | None:
+def options_of_all(tables: Iterable[Table], request: Request) -> StoredOptions | None:
     found = None
     for table in tables:
-        found = joined(found, _settings(Header(table), request)[1], request, "The parts")
+        found = merged_options(found, _settings(Header(table), request)[1], request, "The parts")
     return found
 
 
-def read_stored(table: Table, request: Request) -> tuple[TableSums, Making | None]:
+def read_stored(table: Table, request: Request) -> tuple[TableSums, StoredOptions | None]:
     """What the request would have read from the rows. Entries may repeat, as appended parts do."""
     header = Header(table)
-    settings, making = _settings(header, request)
+    settings, made_with = _settings(header, request)
     buckets = int(settings.get("buckets", BUCKETS))
     plan, names = _plan(header, buckets)
     _plan_groups(plan, header, request, settings)
@@ -158,10 +157,10 @@ def read_stored(table: Table, request: Request) -> tuple[TableSums, Making | Non
     remedy = "Reduce the rows again, with the same --baseline if there is one."
     _check_has(table.name, places, names, f", which compare its policies. {remedy}")
     read = table_sums(plan, found, contents, sums.gather(places, found), buckets)
-    return _with_labels(read.take(read.sums.rows > 0), request), making
+    return _with_labels(read.take(read.sums.rows > 0), request), made_with
 
 
-def _settings(header: Header, request: Request) -> tuple[dict[str, str], Making | None]:
+def _settings(header: Header, request: Request) -> tuple[dict[str, str], StoredOptions | None]:
     """The columns that hold one value throughout, and what made the rows."""
     plan = Plan(header.table)
     later = "min_k1", "max_time", "sum_z1", "sum_s_z1"
@@ -171,7 +170,7 @@ def _settings(header: Header, request: Request) -> tuple[dict[str, str], Making 
             plan.read(name, column, "text")
     found = plan.table.fetch(plan.rows().unique())
     values = {name: sorted(set(map(tidy, texts))) for name, texts in found.items()}
-    versions, making = values.pop(MARK), None
+    versions, made_with = values.pop(MARK), None
     if not versions:
         raise InputError(f"There are no rows in {plan.table.name}. {_AGAIN}")
     if not set(versions) <= set(map(str, range(1, VERSION + 1))):
@@ -181,7 +180,7 @@ def _settings(header: Header, request: Request) -> tuple[dict[str, str], Making 
         )
     for text in filter(None, sorted(set(found[MADE_WITH])) if values.pop(MADE_WITH, None) else ()):
         where = f"The parts of {plan.table.name}"
-        making = joined(making, _making(text, plan.table.name), request, where)
+        made_with = merged_options(made_with, _decoded(text, plan.table.name), request, where)
     for name, distinct in values.items():
         if len(distinct) > 1:
             raise InputError(
@@ -196,12 +195,12 @@ def _settings(header: Header, request: Request) -> tuple[dict[str, str], Making 
         valid = False
     if not valid:
         raise InputError(f"{plan.table.name} has a bad `buckets` or reward limit. {_AGAIN}")
-    return settings, making
+    return settings, made_with
 
 
-def _making(text: str, name: str) -> Making:
+def _decoded(text: str, name: str) -> StoredOptions:
     try:
-        return decode(json.loads(text), Making)
+        return decode(json.loads(text), StoredOptions)
     except (ValueError, TypeError, KeyError, AttributeError):
         raise InputError(f"{name} has a bad `{MADE_WITH}`. {_AGAIN}") from None
 

@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayesope.cells.assembly import Assembly, Range, range_of, summed_rewards
-from bayesope.cells.facts import Maturity
-from bayesope.cells.statistics import WEIGHT, WEIGHTED_REWARD, RewardSums
+from bayesope.cells.input_summary import Maturity
 from bayesope.cells.sums import Contents, TableSums, group_codes, rounded, text_codes
 from bayesope.columns import times
-from bayesope.columns.read_options import REWARD
 from bayesope.columns.roles import LOGGER, SEGMENT
 from bayesope.columns.times import CLOSING, PERIOD
-from bayesope.tables.names import column_key, label_key
+from bayesope.names import column_key, label_key
+from bayesope.options.reading import REWARD
+from bayesope.statistics import WEIGHT, WEIGHTED_REWARD, RewardSums
 
 UNFILLED = "(empty)"  # the segment of rows that have none
 

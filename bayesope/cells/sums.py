@@ -13,8 +13,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from bayesope.limits import MAX_POLICIES
+from bayesope.names import column_key, listing
 from bayesope.problems import InputError
-from bayesope.tables.names import column_key, listing
 
 Pairs = tuple[tuple[int, int], ...]  # of policies p <= q; policy 0 is the logging policy
 Merge = Literal["sum", "min", "max"]

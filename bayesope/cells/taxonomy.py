@@ -10,16 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesope.cells.facts import Facts, PooledLabels
-from bayesope.cells.label_map import LabelMap
+from bayesope.cells.input_summary import Facts, PooledLabels
 from bayesope.cells.odd_labels import gap_like_intents, multiple_tags, without_gaps, without_strange
-from bayesope.cells.statistics import ABSTAINED, NOT_AUDITED, NOT_RUN
 from bayesope.cells.sums import RARE, TableSums
-from bayesope.cells.vocabulary import OTHER, Vocabulary, agreement, build_vocabulary
-from bayesope.columns.read_options import ReadOptions
+from bayesope.cells.vocabulary import OTHER, LabelMap, Vocabulary, agreement, build_vocabulary
 from bayesope.limits import MAX_INTENTS, check_limit, too_many_labels
+from bayesope.names import label_key, listing, quoted, tidy
+from bayesope.options.reading import ReadOptions
 from bayesope.problems import Finding, InputError
-from bayesope.tables.names import label_key, listing, quoted, tidy
+from bayesope.statistics import ABSTAINED, NOT_AUDITED, NOT_RUN
 
 ONLY_INTENT = "all"
 

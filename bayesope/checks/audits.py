@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
-from bayesope.cells.statistics import NOT_AUDITED, NOT_RUN, CellStatistics
-from bayesope.checks.audit_design import Allocation, allocate
+from bayesope.arrays import TINY
+from bayesope.checks.doubts import Doubt, NextStep, Stakes, coded
 from bayesope.checks.evidence import Evidence
-from bayesope.checks.findings import AuditCell, Doubt, NextStep, Stakes, coded
+from bayesope.options.priors import Priors
 from bayesope.problems import Finding
-from bayesope.sampling.arrays import TINY
-from bayesope.shift.agreement import Agreement, Reading, label_use
-from bayesope.shift.priors import Priors
+from bayesope.shift.agreement import Agreement, MapperFit, label_use
+from bayesope.shift.audit_design import Allocation, allocate
+from bayesope.statistics import NOT_AUDITED, NOT_RUN, CellStatistics
 
 _LABEL_RATIO = 3.0  # between two mappers' uses of one label
 _RATIO_MARGIN = 1.0  # standard errors, so that chance alone does not reach it
@@ -22,6 +23,14 @@ _BIAS = 0.075  # of the rows: what a mapper would relabel to match the mappers' 
 _ENOUGH_LABELS_PER_INTENT = 50
 _LEAST_LABELS_PER_INTENT = 10  # for a single mapper
 _NEXT_AUDITS, _CELLS_LISTED = 500, 12
+
+
+@dataclass(frozen=True)
+class AuditCell:
+    outputs: dict[str, str | None]  # by mapper; None where it was not run
+    share: float  # of the next audits
+    rows: float
+    priority: float  # a row's chance of being picked, relative to picking at random
 
 
 def audit_needed(evidence: Evidence) -> Iterator[Finding]:
@@ -136,22 +145,24 @@ def _lopsided_label(cells: CellStatistics) -> str | None:
 
 
 def next_audits(
-    cells: CellStatistics, reading: Reading, priors: Priors, rows: np.ndarray, audits: float
+    cells: CellStatistics, mapper_fit: MapperFit, priors: Priors, rows: np.ndarray, audits: float
 ) -> Allocation:
     """Where `audits` more labels go, among the log's `rows` (cell,).
 
     Weak mappers say too little of the target's mix to aim at it, and need labels of every intent.
     """
-    any_mix = not cells.target_count.any() or bool(weak_mappers(cells, reading.agreement))
-    return allocate(cells, reading, priors, rows, audits, any_mix=any_mix)
+    any_mix = not cells.target_count.any() or bool(weak_mappers(cells, mapper_fit.agreement))
+    return allocate(cells, mapper_fit, priors, rows, audits, any_mix=any_mix)
 
 
-def audit_next(cells: CellStatistics, reading: Reading | None, priors: Priors) -> list[AuditCell]:
+def audit_next(
+    cells: CellStatistics, mapper_fit: MapperFit | None, priors: Priors
+) -> list[AuditCell]:
     """The cells that get the largest shares of the next few hundred audits."""
     rows = cells.source_count * (cells.audited == NOT_AUDITED)
-    if reading is None or not rows.any():
+    if mapper_fit is None or not rows.any():
         return []
-    plan = next_audits(cells, reading, priors, rows, _NEXT_AUDITS)
+    plan = next_audits(cells, mapper_fit, priors, rows, _NEXT_AUDITS)
     chance = (plan.audits / (plan.rows + TINY))[plan.stratum] / plan.audits.sum()
     share = chance * rows
     return [

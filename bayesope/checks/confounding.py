@@ -15,14 +15,14 @@ from typing import Any
 
 import numpy as np
 
+from bayesope.arrays import TINY
 from bayesope.cells.reduction import Reduction
-from bayesope.cells.statistics import WEIGHTED_REWARD, Row
-from bayesope.columns.read_options import REWARD
+from bayesope.names import column_key
+from bayesope.options.reading import REWARD
 from bayesope.problems import Finding
 from bayesope.records import Interval
-from bayesope.sampling.arrays import TINY
 from bayesope.shift.draws import ShiftDraws, mean_psi
-from bayesope.tables.names import column_key
+from bayesope.statistics import WEIGHTED_REWARD, Row
 
 CODE = "hidden_confounder"
 

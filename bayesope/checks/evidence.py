@@ -2,29 +2,26 @@
 
 from dataclasses import dataclass
 
-from bayesope.cells.statistics import CellStatistics
-from bayesope.checks.history import History, describe_history
 from bayesope.checks.mappers import MapperReport, run_checks
 from bayesope.checks.propensities import PropensityTest, check_tables
-from bayesope.checks.segments import Segments, describe_segments
-from bayesope.fit import Posterior
-from bayesope.problems import Finding
 from bayesope.shift.draws import ShiftDraws
-from bayesope.value.table import Table
+from bayesope.statistics import CellStatistics
+from bayesope.summaries.periods import History, describe_history
+from bayesope.summaries.segments import Segments, describe_segments
+from bayesope.value.posterior import Posterior
+from bayesope.value.weights import WeightedLog
 
 
 @dataclass(frozen=True)
 class Evidence:
     posterior: Posterior
     cells: CellStatistics
-    table: Table | None  # the log as it was valued; None without rewards
+    table: WeightedLog | None  # the log as it was valued; None without rewards
     shift: ShiftDraws  # of the model shown
     mappers: MapperReport  # the predictive tests, which the review reports whether or not they fail
     propensities: PropensityTest
     history: History | None
     segments: dict[str, Segments]  # by candidate
-    of_history: list[Finding]
-    of_segments: list[Finding]
 
     @classmethod
     def of(cls, posterior: Posterior) -> "Evidence":
@@ -34,17 +31,6 @@ class Evidence:
             cells, shifts.independent, seed=seed, intent_value=values, shown=shifts.shown
         )
         propensities = check_tables(posterior.reduction)
-        history, of_history = describe_history(posterior)
-        segments, of_segments = describe_segments(posterior, propensities)
-        return cls(
-            posterior,
-            cells,
-            posterior.table,
-            shifts.shown,
-            mappers,
-            propensities,
-            history,
-            segments,
-            of_history,
-            of_segments,
-        )
+        unsound = propensities.worst.within if propensities.worst else None
+        figures = describe_history(posterior), describe_segments(posterior, unsound)
+        return cls(posterior, cells, posterior.table, shifts.shown, mappers, propensities, *figures)

@@ -1,135 +1,54 @@
-"""The log period by period: its lifts and its mix, and whether they hold still."""
+"""Whether the log has enough periods, steady lifts, and rewards that have all arrived."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
-from scipy import sparse, special
 
-from bayesope.cells.mapper_likelihood import possible_intents
-from bayesope.cells.reduction import PeriodLabels
-from bayesope.cells.statistics import NOT_RUN, RewardSums
-from bayesope.checks.findings import Doubt, NextStep, Stakes, Worth, coded
-from bayesope.columns import times
-from bayesope.columns.read_options import REWARD
+from bayesope.arrays import TINY
+from bayesope.checks.doubts import Doubt, NextStep, Stakes, coded
+from bayesope.checks.evidence import Evidence
 from bayesope.columns.roles import LOGGER
 from bayesope.columns.times import PERIOD
-from bayesope.fit import Posterior
+from bayesope.options.reading import REWARD
 from bayesope.problems import Finding
-from bayesope.records import Interval, interval, normal_interval
-from bayesope.sampling.arrays import TINY
-from bayesope.shift.start import refine
+from bayesope.statistics import RewardSums
+from bayesope.summaries.periods import (
+    History,
+)
 from bayesope.value.forecast import FEWEST_PERIODS
-from bayesope.value.ratios import own_values
 from bayesope.value.residuals import LevelValues, level_values, overall_means
-from bayesope.value.table import Table
+from bayesope.value.weights import WeightedLog
 from bayesope.wording import number
 
-_FALSE_ALARMS = 0.02  # of unstable lifts, over all candidates
 _COLLAPSE, _COLLAPSE_SCORE = 0.3, 4.0  # the part of the reward that is lost, and standard errors
-_MIX_ROUNDS = 50
 
 
-@dataclass(frozen=True)
-class Period:
-    """By its own rows alone, with sampling noise alone."""
-
-    period: str  # the date on which it starts
-    rows: float
-    mix: dict[str, float]  # by intent; empty without labels
-    logging_policy: Interval
-    policies: dict[str, Worth]
-
-
-@dataclass(frozen=True)
-class History:
-    period: str  # day, week, month or quarter
-    valued_period: str  # the one that the review's values and lifts are for
-    scale: Interval | None  # of the drift in one period; None with too few periods to measure it
-    stable: dict[str, bool]  # by candidate: whether noise explains its lift's changes
-    periods: list[Period]
-
-
-def describe_history(posterior: Posterior) -> tuple[History | None, list[Finding]]:
-    table, level = posterior.table, posterior.options.level
-    if table is None or (levels := table.strata.levels.get(PERIOD)) is None:
-        return None, []
-    strata, aim, sums, length = (
-        table.strata,
-        table.aim,
-        table.strata.rewards,
-        str(table.strata.period),
-    )
-    own = own_values(strata, 1.0, levels.code, aim.baseline)
-    lift, lift_noise, noise = own.lift, own.lift_noise, own.noise
-    labels, rows = posterior.reduction.period_labels, np.bincount(levels.code, sums.rows)
-    mixes = _mixes(labels) if labels else [{}] * len(rows)
-    periods = [
-        Period(
-            name,
-            rows[at],
-            mixes[at],
-            normal_interval(own.value[at, 0], noise[at, 0], level),
-            {
-                policy: Worth(
-                    value=normal_interval(own.value[at, p], noise[at, p], level),
-                    lift=normal_interval(lift[at, p], lift_noise[at, p], level),
-                )
-                for p, policy in enumerate(sums.policies, 1)
-            },
-        )
-        for at, name in enumerate(levels.names)
-    ]
-    # A lift is over the logger of its time, so only one logger's periods are compared.
-    era, least = np.zeros(len(rows), int), _FALSE_ALARMS / len(sums.policies)
-    if (made := strata.levels.get(LOGGER)) and not aim.baseline:
-        era = sparse.coo_array((sums.rows, (levels.code, made.code))).toarray().argmax(1)
-    stable = {
-        policy: chance_if_alike(lift[:, p], lift_noise[:, p], era) > least
-        for p, policy in enumerate(sums.policies, 1)
-    }
-    scale, last = posterior.draws.history_scale, times.numbers(levels.names[-1:], length)
-    valued = str(times.first_days(last + aim.steps, length)[0])
-    history = History(
-        length, valued, None if scale is None else interval(scale, level), stable, periods
-    )
-    names, findings = (None, *sums.policies), [*_unstable(history)]
-    for column, valuation in posterior.metrics.items():
+def poor_history(evidence: Evidence) -> Iterator[Finding]:
+    if not ((history := evidence.history) and (table := evidence.table)):
+        return
+    yield from _unstable(history)
+    strata, length, periods = table.strata, history.period, len(history.periods)
+    names, levels = (None, *strata.rewards.policies), strata.levels[PERIOD]
+    for column, valuation in evidence.posterior.metrics.items():
         parts = [(valuation.sums, valuation.guess)]
         if column == REWARD and strata.per:
-            parts = [(each, overall_means(each)) for each in (sums, strata.metric(strata.per))]
+            parts = [(x, overall_means(x)) for x in (strata.rewards, strata.metric(strata.per))]
         for part in parts:
-            findings += _collapsed(_on_one_mix(table, *part), history, names, column or None)
-    if len(periods) < FEWEST_PERIODS:
+            yield from _collapsed(_on_one_mix(table, *part), history, names, column or None)
+    if periods < FEWEST_PERIODS:
         message = (
-            f"The log spans {len(periods)} {length}{'s' * (len(periods) > 1)}, and it takes "
+            f"The log spans {periods} {length}{'s' * (periods > 1)}, and it takes "
             f"{FEWEST_PERIODS} to measure drift, so the drift keeps its prior, as without --time. "
             "Give a longer log, or a shorter --period."
         )
-        findings.append(Finding("few_periods", message, details={"periods": len(periods)}))
+        yield Finding("few_periods", message, details={"periods": periods})
     if levels.in_target and max(levels.in_target) < levels.names[-1]:
         message = (
             f"The target ends before the log does, so values are for the log's last {length}, "
-            f"{valued}. See that the two tables were not swapped."
+            f"{history.valued_period}. See that the two tables were not swapped."
         )
-        findings.append(Finding("target_older", message))
-    return history, findings
-
-
-def _mixes(labels: PeriodLabels) -> list[dict[str, float]]:
-    """Each period's most likely shares, given the mappers' confusions over the whole log."""
-    cells = labels.cells
-    confusion, likelihood = refine(cells).confusion, possible_intents(cells).astype(float)
-    for mapper, given in zip(confusion, cells.outputs.T, strict=True):
-        likelihood *= np.where((given == NOT_RUN)[:, None], 1, mapper[:, given].T)
-        likelihood /= likelihood.max(1, keepdims=True) + TINY
-    mixes, by_period = [], sparse.csr_array((labels.rows, (labels.period, labels.cell)))
-    for rows in (by_period[[period]] for period in range(by_period.shape[0])):
-        seen, share = likelihood[rows.indices], np.ones(len(cells.intents))
-        for _ in range(_MIX_ROUNDS):
-            share = share * (rows.data / (seen @ share + TINY) @ seen) + TINY
-        mixes.append(dict(zip(cells.intents, (share / share.sum()).round(6).tolist(), strict=True)))
-    return mixes
+        yield Finding("target_older", message)
 
 
 def _unstable(history: History) -> Iterator[Finding]:
@@ -149,18 +68,7 @@ def _unstable(history: History) -> Iterator[Finding]:
         yield Finding("lift_unstable", message, name)
 
 
-def chance_if_alike(seen: np.ndarray, noise: np.ndarray, era: np.ndarray) -> float:
-    """Of estimates that differ so much within each era, by Cochran's Q."""
-    known = np.isfinite(seen) & (noise > 1e-12 * noise.max())
-    seen, weight, era = seen[known], 1 / noise[known], era[known]
-    freedom = len(seen) - len(set(era))
-    if not freedom or np.ptp(seen) < 1e-12:
-        return 1.0
-    mean = np.bincount(era, weight * seen)[era] / np.bincount(era, weight)[era]
-    return float(special.chdtrc(freedom, weight @ (seen - mean) ** 2))
-
-
-def _on_one_mix(table: Table, sums: RewardSums, guess: np.ndarray) -> LevelValues:
+def _on_one_mix(table: WeightedLog, sums: RewardSums, guess: np.ndarray) -> LevelValues:
     """Without what a change in the traffic, or of logger, explains."""
     levels, guess = table.strata.levels, guess.copy()
     if made := levels.get(LOGGER):

@@ -6,9 +6,9 @@ from typing import TypedDict
 
 import numpy as np
 
-from bayesope.cells.statistics import NOT_RUN, CellStatistics
 from bayesope.shift.draws import ShiftDraws
-from bayesope.shift.start import refine
+from bayesope.shift.em import refine
+from bayesope.statistics import NOT_RUN, CellStatistics
 
 _LEAST_HIDDEN, _MOST_HIDDEN = 0.1, 0.3  # of rows
 

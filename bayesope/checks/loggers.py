@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import special
 
+from bayesope.arrays import TINY
+from bayesope.checks.doubts import Doubt, NextStep, Stakes, coded
 from bayesope.checks.evidence import Evidence
-from bayesope.checks.findings import Doubt, NextStep, Stakes, coded
-from bayesope.checks.history import chance_if_alike
 from bayesope.columns.roles import LOGGER
+from bayesope.names import listing
 from bayesope.problems import Finding
-from bayesope.sampling.arrays import TINY
-from bayesope.tables.names import listing
+from bayesope.summaries.periods import chance_if_alike
 from bayesope.value.residuals import level_values
 from bayesope.wording import number
 

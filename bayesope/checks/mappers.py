@@ -8,22 +8,18 @@ from typing import Any
 import numpy as np
 from scipy.special import xlogy
 
-from bayesope.cells.statistics import ABSTAINED, NOT_AUDITED, NOT_RUN, CellStatistics
 from bayesope.checks import impact
-from bayesope.checks.findings import (
+from bayesope.checks.doubts import Doubt, NextStep, Stakes, coded
+from bayesope.checks.mapper_records import (
     Dependence,
-    Doubt,
     LabelChange,
     MapperChange,
     MapperChecks,
     MapperUse,
     Naming,
-    NextStep,
     Pair,
-    Stakes,
     Steadiness,
     Usefulness,
-    coded,
 )
 from bayesope.checks.predictive import (
     Completed,
@@ -33,11 +29,12 @@ from bayesope.checks.predictive import (
     drift_tests,
     pair_tests,
 )
+from bayesope.options.priors import audit_counts, label_counts
 from bayesope.problems import Finding
 from bayesope.records import encode
 from bayesope.shift.draws import ShiftDraws
-from bayesope.shift.priors import audit_counts, label_counts
-from bayesope.shift.start import unnamed_classes
+from bayesope.shift.em import unnamed_classes
+from bayesope.statistics import ABSTAINED, NOT_AUDITED, NOT_RUN, CellStatistics
 
 _DEPENDENCE_LEVEL = 0.05  # for all pairs and both statistics together
 _DRIFT_LEVEL = 0.02
@@ -98,7 +95,7 @@ def run_checks(
 ) -> MapperReport:
     """Check the independent fit. `intent_value` (policy, intent) gives the effects on the value.
 
-    If the `shown` model is the default, what it allows for is reported, and is no warning.
+    If the `shown` model is the dependent one, what it allows for is reported, and is no warning.
     """
     if not cells.mappers or len(cells.intents) < 2:
         return MapperReport(MapperChecks(), [])
@@ -199,7 +196,7 @@ def _copies(cells: CellStatistics) -> list[list[str]]:
 def _drift(
     case: _Case, modelled: ShiftDraws | None, dependent: bool, rng: np.random.Generator
 ) -> Steadiness:
-    """The test of each mapper assumes that they are independent, and the default model does not."""
+    """The test of each mapper assumes that they are independent, unlike the dependent model."""
     cells = case.cells
     tests = drift_tests(case.completed, impact.stranger_changes(case.fit), rng)
     limit = np.quantile(np.max([test.replicated for test in tests], axis=0), 1 - _DRIFT_LEVEL)

@@ -12,10 +12,10 @@ from itertools import combinations
 import numpy as np
 from scipy.special import ndtr
 
-from bayesope.cells.statistics import NOT_AUDITED, NOT_RUN, CellStatistics
-from bayesope.sampling.arrays import summing
+from bayesope.arrays import summing
 from bayesope.shift.draws import ShiftDraws
-from bayesope.shift.explanations import LABELLED, SOURCE, TARGET
+from bayesope.shift.latent_class import LABELLED, SOURCE, TARGET
+from bayesope.statistics import NOT_AUDITED, NOT_RUN, CellStatistics
 
 _DRAWS = (40, 160)  # fewest and most
 _WORK = 2_000_000  # numbers in the completed tables, where the fewest draws allow

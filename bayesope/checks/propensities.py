@@ -10,15 +10,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from bayesope.arrays import TINY
 from bayesope.cells.actions import ActionSums, candidates_as_actions
 from bayesope.cells.reduction import Reduction
 from bayesope.cells.strata import Strata
 from bayesope.cells.sums import group_codes
-from bayesope.checks.findings import Doubt, NextStep, Stakes, coded
+from bayesope.checks.doubts import Doubt, NextStep, Stakes, coded
 from bayesope.columns.roles import SEGMENT
+from bayesope.names import quoted
 from bayesope.problems import Finding
-from bayesope.sampling.arrays import TINY
-from bayesope.tables.names import quoted
 
 _FALSE_ALARMS = 0.02  # half overall, and half within groups
 _ROUNDING = 0.025  # of a mean, from probabilities stored to two digits
@@ -27,7 +27,7 @@ _FOUND_EARLIER = "They failed their test when the statistics were reduced."
 
 
 @dataclass(frozen=True)
-class Excess:
+class ActionExcess:
     """An action that was logged too often."""
 
     action: str
@@ -42,7 +42,7 @@ class Excess:
 class PropensityTest:
     status: str  # passed, failed or not_tested
     reason: str
-    worst: Excess | None = None
+    worst: ActionExcess | None = None
 
 
 def check_tables(reduction: Reduction) -> PropensityTest:
@@ -59,7 +59,11 @@ def check_tables(reduction: Reduction) -> PropensityTest:
         if own.worst:
             return own
     saved = coded(reduction.findings, "propensities_wrong")
-    return PropensityTest("failed", _FOUND_EARLIER, Excess(**saved[0].details)) if saved else found
+    return (
+        PropensityTest("failed", _FOUND_EARLIER, ActionExcess(**saved[0].details))
+        if saved
+        else found
+    )
 
 
 def _check_weights(strata: Strata, which: str) -> PropensityTest:
@@ -93,7 +97,7 @@ def check_propensities(sums: ActionSums | str, which: str = "") -> PropensityTes
     return PropensityTest("failed", reason, worst)
 
 
-def _where(worst: Excess) -> str:
+def _where(worst: ActionExcess) -> str:
     if worst.within.startswith(SEGMENT):
         return f" where {worst.within.removeprefix(SEGMENT)} is {quoted(worst.level)}"
     return f" in the {worst.within} {quoted(worst.level)}"
@@ -103,7 +107,7 @@ def _varying(sums: ActionSums) -> list[str]:
     return [role for role, (_, code) in sums.groups.items() if np.ptp(code) > 0]
 
 
-def _worst_in_groups(sums: ActionSums, worth: float) -> Excess | None:
+def _worst_in_groups(sums: ActionSums, worth: float) -> ActionExcess | None:
     roles = _varying(sums)
     found = (_worst(sums, x, sums.groups[x], worth, _FALSE_ALARMS / 2 / len(roles)) for x in roles)
     return min(filter(None, found), key=lambda each: (each.p_value, -each.mean), default=None)
@@ -123,7 +127,7 @@ def _testable(sums: ActionSums) -> ActionSums | str:
 
 def _worst(
     sums: ActionSums, role: str, levels: tuple[list[str], np.ndarray], worth: float, alarms: float
-) -> Excess | None:
+) -> ActionExcess | None:
     """By the binomial tail of an action's effective rows, which is exact for equal propensities."""
     names, level = levels
     first, pair = group_codes([level, sums.action], len(level))
@@ -140,7 +144,7 @@ def _worst(
     at = min(failing, key=lambda at: (p_value[at], -mean[at]))
     share = sums.rows @ np.isin(level, level[first[failing]]) / sums.rows.sum()
     action, name = sums.actions[sums.action[first[at]]], names[level[first[at]]]
-    return Excess(action, role, name, mean[at], share, p_value[at])
+    return ActionExcess(action, role, name, mean[at], share, p_value[at])
 
 
 def _row_worth(sums: ActionSums) -> float:

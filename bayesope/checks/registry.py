@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 from bayesope.checks import (
     audits,
+    drift,
     history,
     loggers,
     propensities,
-    reward_drift,
     segments,
     support,
-    traffic,
-    unused,
+    unused_options,
 )
+from bayesope.checks.doubts import Doubt, NextStep, Stakes, coded
+from bayesope.checks.drift import drifted_rewards
 from bayesope.checks.evidence import Evidence
-from bayesope.checks.findings import Doubt, NextStep, Stakes, coded
 from bayesope.checks.mappers import faulty_mapper_doubts
 from bayesope.problems import Finding
 from bayesope.sampling.convergence import MAX_R_HAT, MIN_ESS
@@ -51,8 +51,8 @@ def sampler_doubts(stakes: Stakes) -> Iterator[Doubt]:
 CHECKS = [
     Check(not_converged, sampler_doubts, precedence=0),
     Check(audits.audit_needed, audits.weak_mapper_doubts),
-    Check(traffic.unsupported_traffic, traffic.traffic_doubts, precedence=2),
-    Check(traffic.strange_traffic, traffic.strange_doubts, precedence=2),
+    Check(drift.unsupported_traffic, drift.traffic_doubts, precedence=2),
+    Check(drift.strange_traffic, drift.strange_doubts, precedence=2),
     Check(support.unsupported_intents, support.intent_doubts, precedence=1),
     Check(lambda evidence: evidence.mappers.findings, faulty_mapper_doubts),
     Check(support.few_rewards),
@@ -65,12 +65,12 @@ CHECKS = [
     ),
     Check(loggers.unknown_logger, loggers.logger_doubts, precedence=1),
     Check(loggers.unlike_loggers),
-    Check(reward_drift.drifted_rewards),
+    Check(drifted_rewards),
     Check(loggers.disagreeing_tables, loggers.disagreement_doubts),
-    Check(lambda evidence: evidence.of_history, history.collapse_doubts, precedence=1),
-    Check(lambda evidence: evidence.of_segments, segments.segment_doubts),
-    Check(lambda evidence: segments.unsupported_scores(evidence.table)),
-    Check(unused.model_options, unused.unnamed_guardrail_doubts),
+    Check(history.poor_history, history.collapse_doubts, precedence=1),
+    Check(segments.poor_segments, segments.segment_doubts),
+    Check(segments.unsupported_scores),
+    Check(unused_options.model_options, unused_options.unnamed_guardrail_doubts),
 ]
 
 

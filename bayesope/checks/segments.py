@@ -1,69 +1,23 @@
-"""Values and lifts by segment, and the segments that a candidate harms or the log lacks."""
+"""The segments that a candidate harms or the log lacks, and scores that it has never seen."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-
-import numpy as np
 
 from bayesope.cells.strata import Levels
-from bayesope.checks.findings import Doubt, NextStep, Stakes, Worth, coded
-from bayesope.checks.propensities import PropensityTest
-from bayesope.columns.roles import SEGMENT
-from bayesope.fit import Posterior
+from bayesope.checks.doubts import Doubt, NextStep, Stakes, coded
+from bayesope.checks.evidence import Evidence
 from bayesope.problems import Finding
-from bayesope.records import interval
-from bayesope.value.segments import segment_draws
-from bayesope.value.table import Table
+from bayesope.summaries.segments import (
+    Segments,
+    SegmentValue,
+)
 from bayesope.wording import listing, number, percent
 
 
-@dataclass(frozen=True, kw_only=True)
-class SegmentWorth(Worth):
-    share: float  # of today's traffic
-    harmed: bool  # the whole of the lift's interval is on the wrong side of 0
-
-
-Segments = dict[str, dict[str, SegmentWorth]]  # by column and level
-
-
-def describe_segments(
-    posterior: Posterior, propensities: PropensityTest
-) -> tuple[dict[str, Segments], list[Finding]]:
-    """By candidate."""
-    table = posterior.table
-    if table is None or not (columns := table.strata.segments):
-        return {}, []
-    names, failed = table.strata.rewards.policies, propensities.worst and propensities.worst.within
-    described = {c: _by_level(posterior, x, failed != SEGMENT + c) for c, x in columns.items()}
-    found = {name: {column: each[name] for column, each in described.items()} for name in names}
-    findings = [each for name in names for each in _harmed(name, found[name])]
-    return found, [*findings, *(each for pair in columns.items() for each in _unlogged(*pair))]
-
-
-def _by_level(
-    posterior: Posterior, levels: Levels, is_sound: bool
-) -> dict[str, dict[str, SegmentWorth]]:
-    """No harm is claimed where the propensities fail."""
-    table, options, described = posterior.table, posterior.options, {}
-    assert table is not None
-    strata, direction = table.strata, table.aim.direction
-    shares = np.bincount(levels.code, strata.rows * table.weights.today[:, table.aim.baseline])
-    limits = (-np.inf, np.inf) if strata.per else strata.rewards.reward_range
-    drawn = segment_draws(
-        table, posterior.draws, levels.code, np.random.default_rng([options.seed, 5])
-    )
-
-    def worth(share: float, value: np.ndarray, lifts: np.ndarray) -> SegmentWorth:
-        lift = interval(lifts, options.level)
-        harmed = is_sound and max(direction * lift.lower, direction * lift.upper) < -1e-12
-        return SegmentWorth(
-            value=interval(value, options.level), lift=lift, share=share, harmed=harmed
-        )
-
-    for name, (values, lifts) in zip(strata.rewards.policies, drawn, strict=True):
-        found = map(worth, shares, values.clip(*limits), lifts)
-        described[name] = dict(zip(levels.names, found, strict=True))
-    return described
+def poor_segments(evidence: Evidence) -> Iterator[Finding]:
+    for name, columns in evidence.segments.items():
+        yield from _harmed(name, columns)
+    for column, levels in evidence.table.strata.segments.items() if evidence.table else ():
+        yield from _unlogged(column, levels)
 
 
 def _harmed(name: str, columns: Segments) -> Iterator[Finding]:
@@ -85,7 +39,7 @@ def _harmed(name: str, columns: Segments) -> Iterator[Finding]:
             yield Finding("segment_harmed", message, name, {"column": column, "segments": harmed})
 
 
-def _gains(levels: dict[str, SegmentWorth], harmed: list[str]) -> Iterator[bool]:
+def _gains(levels: dict[str, SegmentValue], harmed: list[str]) -> Iterator[bool]:
     side = levels[harmed[0]].lift.estimate
     return (each.lift.estimate * side < 0 for each in levels.values())
 
@@ -103,7 +57,8 @@ def _unlogged(column: str, levels: Levels) -> Iterator[Finding]:
         yield Finding("segment_unsupported", message, details=details)
 
 
-def unsupported_scores(table: Table | None) -> Iterator[Finding]:
+def unsupported_scores(evidence: Evidence) -> Iterator[Finding]:
+    table = evidence.table
     if not (table and (ours := table.strata.scores) and (target := table.strata.target)):
         return
     assert target.scores is not None

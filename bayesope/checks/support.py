@@ -4,18 +4,16 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from bayesope.cells.statistics import WEIGHT, WEIGHTED_REWARD, CellStatistics, RewardSums
+from bayesope.arrays import TINY
+from bayesope.checks.doubts import Doubt, NextStep, Stakes, coded
 from bayesope.checks.evidence import Evidence
-from bayesope.checks.findings import Doubt, NextStep, Stakes, Weights, coded
-from bayesope.columns.read_options import REWARD
+from bayesope.options.reading import REWARD
 from bayesope.problems import Finding
-from bayesope.sampling.arrays import TINY
+from bayesope.statistics import WEIGHT, WEIGHTED_REWARD, CellStatistics, RewardSums
 from bayesope.value.draws import Valuation
 from bayesope.value.resampling import Score
 from bayesope.value.residuals import effective_rows, residuals
 from bayesope.value.support import ALARM
-from bayesope.value.table import Table
-from bayesope.value.weights import block_weights
 from bayesope.wording import listing, percent
 
 _FEW_EFFECTIVE_ROWS = 30
@@ -72,16 +70,6 @@ def intent_doubts(stakes: Stakes) -> Iterator[Doubt]:
         clause = f"the log lacks {listing(names, 3)}, with {percent(share)} of the traffic"
         step = NextStep("log_rows", None, "Log decisions on the intents that the log lacks.")
         yield Doubt("intent_unsupported", clause, share * stakes.reward_width, step)
-
-
-def describe_weights(table: Table, policy: int) -> Weights:
-    """Before the shift, with the blocks counted by their precision."""
-    sums, counted = table.strata.rewards, block_weights(table.strata, table.aim)[:, policy]
-    counted = counted * table.strata.rows[counted > 0].sum() / (counted @ table.strata.rows)
-    total, logged = counted @ sums.totals[:, [policy, 0], WEIGHT]
-    effective = effective_rows(Score.of(sums, {WEIGHT: counted[:, None]}), 0 * table.strata.cell)
-    largest = (counted * sums.largest_weight[:, policy]).max()
-    return Weights(total / logged, effective[0, policy], largest)
 
 
 def poor_weights(evidence: Evidence) -> Iterator[Finding]:

@@ -1,52 +1,18 @@
 """The bundled example, and its review beside the truth."""
 
-from __future__ import annotations
-
-import argparse
 import gzip
 import json
-from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-import bayesope
-from bayesope.cli import flags, output
-from bayesope.cli.commands import Run
+from bayesope.cli.arguments import ABOUT_DEMO
 from bayesope.problems import InputError
 from bayesope.records import Interval
+from bayesope.report.tables import TextTable
+from bayesope.results.summary import Review
 from bayesope.wording import number, span
-
-if TYPE_CHECKING:
-    from bayesope.review.summary import Review
-    from bayesope.review.tables import Table
 
 DATA = Path(__file__).with_name("demo_data")
 TABLES = ("log.csv", "target.csv")
-_ABOUT = (
-    "Support requests from CLINC150 (Larson et al., 2019; CC BY 3.0) are routed to ten queues. The "
-    "mappers and routers are real classifiers; the traffic and the rewards are simulated."
-)
-
-
-def demo(parser: argparse.ArgumentParser) -> Run:
-    """Review two routers on a bundled example whose truth is known."""
-    parser.epilog = _ABOUT
-    flags.add_output(parser)
-    only = "Only write log.csv and target.csv to a folder."
-    parser.add_argument("--tables", metavar="DIR", type=flags.path, help=only)
-
-    def run(options: argparse.Namespace) -> None:
-        if options.tables:
-            if options.out or options.json:
-                output.remark("--out and --json have no effect, since --tables reviews nothing.")
-            return print(*write_tables(options.tables), sep="\n")
-        verb = partial(bayesope.evaluate, *(DATA / f"{name}.gz" for name in TABLES))
-        review = output.compute(verb, options).record
-        truth = json.loads((DATA / "truth.json").read_bytes())
-        return output.show(review, options, [_beside_truth(review, truth)])
-
-    return run
 
 
 def write_tables(folder: Path) -> list[Path]:
@@ -62,8 +28,8 @@ def write_tables(folder: Path) -> list[Path]:
     return list(contents)
 
 
-def _beside_truth(review: Review, truth: Mapping[str, Any]) -> Table:
-    from bayesope.review.tables import Table
+def beside_truth(review: Review) -> TextTable:
+    truth = json.loads((DATA / "truth.json").read_bytes())
 
     def row(name: str, true: float, found: Interval, *others: float | None) -> list[str]:
         inside = "yes" if found.lower <= true <= found.upper else "no"
@@ -81,4 +47,4 @@ def _beside_truth(review: Review, truth: Mapping[str, Any]) -> Table:
         for intent, found in review.shift.items()
     ]
     header = ["", "Truth", "Posterior", "Inside", "Spectral", "Unshifted"]
-    return Table("The known truth", header, rows, _ABOUT)
+    return TextTable("The known truth", header, rows, ABOUT_DEMO)

@@ -8,16 +8,18 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-from bayesope.review.storage import REPORT, as_json, check_destination
+from rich.console import Console
+from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+from bayesope.api.learn import Learned
+from bayesope.api.result import Result
+from bayesope.report import tables, terminal
+from bayesope.report.tables import TextTable
+from bayesope.results.storage import REPORT, as_json, check_destination
+from bayesope.results.summary import Review
 from bayesope.wording import printable
-
-if TYPE_CHECKING:
-    from bayesope.learning import Learned
-    from bayesope.review.result import Result
-    from bayesope.review.summary import Review
-    from bayesope.review.tables import Table
 
 Saved = TypeVar("Saved", bound="Result | Learned")
 
@@ -36,11 +38,9 @@ def compute(verb: Callable[..., Saved], options: argparse.Namespace) -> Saved:
 
 
 def show(
-    review: Review, options: argparse.Namespace, extra: Iterable[Table] = (), **keys: Any
+    review: Review, options: argparse.Namespace, extra: Iterable[TextTable] = (), **keys: Any
 ) -> None:
     """The text gets the `extra` tables, and the JSON the further `keys`."""
-    from bayesope.review import tables, terminal
-
     if options.json:
         print(terminal.table_as_text(tables.columns(review.columns)), file=sys.stderr)
         print(json.dumps(as_json(review) | keys, indent=1, allow_nan=False))
@@ -48,10 +48,6 @@ def show(
         print(terminal.as_text(review, extra, colour=sys.stdout.isatty()))
     if options.out:
         print(printable(f"Report: {options.out / REPORT}"), file=sys.stderr)
-
-
-def remark(message: str) -> None:
-    print("bayesope: warning:", message, file=sys.stderr)
 
 
 @contextmanager
@@ -65,9 +61,6 @@ def show_progress(quiet: bool = False) -> Iterator[Callable[[str], None]]:
             f"[{time.monotonic() - start:5.1f} s] {printable(stage)}", file=sys.stderr, flush=True
         )
     else:
-        from rich.console import Console
-        from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
-
         columns = (
             SpinnerColumn(),
             TimeElapsedColumn(),

@@ -13,8 +13,8 @@ import narwhals as nw
 
 from bayesope.columns.header import Header, recognising
 from bayesope.limits import MAX_AUDITS, check_limit
+from bayesope.names import SPACES, WHOLE_WITH_POINT, label_key, listing, quoted, tidy
 from bayesope.problems import Finding, InputError
-from bayesope.tables.names import SPACES, WHOLE_WITH_POINT, label_key, listing, quoted, tidy
 from bayesope.tables.sources import is_path, open_parts
 from bayesope.tables.table import Field, Frame, Table
 
@@ -177,14 +177,12 @@ def _mark(text: str) -> str:
 
 def _write_workbook(path: Path, columns: Sequence[Sequence[str]], intents: Sequence[str]) -> None:
     """Every cell is text, and `intent` offers a list. Each column starts with its header."""
-    from openpyxl import Workbook
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
-    from openpyxl.worksheet.datavalidation import DataValidation
+    import openpyxl
 
-    ids = columns[0]
-    if odd := [text for text in (*ids, *intents) if ILLEGAL_CHARACTERS_RE.search(text)]:
+    ids, illegal = columns[0], openpyxl.cell.cell.ILLEGAL_CHARACTERS_RE
+    if odd := [text for text in (*ids, *intents) if illegal.search(text)]:
         raise InputError(f"A workbook cannot hold the control codes in {listing(odd)}. Use .csv.")
-    book = Workbook()
+    book = openpyxl.Workbook()
     sheet, choices = book.active, book.create_sheet("Intents")
     sheet.title, sheet.freeze_panes = "Audit", "A2"
     for page, column, texts in (
@@ -197,7 +195,9 @@ def _write_workbook(path: Path, columns: Sequence[Sequence[str]], intents: Seque
             cell.value, cell.number_format = text or None, "@"
             if text:
                 cell.data_type = "s"  # else a leading = makes a formula
-    offer = DataValidation("list", formula1=f"Intents!$A$1:$A${len(intents)}", allow_blank=True)
+    offer = openpyxl.worksheet.datavalidation.DataValidation(
+        "list", formula1=f"Intents!$A$1:$A${len(intents)}", allow_blank=True
+    )
     offer.add(f"B2:B{len(ids)}")
     sheet.add_data_validation(offer)
     book.save(path)

@@ -11,10 +11,10 @@ from bayesope.columns import audit_sheet
 from bayesope.columns.audit_sheet import INTENT, Sheet, with_ids
 from bayesope.columns.header import Header
 from bayesope.columns.plan import Request
-from bayesope.columns.read_options import ReadOptions
-from bayesope.options import no_effect
+from bayesope.names import NULL_SPELLINGS, label_key, listing, quoted
+from bayesope.options.declaration import no_effect
+from bayesope.options.reading import ReadOptions
 from bayesope.problems import Finding, InputError
-from bayesope.tables.names import NULL_SPELLINGS, label_key, listing, quoted
 from bayesope.tables.table import Field, Frame, Table
 
 _LISTED = 12

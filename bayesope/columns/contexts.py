@@ -9,13 +9,14 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
+import pandas as pd
 from narwhals import dependencies
 
 from bayesope.columns.plan import ALMOST_ONE, SUM_TOLERANCE, Part, Request
-from bayesope.columns.read_options import ReadOptions
+from bayesope.names import column_key, label_key, listing, quoted, rows_phrase
+from bayesope.options.reading import ReadOptions
 from bayesope.problems import InputError
 from bayesope.tables.in_memory import as_pandas
-from bayesope.tables.names import column_key, label_key, listing, quoted, rows_phrase
 from bayesope.tables.sources import is_path
 
 _SPARSE = "sparse"  # marks a frame whose absent actions have probability 0
@@ -241,16 +242,12 @@ def _has_index(values: Any) -> bool:
 
 
 def _is_numbered(values: Any) -> bool:
-    import pandas as pd
-
     index = getattr(values, "index", None)
     return isinstance(index, pd.RangeIndex) and index.equals(pd.RangeIndex(len(index)))
 
 
 def _table_of_records(found: Any) -> Any:
     """One {action: probability} for each row as a frame. An action that is left out has 0."""
-    import pandas as pd
-
     listed = isinstance(found, list | tuple) or getattr(found, "ndim", None) == 1
     if not (listed and len(found) and all(isinstance(row, Mapping) for row in found)):
         return found
@@ -262,8 +259,6 @@ def _table_of_records(found: Any) -> Any:
 
 
 def _keys(values: Any) -> np.ndarray:
-    import pandas as pd
-
     codes, distinct = pd.factorize(pd.Series(np.asarray(values)))
     return np.array([*map(label_key, distinct), ""], dtype=object)[codes]
 

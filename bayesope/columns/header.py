@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from bayesope.names import Recogniser, after_prefix, column_key, listing, quoted, tidy
 from bayesope.problems import InputError
-from bayesope.tables.names import Recogniser, after_prefix, column_key, listing, quoted, tidy
 from bayesope.tables.table import Table
 
 _OTHERWISE = {

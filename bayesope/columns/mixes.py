@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from bayesope.names import column_key, label_key, listing, quoted, tidy
 from bayesope.problems import InputError
-from bayesope.tables.names import column_key, label_key, listing, quoted, tidy
 from bayesope.tables.sources import SideTable, read_side_table, read_stated
 
 ONLY_MIX = "forecast"  # the name of a mix that was given none

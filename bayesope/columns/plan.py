@@ -7,10 +7,10 @@ from typing import Literal
 
 import narwhals as nw
 
-from bayesope.columns.read_options import ReadOptions
 from bayesope.columns.survey import Survey
+from bayesope.names import HASH_DIGITS, listing, quoted, rows_phrase
+from bayesope.options.reading import ReadOptions
 from bayesope.problems import Finding, InputError
-from bayesope.tables.names import HASH_DIGITS, listing, quoted, rows_phrase
 from bayesope.tables.table import ROW, Field, Frame, Kind, Table
 
 Part = Literal["log", "target", "labelled"]

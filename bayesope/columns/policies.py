@@ -14,10 +14,10 @@ import numpy as np
 from bayesope.columns import policy_forms
 from bayesope.columns.header import Header, named_sources, recognising
 from bayesope.columns.plan import ALMOST_ONE, PROBABILITY, SUM_TOLERANCE, Plan, Rule, check_values
-from bayesope.columns.read_options import ReadOptions
 from bayesope.limits import MAX_CELLS, MAX_POLICIES, check_limit
+from bayesope.names import column_key, listing, quoted
+from bayesope.options.reading import ReadOptions
 from bayesope.problems import InputError
-from bayesope.tables.names import column_key, listing, quoted
 from bayesope.tables.sources import open_one
 
 Planner = Callable[[str], None]  # makes the plan give a candidate's probability under that name

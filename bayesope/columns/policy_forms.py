@@ -8,8 +8,8 @@ import numpy as np
 
 from bayesope.columns.plan import ALMOST_ONE, SUM_TOLERANCE
 from bayesope.columns.survey import Survey
+from bayesope.names import NULL_SPELLINGS, listing, quoted
 from bayesope.problems import Finding, InputError
-from bayesope.tables.names import NULL_SPELLINGS, listing, quoted
 
 GAPS = r"[ _-]+"
 _ENOUGH_ROWS = 100  # with fewer, a policy may never match the log by chance

@@ -17,12 +17,12 @@ from bayesope.columns.plan import (
     Rule,
 )
 from bayesope.columns.policies import POLICY_KEYS, plan_policies
-from bayesope.columns.read_options import ReadOptions
 from bayesope.columns.survey import Survey
 from bayesope.columns.times import read_time
 from bayesope.limits import MAX_COVARIATES, MAX_MAPPERS, check_limit
+from bayesope.names import NULL_SPELLINGS, Recogniser, column_key, listing, quoted
+from bayesope.options.reading import ReadOptions
 from bayesope.problems import InputError
-from bayesope.tables.names import NULL_SPELLINGS, Recogniser, column_key, listing, quoted
 
 Purpose = Literal["rows", "rewards", "labels"]
 

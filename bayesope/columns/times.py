@@ -8,8 +8,8 @@ import narwhals as nw
 import numpy as np
 
 from bayesope.columns.plan import Plan, Rule
-from bayesope.columns.read_options import DAY, PERIODS, ReadOptions
 from bayesope.limits import MAX_DAYS, MAX_PERIODS, check_limit
+from bayesope.options.reading import DAY, PERIODS, ReadOptions
 from bayesope.tables.table import Field, Table
 
 PERIOD = "period"  # the grouping role

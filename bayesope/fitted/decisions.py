@@ -11,15 +11,14 @@ import pandas as pd
 from bayesope.columns.header import Header
 from bayesope.columns.plan import LARGEST, Plan, Request, Rule, check_values
 from bayesope.columns.policy_forms import gapless
-from bayesope.columns.read_options import ReadOptions
 from bayesope.columns.roles import make_plan
 from bayesope.columns.survey import Survey
 from bayesope.columns.times import seconds_of
 from bayesope.limits import check_limit
+from bayesope.names import NULL_SPELLINGS, column_key, quoted, rows_phrase
+from bayesope.options.reading import ReadOptions
 from bayesope.problems import InputError
-from bayesope.tables.copies import Copy
-from bayesope.tables.names import NULL_SPELLINGS, column_key, quoted, rows_phrase
-from bayesope.tables.spools import Batch, Spool
+from bayesope.tables.temporary import Batch, Copy, Spool
 
 FOLDS = 5
 _FEWEST_ROWS = 100

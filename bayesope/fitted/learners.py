@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from bayesope.fitted.decisions import FOLDS, Decisions
-from bayesope.fitted.step import trained
+from bayesope.fitted.pipeline import trained
 
 _SCORES = 6  # for each of three learners: its probability, and its margin over the best rival
 _BOOSTING = {"max_bins": 63, "early_stopping": False, "random_state": 0}

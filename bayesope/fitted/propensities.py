@@ -1,26 +1,26 @@
 """`--estimate-propensity`: the columns `propensity`, `predicted_reward` and `fitted_value_*`."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import minimize
 from scipy.special import logit
 from sklearn.tree import DecisionTreeClassifier
 
 from bayesope.columns.header import recognising
 from bayesope.columns.plan import Request
-from bayesope.columns.read_options import REWARD, ReadOptions
-from bayesope.fitted.balance import Moments, find_tilt
 from bayesope.fitted.decisions import FOLDS, DecisionLog, Decisions
 from bayesope.fitted.learners import CrossFit
-from bayesope.fitted.step import Errors, Fitted, trained
-from bayesope.options import flag_of
+from bayesope.fitted.pipeline import Errors, Fitted, trained
+from bayesope.names import column_key, listing, rows_phrase
+from bayesope.options.declaration import flag_of
+from bayesope.options.reading import REWARD, ReadOptions
 from bayesope.problems import Finding, InputError
-from bayesope.tables.copies import Copy
-from bayesope.tables.names import column_key, listing, rows_phrase
-from bayesope.tables.spools import ArraySpool
+from bayesope.tables.temporary import ArraySpool, Copy
 
+_LARGEST_LOG = 30.0
 _FEW_OF_AN_ACTION = 10  # rows
 _SELDOM = 5  # expected rows of the sample, below which an action counts as never taken there
 _NOTABLY_DECIDED, _MOSTLY_DECIDED = 0.01, 0.5  # shares of the rows
@@ -29,6 +29,42 @@ _ERROR_LEFT = 0.5  # of a value, as a share of how far balancing moved it
 _TINY = 1e-300
 
 _is_ours = recognising(["propensity", "predicted_reward"], ["fitted_value"])
+
+
+class Moments(NamedTuple):
+    mass: np.ndarray  # (row,)
+    odds: np.ndarray  # (row,) 1 / propensity - 1
+    logged: np.ndarray  # (row, moment) g at the logged action
+    summed: np.ndarray  # (row, moment) g summed over the actions that the logger takes there
+
+    def tilted(self, tilt: np.ndarray) -> np.ndarray:
+        return self.odds * np.exp(np.minimum(self.logged @ tilt, _LARGEST_LOG))
+
+
+def find_tilt(
+    batches: Callable[[], Iterable[Moments]], is_exact: np.ndarray, rows: float
+) -> np.ndarray:
+    """The last moments are the candidates'. Unless one's sum `is_exact`, its weights are brought
+    down to it but never up: a shortfall may be traffic that the log did not explore."""
+    totals = [(b.mass.sum(), (b.mass * (1 + b.odds)) @ b.logged**2) for b in batches()]
+    mass = sum(each for each, _ in totals)
+    scale = np.sqrt(sum(each for _, each in totals) / mass)
+    scale[scale == 0] = np.inf  # no tilt could move that moment
+
+    def loss(scaled: np.ndarray) -> tuple[float, np.ndarray]:
+        tilt, value, slope = scaled / scale, 0.0, np.zeros(len(scale))
+        for batch in batches():
+            odds, gap = batch.mass * batch.tilted(tilt), batch.mass @ (batch.logged - batch.summed)
+            value, slope = value + odds.sum() + gap @ tilt, slope + odds @ batch.logged + gap
+        ridge = 0.1 / rows  # keeps the tilt finite where the equations have no solution
+        return value / mass + ridge * scaled @ scaled / 2, slope / scale / mass + ridge * scaled
+
+    free = [(None, None)] * (len(scale) - len(is_exact))
+    limits = [*free, *((None, None if each else 0.0) for each in is_exact)]
+    settings = {"ftol": 1e-13, "gtol": 1e-7, "maxiter": 200}
+    start = np.zeros(len(scale))
+    found = minimize(loss, start, jac=True, bounds=limits, method="L-BFGS-B", options=settings)
+    return np.asarray(found.x / scale)
 
 
 class _Predictions(NamedTuple):

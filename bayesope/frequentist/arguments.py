@@ -1,23 +1,20 @@
 """The public functions' arguments: their descriptions, and checks whose messages name them."""
 
-import inspect
-import re
 import sys
-from collections.abc import Callable
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any
 
 import numpy as np
 
+from bayesope.options import declaration
+from bayesope.options.verbs import LAMBDA_RULES
 from bayesope.problems import InputError
 
 Array = Any  # of NumPy or JAX; in the unchecked formulas, also a column of a data-frame engine
 Rule = float | str  # lambda, or one of `LAMBDA_RULES`
-Public = TypeVar("Public", bound=Callable[..., Any])
 
-LAMBDA_RULES = ("optimal", "tight", "empirical")
 _RANGES = {"delta": (0, 1, "()"), "alpha": (1, 2, "(]"), "lambda_": (0, 1, "[]")}
 
-_ENTRY = re.compile(r"^([a-z_]+): (.+(?:\n    .+)*)\n?", re.MULTILINE)
 _SHARED = """
 weight: (row,) w = policy / propensity, as from `plain_weights`.
 reward: (row,) r, what the logged action earned.
@@ -48,28 +45,7 @@ num_actions: How many actions there are; by default, one more than the largest i
 encoding: That of a text file.
 seed: Fixes the random numbers.
 """
-
-
-def documented(returns: str = "") -> Callable[[Public], Public]:
-    """Give a docstring NumPy's sections, with an entry for each parameter of the signature.
-
-    A line `name: description` of the docstring describes one, and `_SHARED` describes the rest.
-    """
-
-    def complete(public: Public) -> Public:
-        if public.__doc__ is None:  # under python -OO
-            return public
-        text, signature = inspect.cleandoc(public.__doc__), inspect.signature(public)
-        described = dict(_ENTRY.findall(_SHARED + text))
-        sections = [_ENTRY.sub("", text).rstrip(), "", "Parameters", "----------"]
-        sections += [f"{n}\n    {described[n]}" for n in signature.parameters if n != "self"]
-        if returns:
-            kind = getattr(signature.return_annotation, "__name__", "None").replace("Any", "array")
-            sections += ["", "Returns", "-------", kind, f"    {returns}"]
-        public.__doc__ = "\n".join(sections)
-        return public
-
-    return complete
+documented = partial(declaration.documented, shared=_SHARED)
 
 
 def is_traced(values: Any) -> bool:

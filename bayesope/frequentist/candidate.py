@@ -7,13 +7,13 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from bayesope.cells.statistics import CONTROL, WEIGHT, WEIGHTED_REWARD, LoggedRows, RewardSums, Row
 from bayesope.frequentist import weights
 from bayesope.frequentist.arguments import Array, Rule
 from bayesope.frequentist.bounds import WeightSums
 from bayesope.frequentist.estimators import ESTIMATORS, Estimator, Means, RowTerm, WeightedRow
 from bayesope.frequentist.reported import Strengths
 from bayesope.problems import InputError
+from bayesope.statistics import CONTROL, WEIGHT, WEIGHTED_REWARD, LoggedRows, RewardSums, Row
 
 Estimates = dict[str, float | None]
 _PULLS = np.geomspace(1e-7, 0.99, 24)  # where the empirical rule looks at the weights

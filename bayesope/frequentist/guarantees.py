@@ -10,12 +10,12 @@ from itertools import combinations
 import numpy as np
 from scipy import optimize
 
-from bayesope.cells.mapper_likelihood import informative
-from bayesope.cells.statistics import CellStatistics
-from bayesope.frequentist import latent, moments
+from bayesope.frequentist import moments
 from bayesope.frequentist.arguments import checked, documented, within
-from bayesope.frequentist.spectral import SpectralFit
+from bayesope.frequentist.spectral import SpectralFit, intent_given_cell, normalised
 from bayesope.problems import InputError
+from bayesope.shift.latent_class import informative
+from bayesope.statistics import CellStatistics
 
 _WORK = 2e7  # counts that the bootstrap draws in all
 
@@ -40,7 +40,7 @@ def bootstrap_psi(cells: CellStatistics, fit: SpectralFit, seed: int) -> np.ndar
             for chosen in (occupied[rows] for rows in moments.blocks(len(occupied), replicates)):
                 drawn = rng.gamma(count[part][chosen], size=(replicates, len(chosen)))
                 totals += drawn @ scores[chosen]
-        return latent.normalised(np.maximum(totals, 0))
+        return normalised(np.maximum(totals, 0))
 
     source = resampled(cells.source_count, fit.source_share)
     target = resampled(cells.target_count, fit.target_share)
@@ -54,7 +54,7 @@ def _scores(
     """Blocks of cells with (cell, intent) scores whose mean over a table is its mix of intents."""
     if fit.loadings is None:
         seen = informative(cells)
-        for part, probability in latent.intent_given_cell(cells, fit.confusion, share):
+        for part, probability in intent_given_cell(cells, fit.confusion, share):
             yield part, probability * seen[part, None]
         return
     outputs = cells.outputs[:, [cells.mappers.index(name) for name in fit.mappers_used]]

@@ -12,7 +12,7 @@ from itertools import combinations
 import numpy as np
 from scipy import sparse
 
-from bayesope.cells.statistics import NOT_RUN
+from bayesope.statistics import NOT_RUN
 
 BLOCK_ENTRIES = 2_000_000  # the largest (cell, intent) array held at once
 _RANK_TOLERANCE = 1e-10

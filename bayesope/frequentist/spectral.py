@@ -1,24 +1,29 @@
 """The spectral estimate of psi = target share / source share, from mappers' co-occurrences."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from bayesope.cells.statistics import ABSTAINED, NOT_AUDITED, NOT_RUN, CellStatistics
 from bayesope.cells.sums import RARE
 from bayesope.cells.vocabulary import OTHER
-from bayesope.frequentist import latent, moments
+from bayesope.frequentist import moments
 from bayesope.frequentist.arguments import documented
-from bayesope.frequentist.moments import Unidentified
+from bayesope.frequentist.moments import Unidentified, blocks
+from bayesope.names import listing
+from bayesope.options.priors import Priors
 from bayesope.problems import InputError
-from bayesope.tables.names import listing
+from bayesope.shift.em import refine
+from bayesope.shift.latent_class import Likelihood
+from bayesope.statistics import ABSTAINED, NOT_AUDITED, NOT_RUN, CellStatistics
 
 _FEWEST_ROWS = 0.5  # an intent is never given fewer of the log's rows, so that psi is finite
 _RAREST_LABEL_ROWS = 0.05  # nor a confusion entry fewer, so that no cell is impossible
 _LARGEST_NOISE = 0.5  # relative standard error of an intent's mass in the log's moments
 _LARGEST_NEGATIVE_MASS = 0.1  # in a row of a confusion matrix read off two mappers
+_FAINT = 1e-6  # imaginary rows, where the estimate should be the likelihood's alone
 
 
 @documented()
@@ -229,11 +234,11 @@ def _unmix(
             confusion[m] += (totals @ scores).T
     rows = np.maximum(np.abs(mass[0] * mass[-1]) * cells.source_count.sum(), _FEWEST_ROWS)
     floor = _RAREST_LABEL_ROWS / np.maximum(rows, labels)[:, None]
-    confusion = latent.normalised(np.maximum(latent.normalised(np.maximum(confusion, 0)), floor))
+    confusion = normalised(np.maximum(normalised(np.maximum(confusion, 0)), floor))
     order = np.arange(intents)
     if align:
         order = linear_sum_assignment(confusion[used, :, :intents].sum(0).T, maximize=True)[1]
-    return confusion[:, order], latent.normalised(rows)[order], order
+    return confusion[:, order], normalised(rows)[order], order
 
 
 def _diagonal_ratios(cells: CellStatistics, used: list[int], loadings: np.ndarray) -> np.ndarray:
@@ -283,7 +288,7 @@ def _with_shift(
 ) -> SpectralFit:
     by_cell = np.ones(len(cells.audited))
     if (psi != 1).any():
-        parts = latent.intent_given_cell(cells, fit.confusion, fit.source_share)
+        parts = intent_given_cell(cells, fit.confusion, fit.source_share)
         by_cell = np.concatenate([probability @ psi for _, probability in parts])
     gap = float(np.diff(np.sort(psi)).min()) if len(psi) > 1 else None
     return replace(fit, psi=psi, target_share=share, psi_given_cell=by_cell, eigenvalue_gap=gap)
@@ -298,12 +303,12 @@ def _by_moments(
 
 
 def _by_likelihood(cells: CellStatistics, route: str, reason: str | None) -> SpectralFit:
-    (source, target), confusion = latent.maximise_likelihood(cells)
-    source_share = latent.normalised(np.maximum(source, _FEWEST_ROWS))
+    (source, target), confusion = maximise_likelihood(cells)
+    source_share = normalised(np.maximum(source, _FEWEST_ROWS))
     target_share = source_share
     if target.any():
         unseen = (source < _FEWEST_ROWS) & (target < _FEWEST_ROWS)
-        target_share = latent.normalised(np.where(unseen, source_share, target / target.sum()))
+        target_share = normalised(np.where(unseen, source_share, target / target.sum()))
     fit = _unshifted(cells, "steady", [*range(len(cells.mappers))], source_share, confusion)
     return forecast(cells, replace(fit, route=route, reason=reason), target_share)
 
@@ -312,3 +317,41 @@ def _no_answer(cells: CellStatistics, reason: str) -> SpectralFit:
     share = np.full(len(cells.intents), np.nan)
     confusion = np.full((len(cells.mappers), len(share), len(cells.labels)), np.nan)
     return replace(_unshifted(cells, "paper", [], share, confusion), reason=reason)
+
+
+def maximise_likelihood(cells: CellStatistics) -> tuple[np.ndarray, np.ndarray]:
+    """Dawid and Skene's fit to both tables: rows (table, intent) and the confusion matrices.
+
+    A lone mapper without audited rows cannot be checked, and is taken at its word.
+    """
+    unchecked = len(cells.mappers) == 1 and (cells.audited == NOT_AUDITED).all()
+    errors = _FAINT if unchecked else 1.0
+    mode = refine(cells, None, Priors(_FAINT, _FAINT, wrong_labels=errors))
+    rows = mode.mass[: 2 * len(cells.intents)].reshape(2, -1)
+    return rows * [[cells.source_count.any()], [cells.target_count.any()]], mode.confusion + 1e-12
+
+
+def intent_given_cell(
+    cells: CellStatistics, confusion: np.ndarray, share: np.ndarray
+) -> Iterator[tuple[slice, np.ndarray]]:
+    """Blocks of cells, each with its (cell, intent) probabilities under that mix of intents."""
+    likelihood = Likelihood(confusion)
+    for part in blocks(len(cells.audited), len(share)):
+        joint = _relative(likelihood, cells, part) * np.maximum(share, 1e-100)
+        yield part, joint / joint.sum(1, keepdims=True)
+
+
+def normalised(rows: np.ndarray) -> np.ndarray:
+    """Scaled to sum to 1 along the last axis; even where there is nothing to scale."""
+    total = rows.sum(-1, keepdims=True)
+    return np.divide(rows, total, out=np.full(rows.shape, 1 / rows.shape[-1]), where=total > 0)
+
+
+def _relative(likelihood: Likelihood, cells: CellStatistics, part: slice) -> np.ndarray:
+    """(cell, intent): P(outputs, audit | intent), up to a factor for each cell."""
+    logs, audited = likelihood.log(cells.outputs[part]), cells.audited[part]
+    relative = np.exp(logs - logs.max(1, keepdims=True))
+    known = np.flatnonzero(audited != NOT_AUDITED)
+    relative[known] = 0
+    relative[known, audited[known]] = 1
+    return relative

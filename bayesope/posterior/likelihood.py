@@ -5,11 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 
-from bayesope.cells.mapper_likelihood import Likelihood, possible_intents
-from bayesope.cells.statistics import NOT_AUDITED, CellStatistics
-from bayesope.sampling.arrays import Array
+from bayesope.arrays import Array
+from bayesope.shift.latent_class import Likelihood, possible_intents
+from bayesope.statistics import NOT_AUDITED, NOT_RUN, CellStatistics
 
-__all__ = ["observe_cells", "output_log_probability"]
+__all__ = ["NOT_AUDITED", "NOT_RUN", "CellStatistics", "observe_cells", "output_log_probability"]
 
 
 def output_log_probability(cells: CellStatistics, confusion: Array) -> Array:

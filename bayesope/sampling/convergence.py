@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from bayesope.sampling.settings import SamplerSettings
+from bayesope.options.model import SamplerSettings
 
 MAX_R_HAT = 1.01
 MIN_ESS = 400

@@ -24,10 +24,9 @@ from numpyro.infer.hmc_util import (
 )
 from numpyro.infer.util import potential_energy
 
-from bayesope.sampling.arrays import Array
-from bayesope.sampling.compiling import Kept, jit
+from bayesope.arrays import Array
+from bayesope.options.model import MAX_TREE_DEPTH, SamplerSettings
 from bayesope.sampling.convergence import MIN_ESS, Convergence, Run
-from bayesope.sampling.settings import MAX_TREE_DEPTH, SamplerSettings
 
 CHUNK = 250  # most iterations in one call
 STATISTICS = ("lp", "energy", "acceptance_rate", "n_steps", "step_size", "diverging")
@@ -62,7 +61,7 @@ class Chain(NamedTuple):
     step_size: Array
 
 
-class Plan(NamedTuple):
+class Schedule(NamedTuple):
     iterations: int  # at most CHUNK
     adapt: bool  # the step size
     target_accept_prob: float
@@ -85,7 +84,7 @@ class Chains:
         """`moving` masks the coordinates that are not padding. They start `spread` from 0."""
         self.moving, self.settings, self.streams = moving, settings, rng.spawn(settings.num_chains)
         accept, depth = float(settings.target_accept_prob), int(settings.max_tree_depth)
-        self.plan = Plan(0, False, accept, depth, reach)
+        self.plan = Schedule(0, False, accept, depth, reach)
         normals = [stream.standard_normal(moving.shape) for stream in self.streams]
         self.restart(density, [spread * normal * moving for normal in normals])
 
@@ -147,7 +146,7 @@ class Chains:
         named["diverging"] = diverged.reshape(chains, draws, thinning).any(-1)
         return Run(parameters, named)
 
-    def _advance(self, plan: Plan, chain: int) -> tuple[np.ndarray, np.ndarray]:
+    def _advance(self, plan: Schedule, chain: int) -> tuple[np.ndarray, np.ndarray]:
         stream = self.streams[chain]
         seeds = stream.integers(2**32, size=(CHUNK, 2), dtype=np.uint32)
         noise = stream.standard_normal((CHUNK, len(self.moving))) * self.moving
@@ -165,13 +164,13 @@ def start_at(density: Density, position: np.ndarray) -> Chain:
     nowhere = Chain(position, np.array(_VANISHING), np.zeros(len(position)), np.array(0.0))
     seeds, noise = np.zeros((CHUNK, 2), np.uint32), np.zeros((CHUNK, len(position)))
     with jax.enable_x64(True):
-        chain = advance(density, nowhere, Plan(1, False, 0.8, 1, 1.0), seeds, noise)[0]
+        chain = advance(density, nowhere, Schedule(1, False, 0.8, 1, 1.0), seeds, noise)[0]
         return jax.device_get(chain)._replace(step_size=np.array(0.2))
 
 
-@Kept
+@jax.jit
 def advance(
-    density: Density, chain: Chain, plan: Plan, seed: Array, noise: Array
+    density: Density, chain: Chain, plan: Schedule, seed: Array, noise: Array
 ) -> tuple[Chain, Array, Array]:
     """The chain after the plan's iterations, with each one's parameters and `STATISTICS`.
 
@@ -249,7 +248,7 @@ class OrdinaryChains:
 
         firsts = [self._first() for _ in range(self.settings.num_chains)]
         with jax.enable_x64(True):
-            compiled = jit(chain).lower(*firsts[0]).compile()
+            compiled = jax.jit(chain).lower(*firsts[0]).compile()
         with threads(len(firsts)) as pool:
             return jax.tree.map(lambda *chains: np.stack(chains), *pool.map(sampled, firsts))
 

@@ -15,12 +15,12 @@ from itertools import combinations
 import numpy as np
 from scipy import special
 
-from bayesope.cells.mapper_likelihood import Likelihood
-from bayesope.cells.statistics import ABSTAINED, NOT_RUN, CellStatistics
-from bayesope.sampling.arrays import TINY, distinct_rows
+from bayesope.arrays import TINY, distinct_rows
+from bayesope.options.priors import Priors
 from bayesope.shift.draws import right_labels
-from bayesope.shift.priors import Priors
-from bayesope.shift.start import Estimate, Start, refine
+from bayesope.shift.em import Estimate, Start, refine
+from bayesope.shift.latent_class import Likelihood
+from bayesope.statistics import ABSTAINED, NOT_RUN, CellStatistics
 
 _UNKNOWN_DISAGREEMENT = 0.25  # assumed when no two mappers name intents on the same rows
 _OWN_LABELS = 0.05  # of the rows; fewer are strays
@@ -51,7 +51,7 @@ class HiddenError:
 
 
 @dataclass(frozen=True)
-class Reading:
+class MapperFit:
     """What the independent model's mode makes of the cells."""
 
     mode: Estimate
@@ -71,9 +71,9 @@ class Reading:
         return priors.shared_floor + gain * self.dependence_odds(priors) ** 2
 
 
-def read_cells(
+def fit_mappers(
     cells: CellStatistics, spectral: Start | None, priors: Priors, rng: np.random.Generator
-) -> Reading:
+) -> MapperFit:
     """Rows on which every mapper abstained say nothing of the confusions, and take no part."""
     silent = silent_cells(cells)
     heard = replace(
@@ -84,11 +84,11 @@ def read_cells(
     )
     mode = refine(heard, spectral, priors)
     agreement = measure_agreement(heard, mode, priors.typical_misfit, rng)
-    reading = Reading(mode, agreement, hidden := hidden_error(heard, mode))
+    mapper_fit = MapperFit(mode, agreement, hidden := hidden_error(heard, mode))
     # The floor is conjecture, so it is spread by the intents' shares, and spares a rare label.
-    floor = priors.shared_floor / reading.shared_odds(priors, None)
+    floor = priors.shared_floor / mapper_fit.shared_odds(priors, None)
     shared = (1 - floor) * hidden.shared + floor * mode.source_share
-    return replace(reading, hidden=replace(hidden, shared=shared))
+    return replace(mapper_fit, hidden=replace(hidden, shared=shared))
 
 
 def measure_agreement(

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from bayesope.cells.statistics import NOT_RUN, CellStatistics
-from bayesope.sampling.arrays import TINY, distinct_rows, summing
+from bayesope.arrays import TINY, distinct_rows, summing
 from bayesope.shift.agreement import always_run
 from bayesope.shift.draws import IntentGivenCell, ShiftDraws, mean_in_target, mean_psi, right_labels
+from bayesope.statistics import NOT_RUN, CellStatistics
 
 # An entry is dropped when it is a small part of both its cell and its intent.
 # What is dropped biases the value, so that part shrinks as the rows grow: to about half a row.

@@ -16,17 +16,17 @@ from numpyro.distributions.transforms import biject_to
 from numpyro.infer import init_to_median
 from numpyro.infer.util import constrain_fn, potential_energy
 
-from bayesope.cells.statistics import NOT_AUDITED, NOT_RUN, CellStatistics
+from bayesope.arrays import Array, summing
+from bayesope.options.model import SamplerSettings
 from bayesope.problems import InputError
-from bayesope.sampling.arrays import Array, summing
-from bayesope.sampling.compiling import jit, jit_for_one_call
 from bayesope.sampling.convergence import sample_until_converged
 from bayesope.sampling.nuts import OrdinaryChains
-from bayesope.sampling.settings import SamplerSettings
 from bayesope.shift.draws import CONFUSION_DRAWS_UP_TO, ShiftDraws
-from bayesope.shift.start import Estimate
+from bayesope.shift.em import Estimate
+from bayesope.statistics import NOT_AUDITED, NOT_RUN, CellStatistics
 
 _MOST_RETRIES = 2  # each compiles the model again
+_FOR_ONE_CALL = {"xla_backend_optimization_level": 0}
 _BLOCK = 2_000_000  # numbers in one block of replayed draws
 
 Model = Callable[[CellStatistics], Any]
@@ -49,7 +49,7 @@ def sample_custom(
             start, optional = _first_position(bound, cells, mode, name)
         progress("Compiling and sampling your model")
         chains = OrdinaryChains(bound, start, settings, np.random.default_rng(seed))
-        sites = jit(jax.vmap(partial(constrain_fn, bound, (), {}, return_deterministic=True)))
+        sites = jax.jit(jax.vmap(partial(constrain_fn, bound, (), {}, return_deterministic=True)))
         replay = partial(_Replay, sites, cells)
         settings = replace(settings, retries=min(settings.retries, _MOST_RETRIES))
         run = sample_until_converged(chains, settings, lambda at: replay(at).shares(), progress)
@@ -63,10 +63,6 @@ def sample_custom(
 def load_model(path: str | os.PathLike[str]) -> Model:
     """Run a Python file and return its function `model`."""
     path = Path(path)
-    if not path.is_file():
-        raise InputError(
-            f"The model file {path} does not exist. Give auto, independent or a Python file."
-        )
     try:
         with jax.enable_x64(True):
             names = runpy.run_path(str(path))
@@ -116,7 +112,7 @@ def _first_position(
         return position, values, potential_energy(model, (), {}, position)
 
     # One compilation is several times quicker than running the model operation by operation.
-    position, values, energy = jax.device_get(jit_for_one_call(probe)())
+    position, values, energy = jax.device_get(jax.jit(probe, compiler_options=_FOR_ONE_CALL)())
     if not np.isfinite(energy):
         raise InputError(
             f"{name} has no finite density at its starting point. Look for a log of zero, or a "

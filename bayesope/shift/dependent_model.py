@@ -1,4 +1,4 @@
-"""The default model, as NUTS samples it. docs/method.md gives it as formulas.
+"""The dependent model, as NUTS samples it. docs/method.md gives it as formulas.
 
 It is the second of three modules: patterns.py centres its priors, and allocation.py draws what it
 integrates out, which is each pattern's split over the intents and its share of the target.
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
-from bayesope.sampling.arrays import TINY, Array, add_up, take
+from bayesope.arrays import TINY, Array, add_up, take
 from bayesope.shift.patterns import Labels, Patterns
 
 PRIOR_ROWS = 0.5  # Jeffreys'
@@ -63,7 +63,7 @@ class Shifted(NamedTuple):
     steadiness: Array  # (pattern,) the concentration of the target's split around the tilted one
 
 
-def default_model(patterns: Patterns, prior: Prior, intents: int) -> None:
+def dependent_model(patterns: Patterns, prior: Prior, intents: int) -> None:
     drawn = {
         name: numpyro.sample(name, dist.LogNormal(jnp.log(median), spread))
         for name, (median, spread) in prior.log_normal.items()

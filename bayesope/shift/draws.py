@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bayesope.sampling.arrays import TINY, summing
+from bayesope.arrays import TINY, summing
 
 CONFUSION_DRAWS_UP_TO = 30  # intents
 PRIOR_DRAWS = 500

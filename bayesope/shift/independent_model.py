@@ -18,9 +18,9 @@ from numpyro.infer.util import log_density
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, eigsh
 
-from bayesope.cells.statistics import NOT_RUN, CellStatistics
-from bayesope.sampling.arrays import Array, add_up, bucket, pad, take
+from bayesope.arrays import Array, add_up, bucket, pad, take
 from bayesope.shift.lumping import FreeModel
+from bayesope.statistics import NOT_RUN, CellStatistics
 
 _RANKS = (24, 192)  # stretched directions; more only where many are vague
 _DENSE_UP_TO = 1200  # entries, for a full eigendecomposition
@@ -123,7 +123,7 @@ class Coordinates(NamedTuple):
         return self.log_unit + 2 * log_softplus, jnp.sum(root - softplus - log_softplus)
 
 
-class Posterior(NamedTuple):
+class IndependentDensity(NamedTuple):
     """The `Density` that NUTS samples. Its parameters are the log masses."""
 
     data: ModelInput

@@ -9,11 +9,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesope.cells.mapper_likelihood import possible_intents
-from bayesope.cells.statistics import CellStatistics
 from bayesope.problems import InputError
-from bayesope.shift.explanations import Entries, Explanations, explain, plausible_intents
-from bayesope.shift.start import Estimate
+from bayesope.shift.em import Estimate
+from bayesope.shift.latent_class import (
+    Entries,
+    Explanations,
+    explain,
+    plausible_intents,
+    possible_intents,
+)
+from bayesope.statistics import CellStatistics
 
 _EXACT_INTENTS = 16
 _EXACT_WORK = 300_000  # cells x intents x mappers

@@ -1,4 +1,4 @@
-"""Cells pooled into patterns of votes, which are what the default model sees.
+"""Cells pooled into patterns of votes, which are what the dependent model sees.
 
 A few cells are each their own pattern. Among many, a pattern is a leading intent with no dissent,
 with dissent for one label, or with mixed dissent. Each has a few slots, one for every intent that
@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse, special
 
-from bayesope.cells.statistics import CellStatistics
-from bayesope.sampling.arrays import TINY, bucket, distinct_rows, pad, summing
+from bayesope.arrays import TINY, bucket, distinct_rows, pad, summing
 from bayesope.shift.agreement import HiddenError, always_run, log_likelihood, silent_cells
 from bayesope.shift.draws import right_labels
+from bayesope.statistics import CellStatistics
 
 _SLOTS, _RAKING_ROUNDS = 16, 20  # with more intents than slots and no labels, half the slots do
 _FAMILIAR_ROWS = 20

@@ -7,12 +7,12 @@ If mappers agree on a share `expected` of known traffic and on `seen` of the tar
 import numpy as np
 from scipy import special
 
-from bayesope.cells.statistics import NOT_AUDITED, CellStatistics
-from bayesope.sampling.arrays import TINY
+from bayesope.arrays import TINY
 from bayesope.shift.agreement import always_run
 from bayesope.shift.dependent_model import PRIOR_ROWS
 from bayesope.shift.draws import Strange, right_labels
 from bayesope.shift.patterns import Pooling
+from bayesope.statistics import NOT_AUDITED, CellStatistics
 
 _SURELY = 0.05  # the quantile that counts as "at least"
 

@@ -12,9 +12,9 @@ from typing import Any
 
 import duckdb
 
+from bayesope.names import Recogniser, tidy
 from bayesope.problems import InputError
 from bayesope.tables.duck import DuckTable, connect, literal, path_literal, reading
-from bayesope.tables.names import Recogniser, tidy
 from bayesope.tables.text import COMPRESSIONS, Scratch, is_utf8, open_text, plain_copy
 
 HEADER_WITHIN = 50  # rows

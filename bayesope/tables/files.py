@@ -5,11 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from python_calamine import CalamineError, CalamineWorkbook
+
+from bayesope.names import Recogniser, column_key, listing, tidy
 from bayesope.problems import InputError
 from bayesope.tables.delimited import HEADER_WITHIN, DelimitedTable
 from bayesope.tables.duck import DuckTable, connect, literal, path_literal, reading
 from bayesope.tables.in_memory import open_arrow, require
-from bayesope.tables.names import Recogniser, column_key, listing, tidy
 from bayesope.tables.text import Scratch, format_of, plain_copy
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
@@ -132,8 +134,6 @@ def _outermost(nodes: Sequence[Any]) -> Iterator[str]:
 
 
 def _open_workbook(path: Path, recognise: Recogniser) -> DuckTable:
-    from python_calamine import CalamineError, CalamineWorkbook
-
     try:
         with CalamineWorkbook.from_path(path) as book:
             sheets = {

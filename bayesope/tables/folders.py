@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+from bayesope.names import Recogniser
 from bayesope.problems import InputError
 from bayesope.tables.duck import reading
 from bayesope.tables.files import File, open_files
 from bayesope.tables.in_memory import open_arrow, require
-from bayesope.tables.names import Recogniser
 from bayesope.tables.table import Field, Table
 from bayesope.tables.text import COMPRESSIONS, format_of
 

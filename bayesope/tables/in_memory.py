@@ -5,10 +5,11 @@ from importlib import import_module
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from bayesope.names import Recogniser, tidy
 from bayesope.problems import InputError
 from bayesope.tables.duck import DuckTable, connect, reading
-from bayesope.tables.names import Recogniser, tidy
 from bayesope.tables.table import SMALL
 
 
@@ -22,8 +23,6 @@ def require(module: str, extra: str, need: str) -> Any:
 
 
 def as_pandas(frame: Any, name: str) -> Any:
-    import pandas as pd
-
     if isinstance(frame, pd.DataFrame):
         return frame
     if isinstance(frame, pd.Series) and all(frame.index.names) and frame.name in ("count", None):
@@ -40,8 +39,6 @@ def as_pandas(frame: Any, name: str) -> Any:
 
 
 def open_pandas(frame: Any, name: str, recognise: Recogniser) -> DuckTable:
-    import pandas as pd
-
     columns = [tidy(column) for column in frame.columns]
     if not columns:
         raise InputError(f"{name.capitalize()} has no columns.")
@@ -60,8 +57,6 @@ def open_pandas(frame: Any, name: str, recognise: Recogniser) -> DuckTable:
 
 def _plain(column: Any) -> Any:
     """Numbers, times or text. DuckDB would guess the type of anything else from a sample."""
-    import pandas as pd
-
     if isinstance(column.dtype, np.dtype) and column.dtype.char in "?bhilqBHILQfd":
         return np.ascontiguousarray(column.to_numpy(), column.dtype.newbyteorder("="))
     if column.dtype.kind == "f":

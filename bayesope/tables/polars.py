@@ -10,8 +10,8 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
+from bayesope.names import HASH_DIGITS, ISO_TIME, LARGEST_WHOLE, SPACES, WHOLE_WITH_POINT
 from bayesope.problems import InputError
-from bayesope.tables.names import HASH_DIGITS, ISO_TIME, LARGEST_WHOLE, SPACES, WHOLE_WITH_POINT
 from bayesope.tables.table import NO_INTEGER, ROW, SMALL, EngineTable, Field, Frame
 
 

@@ -11,12 +11,12 @@ import duckdb
 import numpy as np
 from narwhals import dependencies
 
+from bayesope.names import Recogniser, column_key, quoted, tidy
 from bayesope.problems import InputError
 from bayesope.tables.duck import DuckTable, reading
 from bayesope.tables.files import is_text
 from bayesope.tables.folders import Paths
 from bayesope.tables.in_memory import as_pandas, open_arrow, open_pandas
-from bayesope.tables.names import Recogniser, column_key, quoted, tidy
 from bayesope.tables.table import Field, Table
 from bayesope.tables.text import open_text
 

@@ -13,10 +13,10 @@ from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import Column, functions, types
 
+from bayesope.names import HASH_DIGITS, ISO_TIME, LARGEST_WHOLE, SPACES, WHOLE_WITH_POINT
 from bayesope.problems import InputError
-from bayesope.tables.names import HASH_DIGITS, ISO_TIME, LARGEST_WHOLE, SPACES, WHOLE_WITH_POINT
-from bayesope.tables.spools import Batch, Spool
 from bayesope.tables.table import NO_INTEGER, ROW, SMALL, EngineTable, Field, Frame
+from bayesope.tables.temporary import Batch, Spool
 
 _SPARK_TYPES = {int: "bigint", float: "double", str: "string"}
 

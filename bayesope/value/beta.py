@@ -7,7 +7,7 @@ Beta(clicks + 1/2, misses + 1/2). Without rows they are Beta(1/2, 1/2).
 import numpy as np
 from scipy import special
 
-from bayesope.sampling.arrays import TINY
+from bayesope.arrays import TINY
 
 _JEFFREYS = 0.5
 _MOST_SHIFT = 0.25  # standard errors by which an intent may move to offset others' priors

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesope.cells.statistics import RewardSums
-from bayesope.sampling.arrays import TINY
+from bayesope.arrays import TINY
 from bayesope.shift.draws import ShiftDraws
+from bayesope.statistics import RewardSums
 from bayesope.value.support import MeanWeight
 
 

@@ -11,11 +11,10 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from bayesope.cells.statistics import WEIGHT, RewardSums
+from bayesope.arrays import TINY, normals, summing
 from bayesope.problems import InputError
-from bayesope.sampling.arrays import TINY, summing
-from bayesope.sampling.normals import normals
 from bayesope.shift.attribution import cell_growth, draw_traffic, mean_traffic
+from bayesope.statistics import WEIGHT, RewardSums
 from bayesope.value import beta
 from bayesope.value.draws import Valuation, ValueDraws
 from bayesope.value.regression import Regression
@@ -23,14 +22,14 @@ from bayesope.value.resampling import Loading, Noise, Score, similarity
 from bayesope.value.residuals import controls, own_part, paired, residuals
 from bayesope.value.reward_model import CellRewards, RewardModel, crude_means, fit_reward_model
 from bayesope.value.support import draw_unexplored, mean_weight, unexplored_reward
-from bayesope.value.table import Table
+from bayesope.value.weights import WeightedLog
 
 _MOST_RANGES_FROM_ZERO = 1e5
 _MOST_EXPLAINED = 0.75  # a regression may not hold on new traffic
 _BLOCK = 300_000  # numbers in one (entry, draw) block
 
 
-def estimate(table: Table, sums: RewardSums, rng: np.random.Generator) -> Valuation:
+def estimate(table: WeightedLog, sums: RewardSums, rng: np.random.Generator) -> Valuation:
     """For the log's own periods, weighed by their precision."""
     (low, high), shift, priors = sums.reward_range, table.shift, table.priors
     if 0 < high - low < max(abs(low), abs(high)) / _MOST_RANGES_FROM_ZERO:
@@ -97,7 +96,9 @@ def estimate(table: Table, sums: RewardSums, rng: np.random.Generator) -> Valuat
     return replace(found, draws=moved_draws, noise=noise, target_noise=of_target)
 
 
-def _hidden_drift(table: Table, similarity: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _hidden_drift(
+    table: WeightedLog, similarity: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
     """(intent, policy, draw): how far each value moves, in standard deviations of the reward.
 
     Intents move independently and small ones further, so that the whole target moves by the hidden
@@ -118,7 +119,7 @@ def _hidden_drift(table: Table, similarity: np.ndarray, rng: np.random.Generator
 class _Fit:
     """Each policy's reward model and what it leaves unexplained, with rewards scaled to [0, 1]."""
 
-    def __init__(self, table: Table, sums: RewardSums) -> None:
+    def __init__(self, table: WeightedLog, sums: RewardSums) -> None:
         self.table, self.cells, self.sums, self.shift = table, table.cells, sums, table.shift
         weights, baseline = table.weights.of_policy, table.aim.baseline
         self.cell, self.span = table.strata.cell, np.ptp(sums.reward_range)

@@ -10,16 +10,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from bayesope.arrays import TINY, correlation, normals
 from bayesope.cells.sums import group_codes
 from bayesope.columns import times
 from bayesope.columns.roles import LOGGER
 from bayesope.columns.times import PERIOD
-from bayesope.sampling.arrays import TINY
-from bayesope.sampling.grids import GridPosterior
-from bayesope.sampling.normals import correlation, normals
 from bayesope.value.draws import Valuation
+from bayesope.value.pooling import GridPosterior
 from bayesope.value.residuals import level_values
-from bayesope.value.table import Table
+from bayesope.value.weights import WeightedLog
 
 FEWEST_PERIODS = 4
 _MOST_BLOCKS = 500  # past it, the retired loggers count as one
@@ -39,7 +38,7 @@ _WIDEST_LIFT = 1.5  # a lift's drift over a value's, in the prior, however large
 
 
 def forecast(
-    table: Table, valuation: Valuation, leg: dict[int, float], rng: np.random.Generator
+    table: WeightedLog, valuation: Valuation, leg: dict[int, float], rng: np.random.Generator
 ) -> Valuation:
     """`leg` weighs periods, counted from the log's last. With a total of 1, it starts from the
     log's average; with 0, from the periods that count negatively."""
@@ -88,7 +87,7 @@ def forecast(
     )
 
 
-def _blocks(table: Table, wanted: list[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _blocks(table: WeightedLog, wanted: list[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each entry's block; and the period and logger of each block, and then of those wanted.
 
     Periods are all 0 if they are too few, and the running logger is 0.

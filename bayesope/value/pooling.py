@@ -1,12 +1,12 @@
 """Partial pooling: a level's own estimate counts by variance between / (that + its own noise)."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
 
-from bayesope.sampling.arrays import summing
-from bayesope.sampling.grids import GridPosterior, log_normal
+from bayesope.arrays import summing
 from bayesope.value.resampling import Factor
 
 PRIOR_ROWS = 20  # at which a level's own rows count as much as the rest
@@ -14,6 +14,29 @@ _SWEEPS = 20
 _SPREADS = np.geomspace(0.01, 100, 41)  # between segments, over the prior's scale
 # Student's t with about three degrees of freedom as a mix of normals: variances and their chances.
 _WIDTHS, _WIDTH_PRIOR = np.array([0.6, 2.0, 10.0, 100.0]), np.array([0.55, 0.35, 0.09, 0.01])
+
+
+@dataclass(frozen=True)
+class GridPosterior:
+    chance: np.ndarray  # (point,)
+
+    @classmethod
+    def of(cls, log_prior: np.ndarray, seen: np.ndarray, variance: np.ndarray) -> "GridPosterior":
+        """At each point, what was `seen` is independent and normal: (point, observation)."""
+        return cls.weighing(log_prior + log_normal(seen, variance).sum(-1))
+
+    @classmethod
+    def weighing(cls, log_density: np.ndarray) -> "GridPosterior":
+        return cls(special.softmax(log_density))
+
+    def at(self, uniform: np.ndarray | float) -> np.ndarray:
+        """The points at those quantiles, so that equal uniforms give like draws."""
+        return np.asarray(np.searchsorted(self.chance.cumsum()[:-1], uniform))
+
+
+def log_normal(seen: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """The log density about 0, less a constant."""
+    return np.asarray(-(seen**2 / variance + np.log(variance)) / 2)
 
 
 def pooled(

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesope.cells.statistics import WEIGHT, RewardSums
+from bayesope.arrays import TINY, summing
 from bayesope.cells.strata import Strata
 from bayesope.problems import InputError
-from bayesope.sampling.arrays import TINY, summing
+from bayesope.statistics import WEIGHT, RewardSums
 from bayesope.value.draws import Valuation, ValueDraws
 from bayesope.value.pooling import pooled
 from bayesope.value.resampling import Factor, Score

@@ -6,17 +6,16 @@ scores' effects give what the weights left of the change in traffic.
 
 import numpy as np
 
-from bayesope.cells.statistics import WEIGHT, RewardSums
+from bayesope.arrays import TINY, normals, summing
 from bayesope.cells.strata import Scores, Target
 from bayesope.columns.roles import LOGGER
 from bayesope.columns.times import PERIOD
-from bayesope.sampling.arrays import TINY, summing
-from bayesope.sampling.normals import normals
 from bayesope.shift.attribution import moved_inside_cells
+from bayesope.statistics import WEIGHT, RewardSums
 from bayesope.value.pooling import PRIOR_ROWS, effects
 from bayesope.value.resampling import Noise, resampled_units
 from bayesope.value.residuals import paired, residuals
-from bayesope.value.table import Table
+from bayesope.value.weights import WeightedLog
 
 _FURTHEST = 3.0  # of the log's standard deviations, for the target's root mean square
 
@@ -24,7 +23,7 @@ _FURTHEST = 3.0  # of the log's standard deviations, for the target's root mean 
 class Regression:
     """On top of `fitted` (entry, policy), which is what the entry's cell explains."""
 
-    def __init__(self, table: Table, sums: RewardSums, fitted: np.ndarray) -> None:
+    def __init__(self, table: WeightedLog, sums: RewardSums, fitted: np.ndarray) -> None:
         strata, weights, size = table.strata, table.weights, len(fitted)
         self._table, self._mass = table, weights.share[:size] * weights.raking
         self._block = strata.joint([PERIOD, LOGGER])

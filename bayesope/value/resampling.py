@@ -12,9 +12,8 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from bayesope.cells.statistics import RewardSums
-from bayesope.sampling.arrays import summing
-from bayesope.sampling.normals import correlation, matrix_root, normals
+from bayesope.arrays import correlation, matrix_root, normals, summing
+from bayesope.statistics import RewardSums
 
 OWN = -1  # in place of a policy: the one whose score it is
 _BLOCK = 4_000_000  # numbers in one (cell, policy, draw) block

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesope.cells.statistics import CONTROL, WEIGHT, WEIGHTED_REWARD, RewardSums
+from bayesope.arrays import TINY, summing
 from bayesope.cells.sums import group_codes
-from bayesope.sampling.arrays import TINY, summing
+from bayesope.statistics import CONTROL, WEIGHT, WEIGHTED_REWARD, RewardSums
 from bayesope.value.pooling import PRIOR_ROWS, pooled
 from bayesope.value.resampling import OWN, Factor, Noise, Score
 from bayesope.value.support import coverage

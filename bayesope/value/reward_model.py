@@ -14,10 +14,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from bayesope.sampling.arrays import TINY
-from bayesope.sampling.grids import GridPosterior
+from bayesope.arrays import TINY
+from bayesope.options.priors import Priors
 from bayesope.shift.attribution import Attribution
-from bayesope.shift.priors import Priors
+from bayesope.value.pooling import GridPosterior
 
 _VAGUE = 3.0  # the prior standard deviation of a free effect, over the typical reward
 _ROUNDS = 3  # in which an intent's own effects of wrong mappers may join the model

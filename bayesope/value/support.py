@@ -9,10 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse, special
 
-from bayesope.cells.statistics import WEIGHT, RewardSums
-from bayesope.sampling.arrays import TINY, summing
-from bayesope.sampling.grids import GridPosterior
-from bayesope.value.pooling import pooled
+from bayesope.arrays import TINY, summing
+from bayesope.statistics import WEIGHT, RewardSums
+from bayesope.value.pooling import GridPosterior, pooled
 from bayesope.value.resampling import Factor, Noise, Score
 
 ALARM = 3.3  # standard errors: a two-sided chance of 1 in 1,000

@@ -1,14 +1,20 @@
 """How much each entry of the log counts. No reward bears on it, so every metric shares it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
+from bayesope.arrays import TINY
 from bayesope.cells.strata import Strata
 from bayesope.cells.sums import group_codes
 from bayesope.columns.roles import LOGGER
 from bayesope.columns.times import PERIOD
-from bayesope.sampling.arrays import TINY
+from bayesope.options.priors import Priors
+from bayesope.shift.attribution import Attribution, attribute, cell_factor
+from bayesope.shift.draws import ShiftDraws, from_target
+from bayesope.statistics import CellStatistics
 from bayesope.value.draws import Aim
 from bayesope.value.pooling import pooled
 from bayesope.value.support import coverage
@@ -110,3 +116,32 @@ def _raked(
         mass = _scaled(mass * step[code], intent, start)
     unmatched = max(((wanted - mass) ** 2 - wanted - mass).sum(), 0)
     return (mass / (start + TINY))[stratum[:logged]], unmatched
+
+
+@dataclass(frozen=True)
+class WeightedLog:
+    strata: Strata
+    cells: CellStatistics
+    shift: ShiftDraws
+    aim: Aim
+    priors: Priors
+    seed: list[int]  # of its units' resampling
+    errors: Mapping[str, Mapping[str, float]]  # of any fitted propensities, by metric and candidate
+
+    @cached_property
+    def weights(self) -> Weights:
+        factor = cell_factor(self.cells, self.shift, self.aim.mix)
+        return calibrate(self.strata, self.shift.mean_intent_given_cell.argmax(1), factor, self.aim)
+
+    @cached_property
+    def attribution(self) -> Attribution:
+        return attribute(self.cells, self.shift)
+
+    def of_target(self, strata: Strata) -> "WeightedLog":
+        """The target's own decisions as a log, on the same draws of the shift."""
+        names, rows = (None, *strata.rewards.policies), self.cells.target_count
+        baseline = (None, *self.strata.rewards.policies)[self.aim.baseline]
+        aim = Aim(names.index(baseline) if baseline in names else 0, running=self.aim.running)
+        cells = replace(self.cells, source_count=rows, target_count=0 * rows)
+        shift = from_target(self.shift)
+        return WeightedLog(strata, cells, shift, aim, self.priors, [*self.seed, 2], self.errors)

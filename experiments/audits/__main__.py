@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 import bayesope
 from bayesope.cells.reduction import reduce_tables
-from bayesope.columns.read_options import ReadOptions
+from bayesope.options.reading import ReadOptions
 from experiments.audits.fits import default_shift
 from experiments.calibration.design import POOLS, Case, Trial
 from experiments.datasets import CACHE, add_data_option

@@ -19,8 +19,8 @@ import duckdb
 import numpy as np
 
 from bayesope.cells.reduction import reduce_tables
-from bayesope.cells.statistics import Term
-from bayesope.columns.read_options import ReadOptions
+from bayesope.options.reading import ReadOptions
+from bayesope.statistics import Term
 from bayesope.tables.duck import path_literal
 
 INTENTS = 10

@@ -20,12 +20,12 @@ import numpyro.distributions as dist
 from numpyro.infer import MCMC, NUTS, init_to_value
 from numpyro.infer.util import initialize_model
 
-from bayesope.cells.statistics import CellStatistics
+from bayesope.options.priors import Priors
 from bayesope.posterior.likelihood import observe_cells, output_log_probability
 from bayesope.sampling.convergence import diagnose
-from bayesope.shift.independent import sample_shift
-from bayesope.shift.priors import Priors
-from bayesope.shift.start import refine
+from bayesope.shift.em import refine
+from bayesope.shift.independent_sampling import sample_independent
+from bayesope.statistics import CellStatistics
 from experiments.mappers.catalogue import load_pool
 from experiments.shift.tables import pool_cells
 from models.intent_shift import intent_shift
@@ -35,10 +35,10 @@ CORES = min(os.cpu_count() or 1, 4)
 
 
 def ours(cells: CellStatistics, draws: int) -> Measurement:
-    """All of `sample_shift` with its default settings, whatever `draws` the peers get."""
-    sample_shift(cells, None, seed=1)
+    """All of `sample_independent` with its default settings, whatever `draws` the peers get."""
+    sample_independent(cells, None, seed=1)
     began = time.perf_counter()
-    shift = sample_shift(cells, None)
+    shift = sample_independent(cells, None)
     seconds = time.perf_counter() - began
     return _scored(
         shift.target_share / shift.source_share, seconds, shift.sample_stats["diverging"]

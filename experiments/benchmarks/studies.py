@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesope.sampling.convergence import diagnose
-from bayesope.shift.independent import sample_shift
+from bayesope.shift.independent_sampling import sample_independent
 from experiments.benchmarks import reduction
 from experiments.benchmarks.targets import Bench
 from experiments.journal import resume
@@ -34,7 +34,7 @@ def intents(bench: Bench, state: Path) -> pd.DataFrame:
         shares = np.full(intents, 1 / intents), rng.dirichlet(np.ones(intents))
         cells = independent_cells(rng, confusion, *shares, 50_000)
         began = time.perf_counter()
-        shift = sample_shift(cells, None)
+        shift = sample_independent(cells, None)
         seconds = time.perf_counter() - began
         worst = diagnose([shift.source_share, shift.target_share], shift.sample_stats)
         return {"cells": len(cells.outputs), "seconds": seconds, **vars(worst)}

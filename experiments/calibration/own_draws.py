@@ -10,11 +10,11 @@ import numpy as np
 
 from bayesope import Priors
 from bayesope.cells.reduction import reduce_tables
-from bayesope.cells.statistics import CellStatistics
-from bayesope.columns.read_options import ReadOptions
-from bayesope.shift.agreement import Reading, read_cells
-from bayesope.shift.dependent import Problem, pose, sample_dependent
+from bayesope.options.reading import ReadOptions
+from bayesope.shift.agreement import MapperFit, fit_mappers
 from bayesope.shift.dependent_model import HARDNESS_FREEDOM, PRIOR_ROWS, Shifted, Sites
+from bayesope.shift.dependent_sampling import Problem, pose, sample_dependent
+from bayesope.statistics import CellStatistics
 from experiments.calibration.measure import ONE_CHAIN
 from experiments.mappers.catalogue import load_pool
 from experiments.simulation import draw_traffic
@@ -24,11 +24,11 @@ _PRIORS = Priors()
 
 
 @cache
-def _log(data: Path, name: str) -> tuple[CellStatistics, Reading]:
+def _log(data: Path, name: str) -> tuple[CellStatistics, MapperFit]:
     pool, rng = load_pool(name, data), np.random.default_rng(0)
     log = draw_traffic(pool, rng, rng.choice(pool.truth, 20_000))
     cells = reduce_tables(log, options=ReadOptions(by_intent=True), with_rewards=False).cells
-    return cells, read_cells(cells, None, _PRIORS, rng)
+    return cells, fit_mappers(cells, None, _PRIORS, rng)
 
 
 @jax.jit
@@ -37,7 +37,7 @@ def _shifted(problem: Problem, sites: Sites) -> Shifted:
 
 
 def simulate(
-    cells: CellStatistics, reading: Reading, rows: int, rng: np.random.Generator
+    cells: CellStatistics, reading: MapperFit, rows: int, rng: np.random.Generator
 ) -> tuple[CellStatistics, np.ndarray]:
     """The cells with a target, and its true shares."""
 
@@ -79,7 +79,7 @@ def simulate(
 def covered(data: Path, pool: str, seed: int) -> dict[str, Any]:
     rng = np.random.default_rng([seed, 5])
     cells, truth = simulate(*_log(data, pool), 5_000, rng)
-    reading = read_cells(cells, None, _PRIORS, rng)
+    reading = fit_mappers(cells, None, _PRIORS, rng)
     shift = sample_dependent(cells, reading, _PRIORS, None, ONE_CHAIN, rng, lambda stage: None)
     lower, upper = np.quantile(shift.target_share, [0.05, 0.95], (0, 1))
     return {"covers": np.mean((lower <= truth) & (truth <= upper))}

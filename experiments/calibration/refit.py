@@ -14,11 +14,11 @@ import pandas as pd
 
 from bayesope import Priors, SamplerSettings
 from bayesope.cells.reduction import reduce_tables
-from bayesope.columns.read_options import ReadOptions
 from bayesope.frequentist.spectral import estimate_spectral
+from bayesope.options.reading import ReadOptions
 from bayesope.sampling.convergence import Run
-from bayesope.shift import dependent
-from bayesope.shift.agreement import read_cells
+from bayesope.shift import dependent_sampling
+from bayesope.shift.agreement import fit_mappers
 from experiments.calibration.design import TUNING_SEED, Case, cases
 from experiments.calibration.drift import UNSEEN
 from experiments.calibration.report import scored
@@ -47,13 +47,17 @@ def steps(data: Path, names: Sequence[str], **fields: Any) -> dict[str, Any]:
         priors = replace(shipped, **{name: factor * getattr(shipped, name)})
         rng = np.random.default_rng(0)
         if not found or not set(names) <= set(AFTER_SAMPLING):
-            reading = read_cells(cells, start, priors, rng)
-            peak = dependent.around_peak(dependent.pose(cells, reading, priors, None)[0])
-            run = dependent.warm_chains(peak, _SHORT, rng, lambda stage: None)[0].run(0.9, 1, None)
-        problem, pooling = dependent.pose(cells, reading, priors, None)
+            reading = fit_mappers(cells, start, priors, rng)
+            peak = dependent_sampling.around_peak(
+                dependent_sampling.pose(cells, reading, priors, None)[0]
+            )
+            run = dependent_sampling.warm_chains(peak, _SHORT, rng, lambda stage: None)[0].run(
+                0.9, 1, None
+            )
+        problem, pooling = dependent_sampling.pose(cells, reading, priors, None)
         rng = np.random.default_rng(1)
-        drawn = dependent.complete(cells, pooling, problem, rng, run.parameters)
-        shift = dependent.shift_draws(
+        drawn = dependent_sampling.complete(cells, pooling, problem, rng, run.parameters)
+        shift = dependent_sampling.shift_draws(
             cells, reading, pooling, problem, Run(drawn, run.statistics), priors, rng
         )
         value = valuation_on(reduction, shift, priors=priors).draws.value[..., 1:]

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from bayesope.cells.reduction import Reduction, reduce_tables
-from bayesope.checks.reward_drift import compare_rewards
-from bayesope.columns.read_options import ReadOptions
 from bayesope.frequentist.spectral import estimate_spectral
-from bayesope.sampling.settings import SamplerSettings
-from bayesope.shift.independent import sample_shift
+from bayesope.options.model import SamplerSettings
+from bayesope.options.reading import ReadOptions
+from bayesope.shift.independent_sampling import sample_independent
+from bayesope.summaries.drift import compare_rewards
 from bayesope.value.draws import ValueDraws
 from experiments.coverage.scenarios import INTENTS, SCENARIOS, draw_scenario
 from experiments.fitting import valuation_on
@@ -27,7 +27,7 @@ def measure(scenario: str, seed: int) -> dict[str, Any]:
     reduction = reduce_tables(simulation.log, simulation.target, options=options)
     cells = reduction.cells
     assert list(cells.intents) == INTENTS
-    shift = sample_shift(cells, estimate_spectral(cells), settings=SETTINGS, seed=seed)
+    shift = sample_independent(cells, estimate_spectral(cells), settings=SETTINGS, seed=seed)
     valuation = valuation_on(reduction, shift, model="independent", seed=seed)
     found = {"rows": len(simulation.log), **_intervals(simulation, reduction, valuation.draws)}
     if (still := valuation.target) is None:

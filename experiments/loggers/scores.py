@@ -11,12 +11,11 @@ import numpy as np
 import pandas as pd
 
 from bayesope.cells.reduction import reduce_tables
-from bayesope.columns.read_options import ReadOptions
-from bayesope.fit import sample_shifts
 from bayesope.frequentist.spectral import estimate_spectral
+from bayesope.inference import sample_shifts
+from bayesope.options.model import ModelOptions, SamplerSettings
+from bayesope.options.reading import ReadOptions
 from bayesope.records import interval
-from bayesope.sampling.settings import SamplerSettings
-from bayesope.shift.model_options import ModelOptions
 from experiments.datasets import DEFAULT_DATA, read_table
 from experiments.fitting import valuation_on
 from experiments.study import holds, width

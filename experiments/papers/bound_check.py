@@ -10,8 +10,8 @@ from scipy.stats import binom
 from tqdm import tqdm
 
 from bayesope import frequentist as fq
-from bayesope.cells.statistics import NOT_AUDITED, CellStatistics
 from bayesope.frequentist import guarantees, moments
+from bayesope.statistics import NOT_AUDITED, CellStatistics
 from experiments.papers.common import Setting, Tables, command
 
 DELTA = 0.1

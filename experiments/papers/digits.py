@@ -9,7 +9,7 @@ from sklearn.naive_bayes import MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier
 
 from bayesope import frequentist as fq
-from bayesope.cells.statistics import CellStatistics
+from bayesope.statistics import CellStatistics
 from experiments.datasets import read_mnist
 from experiments.mappers.catalogue import load_pool
 from experiments.mappers.pool import Pool

@@ -15,8 +15,8 @@ from tqdm import tqdm
 import bayesope
 from bayesope import frequentist as fq
 from bayesope.cells.reduction import reduce_tables
-from bayesope.columns.read_options import ReadOptions
-from bayesope.shift.independent import sample_shift
+from bayesope.options.reading import ReadOptions
+from bayesope.shift.independent_sampling import sample_independent
 from experiments.datasets import CACHE
 from experiments.fitting import valuation_on
 from experiments.journal import CODE
@@ -119,7 +119,7 @@ def _posterior_medians(log: pd.DataFrame, target: pd.DataFrame) -> tuple[float, 
     options = ReadOptions(reward_range=(0, DIGITS), intents=range(DIGITS))
     reduction = reduce_tables(log, target, options=options)
     cells = reduction.cells
-    shift = sample_shift(cells, fq.estimate_spectral(cells), settings=SAMPLER)
+    shift = sample_independent(cells, fq.estimate_spectral(cells), settings=SAMPLER)
     value = valuation_on(reduction, shift).draws.value[..., 1]
     return float(np.median(value)), np.median(shift.target_share / shift.source_share, (0, 1))
 

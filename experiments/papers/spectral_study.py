@@ -9,8 +9,8 @@ from tqdm import tqdm
 
 from bayesope import frequentist as fq
 from bayesope.cells.reduction import reduce_tables
-from bayesope.columns.read_options import ReadOptions
 from bayesope.frequentist.panel import frequentist_panel
+from bayesope.options.reading import ReadOptions
 from experiments.mappers.catalogue import load_pool
 from experiments.mappers.pool import Pool
 from experiments.papers.common import Setting, Tables, command

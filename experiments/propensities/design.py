@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import scale
 
-from bayesope.fitted.step import trained
+from bayesope.fitted.pipeline import trained
 from experiments.datasets import read_uci
 
 REPORTED = ("optdigits", "pendigits", "satimage")

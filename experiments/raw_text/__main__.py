@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from bayesope.cells.reduction import Reduction, reduce_tables
-from bayesope.cells.statistics import WEIGHT, WEIGHTED_REWARD
-from bayesope.columns.read_options import ReadOptions
 from bayesope.frequentist.spectral import estimate_spectral
-from bayesope.sampling.settings import SamplerSettings
+from bayesope.options.model import SamplerSettings
+from bayesope.options.reading import ReadOptions
+from bayesope.statistics import WEIGHT, WEIGHTED_REWARD
 from experiments.calibration.measure import ONE_CHAIN
 from experiments.datasets import CACHE, add_data_option
 from experiments.fitting import fit_posterior, warnings_of

@@ -11,7 +11,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
-from bayesope.fitted.step import trained
+from bayesope.fitted.pipeline import trained
 from experiments.mappers.training import read_texts
 
 EXAMPLES = 30  # of each intent

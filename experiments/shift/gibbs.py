@@ -8,7 +8,7 @@ from itertools import islice
 
 import numpy as np
 
-from bayesope.cells.statistics import NOT_AUDITED, NOT_RUN, CellStatistics
+from bayesope.statistics import NOT_AUDITED, NOT_RUN, CellStatistics
 
 
 def gibbs(

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from scipy.stats import chisquare
 
-from bayesope.sampling.settings import SamplerSettings
-from bayesope.shift.independent import sample_shift
-from bayesope.shift.priors import Priors
+from bayesope.options.model import SamplerSettings
+from bayesope.options.priors import Priors
+from bayesope.shift.independent_sampling import sample_independent
 from experiments.datasets import CACHE
 from experiments.journal import resume
 from experiments.markdown import markdown
@@ -31,7 +31,7 @@ def ranks_of_truth(intents: int, rows: int, seed: int) -> dict[str, int]:
     prior = np.where(np.eye(intents), priors.right_label, priors.wrong_labels / (intents - 1))
     confusion = np.array([[rng.dirichlet(row) for row in prior] for _ in range(3)])
     cells = independent_cells(rng, confusion, source, target, rows)
-    draws = sample_shift(cells, None, priors=priors, settings=SETTINGS, seed=seed)
+    draws = sample_independent(cells, None, priors=priors, settings=SETTINGS, seed=seed)
     assert draws.confusion is not None
     pairs = {
         "source share": (source[0], draws.source_share[..., 0]),

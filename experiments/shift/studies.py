@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesope.cells.statistics import CellStatistics
 from bayesope.checks.mappers import run_checks
+from bayesope.options.model import SamplerSettings
+from bayesope.options.priors import Priors
 from bayesope.sampling.convergence import diagnose
-from bayesope.sampling.settings import SamplerSettings
-from bayesope.shift.independent import sample_shift
-from bayesope.shift.priors import Priors
+from bayesope.shift.independent_sampling import sample_independent
+from bayesope.statistics import CellStatistics
 from experiments.journal import resume
 from experiments.mappers.catalogue import RECIPES, load_pool
 from experiments.mappers.pool import Pool
@@ -99,7 +99,7 @@ class Studies:
         self, pool: str, rows: int, alpha: float, seed: int, drift: float = 0.0
     ) -> dict[str, Any]:
         cells, source, target = self._draw(pool, rows, alpha, seed, drift)
-        draws = sample_shift(cells, None, settings=SHORT, seed=seed)
+        draws = sample_independent(cells, None, settings=SHORT, seed=seed)
         lower, upper = np.quantile(draws.target_share / draws.source_share, [0.05, 0.95], (0, 1))
         covered = ((lower <= target / source) & (target / source <= upper))[target > 0.02]
         report = run_checks(cells, draws, seed=seed)
@@ -118,7 +118,7 @@ class Studies:
     def _full_fit(self, pool: str, rows: int, alpha: float, seed: int) -> dict[str, Any]:
         stages: list[str] = []
         cells = self._draw(pool, rows, alpha, seed)[0]
-        draws = sample_shift(cells, None, seed=seed, progress=stages.append)
+        draws = sample_independent(cells, None, seed=seed, progress=stages.append)
         result = diagnose([draws.source_share, draws.target_share], draws.sample_stats)
         return {**vars(result), "ok": result.ok, "extended": "longer" in stages[-1]}
 
@@ -130,7 +130,7 @@ class Studies:
         cells = pool_cells(rng, items, *shares, rows)
         if independent:
             cells = independent_cells(rng, confusion_of(items), *shares, rows)
-        lumped = sample_shift(cells, None, settings=SamplerSettings(exact=False)).target_share
+        lumped = sample_independent(cells, None, settings=SamplerSettings(exact=False)).target_share
         dense = gibbs(cells, priors.target_share, priors.confusion(cells), sweeps, rng)[0][:, 1]
         gap = np.abs(lumped.mean((0, 1)) - dense.mean(0)) / dense.std(0)
         width = lumped.std((0, 1)) / dense.std(0)

@@ -6,7 +6,7 @@ from string import ascii_lowercase
 
 import numpy as np
 
-from bayesope.cells.statistics import NOT_AUDITED, CellStatistics
+from bayesope.statistics import NOT_AUDITED, CellStatistics
 from experiments.mappers.pool import Pool
 
 Outputs = tuple[np.ndarray, np.ndarray, np.ndarray]  # outputs (item, mapper), intents, counts

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesope.cells.reduction import reduce_tables
-from bayesope.columns.read_options import ReadOptions
+from bayesope.options.reading import ReadOptions
 
 INTENTS = ("billing", "delivery", "returns")
 MAPPERS = ["mapper_a", "mapper_b", "mapper_c"]

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bayesope.cells.statistics import NOT_RUN
 from bayesope.problems import InputError
+from bayesope.statistics import NOT_RUN
 from tests.cells.tables import INTENTS, MAPPERS, assert_same, codes, reduce, traffic
 
 FINE = ("cards", "fees", "login", "outage")

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bayesope.cells.statistics import WEIGHT, WEIGHTED_REWARD
 from bayesope.problems import InputError
 from bayesope.records import decode, encode
+from bayesope.statistics import WEIGHT, WEIGHTED_REWARD
 from tests.cells.tables import (
     RICH,
     assert_same,

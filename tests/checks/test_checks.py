@@ -4,9 +4,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from bayesope.cells.statistics import NOT_RUN
 from bayesope.checks.mappers import run_checks
 from bayesope.records import encode
+from bayesope.statistics import NOT_RUN
 from experiments.shift.tables import cells_of, draw_independent, even_confusion, unaudited
 from tests.shift.worlds import CONFUSION, SOURCE, TARGET, plain_cells, short_fit
 

@@ -14,7 +14,7 @@ import pytest
 import bayesope
 from bayesope import cli
 from bayesope.cli.demo import DATA
-from bayesope.columns.read_options import ReadOptions
+from bayesope.options.reading import ReadOptions
 from tests import worlds
 
 
@@ -144,7 +144,7 @@ def python(code, **environment):
     return done.stdout.splitlines()[-1]
 
 
-HEAVY = "{'jax', 'numpyro', 'arviz', 'scipy', 'matplotlib', 'xarray'}"
+HEAVY = "{'jax', 'numpyro', 'arviz', 'matplotlib', 'xarray'}"
 
 
 def test_help_and_input_errors_load_nothing_heavy(tmp_path):
@@ -156,7 +156,7 @@ try:
     cli.main(['evaluate', '--help'])
 except SystemExit:
     pass
-assert not {{'numpy', 'pandas', 'duckdb'}} & set(sys.modules)
+assert not {{'scipy', 'pandas', 'duckdb'}} & set(sys.modules)
 assert cli.main(['evaluate', {str(tmp_path / "bad.csv")!r}]) == 2
 print(sorted({HEAVY} & set(sys.modules)))
 """
@@ -218,7 +218,7 @@ def test_a_warehouse_export_with_forecasts(command, tmp_path, monkeypatch):
 def test_a_damaged_entry_in_the_cache_is_replaced_in_silence(tmp_path):
     code = """
 import os, sys
-from bayesope.cli.compiled import keep_compiled_code
+from bayesope.cli.process import keep_compiled_code
 keep_compiled_code()
 import jax
 from pathlib import Path

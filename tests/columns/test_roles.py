@@ -7,8 +7,8 @@ import pytest
 
 from bayesope.cells.reduction import reduce_tables
 from bayesope.columns import roles
-from bayesope.columns.read_options import ReadOptions
-from bayesope.options import option
+from bayesope.options.declaration import option
+from bayesope.options.reading import ReadOptions
 from bayesope.problems import InputError
 from tests.cells.tables import assert_same, log_table, reduce
 

@@ -11,9 +11,9 @@ import pytest
 import bayesope
 from bayesope import InputError
 from bayesope.cells.reduction import reduce_tables
-from bayesope.columns.read_options import ReadOptions
 from bayesope.fitted import decisions, learners
-from bayesope.fitted.balance import Moments, find_tilt
+from bayesope.fitted.propensities import Moments, find_tilt
+from bayesope.options.reading import ReadOptions
 from tests import worlds
 
 ROWS = 3_000

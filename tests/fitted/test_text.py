@@ -10,8 +10,8 @@ import pytest
 import bayesope
 from bayesope import InputError
 from bayesope.cells.reduction import reduce_tables
-from bayesope.columns.read_options import ReadOptions
-from bayesope.fitted.text_mappers import TextMappers
+from bayesope.fitted.text import TextMappers
+from bayesope.options.reading import ReadOptions
 from tests import worlds
 
 WORDS = {

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bayesope.cells.statistics import NOT_AUDITED, CellStatistics
+from bayesope.statistics import NOT_AUDITED, CellStatistics
 
 REFERENCE = Path(__file__).parent / "reference"
 

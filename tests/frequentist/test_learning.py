@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 
 from bayesope import frequentist as fq
+from bayesope.api.learn import learn
 from bayesope.cli import commands, main
-from bayesope.columns.read_options import ReadOptions
 from bayesope.frequentist.learning.ascent import Feedback, logit_gradient
 from bayesope.frequentist.learning.training import read_training_log
-from bayesope.learning import learn
+from bayesope.options.reading import ReadOptions
 from bayesope.problems import InputError
 
 FAST = {"steps": 60, "learning_rate": 0.2, "penalty": 0.01}

@@ -7,11 +7,11 @@ import pytest
 
 from bayesope import frequentist as fq
 from bayesope.cells.reduction import reduce_tables
-from bayesope.columns.read_options import ReadOptions
 from bayesope.frequentist.estimators import ESTIMATORS, Estimator, corrected_ips, on_arrays
 from bayesope.frequentist.panel import frequentist_panel
 from bayesope.frequentist.reported import PolicyEstimates, SpectralReport
 from bayesope.frequentist.spectral import forecast
+from bayesope.options.reading import ReadOptions
 from bayesope.problems import InputError
 from bayesope.records import decode, encode
 from experiments.simulation import simulate, synthetic_pool

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bayesope.cells.statistics import NOT_AUDITED, NOT_RUN, CellStatistics
-from bayesope.frequentist import factors
+from bayesope.frequentist import baselines
 from bayesope.frequentist.spectral import estimate_spectral
 from bayesope.problems import InputError
+from bayesope.statistics import NOT_AUDITED, NOT_RUN, CellStatistics
 
 SOURCE = np.array([0.4, 0.3, 0.2, 0.1])
 TARGET = np.array([0.1, 0.15, 0.25, 0.5])
@@ -185,8 +185,8 @@ def test_stratified_factors_by_hand(make_cells):
     source = np.array([[0, 0, 0]] * 2 + [[0, 0, 1]] * 2 + [[1, 1, 1]] * 4)
     target = np.array([[0, 0, 0]] * 1 + [[1, 1, 1]] * 2 + [[1, 1, 0]] * 1)
     cells = make_cells(source, target, 2)  # cells 000, 001, 110, 111
-    np.testing.assert_allclose(factors.vote_factor(cells), [0.5, 0.5, 1.5, 1.5])
-    np.testing.assert_allclose(factors.cell_factor(cells), [4 / 3, 0, 0, 4 / 3])
+    np.testing.assert_allclose(baselines.vote_factor(cells), [0.5, 0.5, 1.5, 1.5])
+    np.testing.assert_allclose(baselines.cell_factor(cells), [4 / 3, 0, 0, 4 / 3])
 
 
 def test_plug_in_factor_reads_mapper_c():
@@ -194,7 +194,7 @@ def test_plug_in_factor_reads_mapper_c():
     fit = estimate_spectral(cells, "paper")
     label = cells.outputs[:, cells.mappers.index(fit.mappers_used[-1])]
     expected = np.append(TARGET / SOURCE, 1)[label]
-    np.testing.assert_allclose(factors.plug_in_factor(cells, fit), expected, atol=1e-6)
+    np.testing.assert_allclose(baselines.plug_in_factor(cells, fit), expected, atol=1e-6)
 
 
 def test_black_box_shift_holds_for_identical_mappers(make_cells, draw_rows):
@@ -202,7 +202,7 @@ def test_black_box_shift_holds_for_identical_mappers(make_cells, draw_rows):
     (truth, source), (_, target) = (draw_rows(rng, m, 100_000, [0.8]) for m in (SOURCE, TARGET))
     tables = np.repeat(source, 3, 1), np.repeat(target, 3, 1), 4
     audit = np.where(np.arange(len(truth)) < 50_000, truth, NOT_AUDITED)
-    psi = factors.black_box_psi(make_cells(*tables, audited=(audit, None)))
+    psi = baselines.black_box_psi(make_cells(*tables, audited=(audit, None)))
     np.testing.assert_allclose(psi, TARGET / SOURCE, rtol=0.08)
     with pytest.raises(InputError, match="audited rows"):
-        factors.black_box_psi(make_cells(*tables))
+        baselines.black_box_psi(make_cells(*tables))

@@ -10,7 +10,7 @@ from scipy import stats
 
 import bayesope
 from bayesope import InputError
-from bayesope.review.looks import widening
+from bayesope.decision.multiplicity import widening
 from bayesope.value.pooling import pooled_draws
 from experiments.launch import metrics
 from experiments.study import width

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import bayesope
-from bayesope.review.looks import FIRST_LOOKS, sequential_critical
+from bayesope.decision.multiplicity import FIRST_LOOKS, sequential_critical
 from bayesope.value.forecast import _grid
 from experiments.history import wander
 from experiments.study import width

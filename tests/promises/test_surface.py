@@ -28,9 +28,8 @@ def test_released_names_keep_their_parameters_places_and_defaults():
         assert added == [], name
 
 
-@pytest.mark.parametrize("verb", VERBS[:3])
-def test_the_verbs_take_every_released_option_for_reading(verb):
-    assert set(RELEASED["reading"]) <= surface.parameters(verb).keys()
+def test_evaluate_takes_every_released_option_for_reading():
+    assert set(RELEASED["reading"]) <= surface.parameters(bayesope.evaluate).keys()
 
 
 @pytest.mark.parametrize("command", RELEASED["flags"])

@@ -3,9 +3,9 @@ import pytest
 from scipy import stats
 
 import bayesope
-from bayesope.cells.statistics import NOT_AUDITED, NOT_RUN
-from bayesope.review.groups import LIKELIHOOD_ROWS, arviz_groups
-from bayesope.shift.priors import Priors
+from bayesope.options.priors import Priors
+from bayesope.results.inference_data import LIKELIHOOD_ROWS, arviz_groups
+from bayesope.statistics import NOT_AUDITED, NOT_RUN
 from tests import worlds
 from tests.shift.worlds import plain_cells, short_fit
 

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 
 import bayesope
 from bayesope.records import Interval
-from bayesope.review import plots
-from bayesope.review.forests import Forest
+from bayesope.report import plots
+from bayesope.report.forests import Forest
 from tests import worlds
 
 

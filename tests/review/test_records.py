@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import bayesope
-from bayesope.review import storage
+from bayesope.results import storage
 from tests import worlds
 
 STORED = sorted(Path(__file__).parents[1].glob("promises/answers/*.json"))

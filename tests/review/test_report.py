@@ -17,7 +17,7 @@ from matplotlib.image import imread
 
 import bayesope
 from bayesope.problems import Finding
-from bayesope.review import cautions
+from bayesope.report import cautions
 from tests import worlds
 from tests.review.browser import Browser
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import bayesope
-from bayesope.review import storage
+from bayesope.results import storage
 from tests import worlds
 
 FILES = ["posterior.nc", "report.html", "summary.json"]

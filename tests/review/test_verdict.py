@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from bayesope.checks.findings import Sensitivity, SharedError, Variances, Weights
+from bayesope.decision import verdict as verdicts
+from bayesope.decision.conclusions import review_mix
 from bayesope.problems import Finding
 from bayesope.records import Interval
-from bayesope.review import verdict as verdicts
-from bayesope.review.mix import review_mix
-from bayesope.review.named_draws import NamedDraws
-from bayesope.review.summary import Criteria, Logged, RewardRange, Rows
+from bayesope.results.draws import NamedDraws
+from bayesope.results.summary import Criteria, Logged, RewardRange, Rows
+from bayesope.summaries.uncertainty import Sensitivity, SharedError, Variances, WeightSummary
 
 SD = 0.01
 NORMAL = norm.ppf((np.arange(4_000) + 0.5) / 4_000).reshape(4, -1, 1)
@@ -30,8 +30,8 @@ def draws_of(unexplored=0.0, source=(0.5, 0.5), target=(0.5, 0.5), **lifts):
 
 def judge(draws, level, criteria, doubts):
     unset = dict.fromkeys(["history", "per", "reward_range"])
-    grounds = SimpleNamespace(level=level, criteria=criteria, warnings=[], **unset)
-    return verdicts.judge(verdicts.Contest(grounds, draws), doubts)
+    fit = SimpleNamespace(level=level, criteria=criteria, warnings=[], **unset)
+    return verdicts.judge(verdicts.Contest(fit, draws), doubts)
 
 
 def review(draws, *codes, details=None, mean=1.0, variance=None, **criteria):
@@ -40,9 +40,9 @@ def review(draws, *codes, details=None, mean=1.0, variance=None, **criteria):
     )
     parts, rate = Variances(**variance), Interval(0.05, 0.01, 0.1)
     support = SimpleNamespace(
-        weights=Weights(mean, 1e4, 2), sensitivity=Sensitivity(parts, parts, 0)
+        weights=WeightSummary(mean, 1e4, 2), sensitivity=Sensitivity(parts, parts, 0)
     )
-    grounds = SimpleNamespace(
+    fit = SimpleNamespace(
         level=0.9,
         criteria=Criteria(**criteria),
         has_shift=True,
@@ -58,7 +58,7 @@ def review(draws, *codes, details=None, mean=1.0, variance=None, **criteria):
         policies=dict.fromkeys(draws.policies, support),
         warnings=[Finding(code, "", details=details or {}) for code in codes],
     )
-    return review_mix(grounds, draws).policies["new"]
+    return review_mix(fit, draws).policies["new"]
 
 
 def test_probabilities_and_loss_match_the_normal_distribution():

@@ -4,8 +4,8 @@ import pytest
 import xarray as xr
 from scipy.signal import lfilter
 
+from bayesope.options.model import SamplerSettings
 from bayesope.sampling.convergence import Completing, Run, diagnose, sample_until_converged
-from bayesope.sampling.settings import SamplerSettings
 
 
 def chains(memory, seed=0):

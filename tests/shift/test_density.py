@@ -10,18 +10,18 @@ from jax.scipy.special import logsumexp
 from numpyro.infer.util import compute_log_probs, log_density
 from scipy import stats
 
-from bayesope.sampling.arrays import bucket, pad
+from bayesope.arrays import bucket, pad
+from bayesope.options.priors import Priors
 from bayesope.sampling.nuts import start_at
-from bayesope.shift.explanations import Entries
+from bayesope.shift.em import refine
 from bayesope.shift.independent_model import (
-    Posterior,
+    IndependentDensity,
     collapsed_model,
     laplace_coordinates,
     model_input,
 )
+from bayesope.shift.latent_class import Entries
 from bayesope.shift.lumping import free_model
-from bayesope.shift.priors import Priors
-from bayesope.shift.start import refine
 from models.intent_shift import intent_shift
 from tests.shift.worlds import plain_cells
 
@@ -83,7 +83,7 @@ def test_the_jacobian_of_the_coordinates_is_right():
 
 def test_a_chain_starts_in_place_with_the_potential_and_its_slope():
     model, data = prepared(plain_cells(rows=100))
-    density = Posterior(data, laplace_coordinates(model, len(data.concentration)))
+    density = IndependentDensity(data, laplace_coordinates(model, len(data.concentration)))
     position, direction = np.random.default_rng(0).standard_normal((2, len(data.concentration)))
     with jax.enable_x64(True):
         potential = jax.jit(density.potential)

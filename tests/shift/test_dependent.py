@@ -9,11 +9,11 @@ from scipy import special, stats
 
 from bayesope.cells.reduction import reduce_tables
 from bayesope.checks.audits import weak_mappers
-from bayesope.checks.sensitivity import sensitivity, shared_error
-from bayesope.columns.read_options import ReadOptions
-from bayesope.shift.agreement import read_cells
+from bayesope.options.priors import Priors
+from bayesope.options.reading import ReadOptions
+from bayesope.shift.agreement import fit_mappers
 from bayesope.shift.dependent_model import log_negative_binomial, log_rising
-from bayesope.shift.priors import Priors
+from bayesope.summaries.uncertainty import sensitivity, shared_error
 from experiments.fitting import fit_posterior, warnings_of
 from experiments.mappers.pool import Pool
 from experiments.simulation import simulate, synthetic_pool
@@ -120,7 +120,7 @@ def cells_of(pool):
 
 
 def agreement_of(cells):
-    return read_cells(cells, None, Priors(), np.random.default_rng(0)).agreement
+    return fit_mappers(cells, None, Priors(), np.random.default_rng(0)).agreement
 
 
 def test_dependence_shows_only_where_there_is_some():

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import bayesope
-from bayesope.value.target import _updated
+from bayesope.value.valuation import _updated
 from tests import worlds
 from tests.shift.fits import BRIEF
 from tests.worlds import near, warned, width

@@ -10,9 +10,9 @@ from numpyro.infer.util import log_density
 
 from bayesope.posterior.likelihood import observe_cells, output_log_probability
 from bayesope.problems import InputError
-from bayesope.review.groups import arviz_groups
+from bayesope.results.inference_data import arviz_groups
 from bayesope.shift.custom import load_model, sample_custom
-from bayesope.shift.start import refine
+from bayesope.shift.em import refine
 from experiments.shift.gibbs import gibbs
 from experiments.shift.tables import cells_of, draw_independent, even_confusion, unaudited
 from tests.shift import worlds

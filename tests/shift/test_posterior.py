@@ -8,14 +8,14 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from bayesope.cells.statistics import NOT_AUDITED, NOT_RUN, CellStatistics
+from bayesope.options.model import SamplerSettings
+from bayesope.options.priors import Priors
 from bayesope.problems import InputError
 from bayesope.sampling import nuts
 from bayesope.sampling.convergence import diagnose
-from bayesope.sampling.settings import SamplerSettings
-from bayesope.shift.independent import sample_shift
-from bayesope.shift.priors import Priors
-from bayesope.shift.start import Estimate, refine
+from bayesope.shift.em import Estimate, refine
+from bayesope.shift.independent_sampling import sample_independent
+from bayesope.statistics import NOT_AUDITED, NOT_RUN, CellStatistics
 from experiments.shift import ranks
 from experiments.shift.gibbs import gibbs
 from experiments.shift.tables import cells_of, draw_independent, even_confusion, unaudited
@@ -52,7 +52,7 @@ def prevalences_and_error_rates(fit):
 
 
 def test_the_posterior_agrees_with_hui_and_walter():
-    draws = prevalences_and_error_rates(sample_shift(HUI_WALTER, None))
+    draws = prevalences_and_error_rates(sample_independent(HUI_WALTER, None))
     assert np.all(np.abs(np.median(draws, (0, 1)) - PUBLISHED) < 0.3 * PUBLISHED_ERROR)
     np.testing.assert_allclose(draws.std((0, 1)), PUBLISHED_ERROR, rtol=0.15)
 
@@ -99,7 +99,7 @@ def test_ranks_of_truths_from_the_prior_are_uniform():
 def test_known_intents_give_the_dirichlet_posterior():
     rows = np.array([30.0, 0, 10])
     part = (np.zeros((3, 0), int), np.arange(3), rows)
-    draws = sample_shift(cells_of(3, [part]), None, priors=Priors(source_share=2))
+    draws = sample_independent(cells_of(3, [part]), None, priors=Priors(source_share=2))
     exact = stats.beta(32, 14)
     assert stats.kstest(draws.source_share[..., 0].ravel(), exact.cdf).pvalue > 0.001
     np.testing.assert_array_equal(draws.target_share, draws.source_share)
@@ -108,7 +108,7 @@ def test_known_intents_give_the_dirichlet_posterior():
 
 def test_one_intent_and_no_mappers():
     cells = cells_of(1, [unaudited((np.zeros((1, 0), int), np.zeros(1, int), np.array([9.0])))])
-    draws = sample_shift(cells, None)
+    draws = sample_independent(cells, None)
     assert np.all(psi_of(draws) == 1)
     assert diagnose([draws.source_share], draws.sample_stats).ok
 
@@ -134,14 +134,14 @@ def test_rows_that_no_mapper_saw_change_nothing():
         target_count=np.append(0, cells.target_count),
         labelled_count=np.append(0, cells.labelled_count),
     )
-    with_blank, without = (sample_shift(c, None, settings=SHORT) for c in (blank, cells))
+    with_blank, without = (sample_independent(c, None, settings=SHORT) for c in (blank, cells))
     np.testing.assert_allclose(with_blank.target_share, without.target_share, atol=1e-6)
     mean = with_blank.source_share.mean((0, 1))
     np.testing.assert_allclose(with_blank.mean_intent_given_cell[0], mean, atol=1e-3)
 
 
 def test_a_hundred_million_rows_converge_on_the_truth():
-    draws = sample_shift(plain_cells(rows=10**8), None)
+    draws = sample_independent(plain_cells(rows=10**8), None)
     assert diagnose([psi_of(draws)], draws.sample_stats).ok
     assert standard_errors_off(psi_of(draws), TARGET / SOURCE).max() < 4
     assert psi_of(draws).std((0, 1)).max() < 1e-3
@@ -158,8 +158,8 @@ def test_one_seed_gives_one_answer(monkeypatch):
 def test_a_poor_run_samples_longer():
     cells, stages = plain_cells(confusion=even_confusion(3, [0.55] * 3), rows=1000), []
     settings = SamplerSettings(num_samples=200, thinning=1, retries=0)
-    poor = sample_shift(cells, None, settings=settings)
-    longer = sample_shift(
+    poor = sample_independent(cells, None, settings=settings)
+    longer = sample_independent(
         cells, None, settings=replace(settings, retries=4), progress=stages.append
     )
     before, after = (diagnose([d.source_share, d.target_share]) for d in (poor, longer))
@@ -179,7 +179,7 @@ def test_divergences_are_counted_and_cured_by_smaller_steps(monkeypatch):
 
     monkeypatch.setattr(nuts, "advance", reckless)
     first, retried = (
-        sample_shift(plain_cells(), None, settings=replace(SHORT, retries=retries))
+        sample_independent(plain_cells(), None, settings=replace(SHORT, retries=retries))
         for retries in (0, 1)
     )
     assert first.sample_stats["diverging"].sum() > 100

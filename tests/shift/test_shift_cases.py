@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 
+from bayesope.options.model import SamplerSettings
+from bayesope.options.priors import Priors
 from bayesope.problems import InputError
 from bayesope.sampling.convergence import diagnose
-from bayesope.sampling.settings import SamplerSettings
-from bayesope.shift.explanations import Entries
-from bayesope.shift.independent import sample_shift
+from bayesope.shift.em import refine
+from bayesope.shift.independent_sampling import sample_independent
+from bayesope.shift.latent_class import Entries
 from bayesope.shift.lumping import free_model, is_exact
-from bayesope.shift.priors import Priors
-from bayesope.shift.start import refine
 from experiments.shift.gibbs import gibbs
 from experiments.shift.tables import cells_of, draw_independent, even_confusion, unaudited
 from tests.shift.worlds import (
@@ -64,7 +64,7 @@ def test_no_chain_swaps_two_uneven_intents():
 def test_a_handful_of_rows_gives_wide_intervals():
     rng = np.random.default_rng(0)
     source, target = (unaudited(draw_independent(rng, CONFUSION, SOURCE, n)) for n in (5, 7))
-    draws = sample_shift(cells_of(3, [source], [target]), None)
+    draws = sample_independent(cells_of(3, [source], [target]), None)
     lower, upper = np.quantile(psi_of(draws), [0.05, 0.95], axis=(0, 1))
     assert np.all(upper > 8 * lower)
     assert diagnose([draws.source_share, draws.target_share], draws.sample_stats).ok
@@ -100,7 +100,7 @@ def test_thirty_intents_lumped_agree_with_the_dense_model():
     model = free_model(cells, Entries.of(cells, Priors()), refine(cells), is_exact(cells))
     assert model.free.size < model.entries.size / 3
 
-    draws = sample_shift(cells, None, settings=SamplerSettings(num_samples=200, retries=0))
+    draws = sample_independent(cells, None, settings=SamplerSettings(num_samples=200, retries=0))
     dense = gibbs(cells, 0.5, Priors().confusion(cells), 800, rng)[0]
     lumped = np.stack([draws.source_share, draws.target_share], axis=2)
     gap = np.abs(lumped.mean((0, 1)) - dense.mean(0)) / dense.std(0)
@@ -115,7 +115,7 @@ def test_exact_sampling_of_a_huge_model_is_refused():
     share = np.full(100, 0.01)
     cells = plain_cells(0, 5000, share, share, even_confusion(100, [0.8] * 3))
     with pytest.raises(InputError, match="100 intents"):
-        sample_shift(cells, None, settings=SamplerSettings(exact=True))
+        sample_independent(cells, None, settings=SamplerSettings(exact=True))
 
 
 def test_a_repeated_odd_query_is_held_at_the_mode_when_lumping():

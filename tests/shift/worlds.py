@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from bayesope.cells.statistics import ABSTAINED, NOT_RUN
 from bayesope.frequentist.spectral import estimate_spectral
+from bayesope.options.model import SamplerSettings
 from bayesope.sampling.convergence import per_quantity
-from bayesope.sampling.settings import SamplerSettings
-from bayesope.shift.independent import sample_shift
+from bayesope.shift.independent_sampling import sample_independent
+from bayesope.statistics import ABSTAINED, NOT_RUN
 from experiments.shift.tables import (
     cells_of,
     draw_independent,
@@ -26,7 +26,7 @@ def plain_cells(seed=0, rows=5000, source=SOURCE, target=TARGET, confusion=CONFU
 
 
 def short_fit(cells, seed=0, **given):
-    return sample_shift(cells, estimate_spectral(cells), settings=SHORT, seed=seed, **given)
+    return sample_independent(cells, estimate_spectral(cells), settings=SHORT, seed=seed, **given)
 
 
 def awkward_cells(rng, rows=1500):

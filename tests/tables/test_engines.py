@@ -13,9 +13,9 @@ import pytest
 
 import bayesope
 from bayesope.problems import InputError
-from bayesope.tables.copies import Copy
 from bayesope.tables.sources import open_parts
 from bayesope.tables.table import Field
+from bayesope.tables.temporary import Copy
 from tests import worlds
 from tests.cells.tables import (
     GROUPS,

@@ -6,8 +6,7 @@ import pytest
 from scipy import stats
 
 import bayesope
-from bayesope.sampling.grids import GridPosterior
-from bayesope.value.pooling import effects
+from bayesope.value.pooling import GridPosterior, effects
 from experiments.study import width
 from tests import worlds
 

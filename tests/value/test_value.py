@@ -8,10 +8,10 @@ import pytest
 from scipy import sparse, stats
 
 from bayesope.cells.reduction import reduce_tables
-from bayesope.cells.statistics import WEIGHT, WEIGHTED_REWARD
-from bayesope.checks.sensitivity import reversing_error
-from bayesope.columns.read_options import ReadOptions
+from bayesope.options.reading import ReadOptions
 from bayesope.problems import InputError
+from bayesope.statistics import WEIGHT, WEIGHTED_REWARD
+from bayesope.summaries.uncertainty import reversing_error
 from bayesope.value.beta import beta_shapes
 from bayesope.value.resampling import Noise, Score
 from bayesope.value.reward_model import CellRewards, _stakes

@@ -7,21 +7,31 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from bayesope.cells.passes import EngineRows
 from bayesope.cells.reduction import Reduction, reduce_tables
+from bayesope.cells.row_sums import EngineRows
 from bayesope.columns.header import Header
 from bayesope.columns.mixes import read_target_shares
 from bayesope.columns.plan import ALMOST_ONE, SMALLEST_PROPENSITY, Plan, Request, Rule
-from bayesope.columns.read_options import ReadOptions
 from bayesope.columns.roles import make_plan, recogniser
 from bayesope.columns.survey import Survey
-from bayesope.frequentist.learning import ascent, features
+from bayesope.frequentist.learning import ascent
 from bayesope.frequentist.learning.ascent import PENALTIES, Feedback, Recipe, fit_policy
-from bayesope.frequentist.learning.features import MOST_LEVELS, MOST_ROWS, Feature, encode
-from bayesope.frequentist.learning.policy import LearnedPolicy
+from bayesope.frequentist.learning.policy import (
+    MOST_LEVELS,
+    MOST_ROWS,
+    Feature,
+    LearnedPolicy,
+    encode,
+    fetch_rows,
+    find_feature,
+    is_numeric,
+    level_numbers,
+    plan_features,
+)
 from bayesope.frequentist.spectral import estimate_spectral, forecast
+from bayesope.names import column_key, label_key, listing, quoted, tidy
+from bayesope.options.reading import ReadOptions
 from bayesope.problems import InputError
-from bayesope.tables.names import column_key, label_key, listing, quoted, tidy
 from bayesope.tables.sources import open_parts
 from bayesope.tables.table import ROW
 
@@ -111,8 +121,8 @@ def read_training_log(
         plan = _plan(header, Request("target", options, with_labels=with_labels), survey)
         columns = {alias: table.columns[field.column] for alias, field in plan.fields.items()}
         numeric = numeric or _choose_features(header, plan, wanted, categorical)
-        features.plan_features(plan, header, numeric)
-        parts.append(pd.DataFrame(features.fetch_rows(plan, MOST_ROWS - sum(map(len, parts)))))
+        plan_features(plan, header, numeric)
+        parts.append(pd.DataFrame(fetch_rows(plan, MOST_ROWS - sum(map(len, parts)))))
         if list(parts[-1]) != list(parts[0]):
             raise InputError(f"{table.name} has other columns than the log's first part.")
     rows = pd.concat(parts)
@@ -153,13 +163,13 @@ def _choose_features(
         raise InputError(f"--categorical names {listing(stray)}, which --features does not list.")
     outcomes = {plan.fields[role].column: role for role in ("reward", "propensity", "action")}
     for name in names:
-        if (column := features.find_feature(header, name)) in outcomes:
+        if (column := find_feature(header, name)) in outcomes:
             raise InputError(
                 f"--features names {quoted(name)}, which is the {outcomes[column]}. "
                 "A feature must be known before the action; leave it out."
             )
     labels = set(map(column_key, categorical))
-    return {n: column_key(n) not in labels and features.is_numeric(plan.survey, n) for n in names}
+    return {n: column_key(n) not in labels and is_numeric(plan.survey, n) for n in names}
 
 
 def _cell_of_rows(reduction: Reduction) -> np.ndarray:
@@ -171,7 +181,7 @@ def _cell_of_rows(reduction: Reduction) -> np.ndarray:
 
 
 def _action_numbers(log: TrainingLog, actions: tuple[str, ...]) -> np.ndarray:
-    return features.level_numbers(log.rows["action"].to_numpy(), [*map(label_key, actions)])
+    return level_numbers(log.rows["action"].to_numpy(), [*map(label_key, actions)])
 
 
 def _scaled_reward(log: TrainingLog, options: ReadOptions, lower_is_better: bool) -> np.ndarray:

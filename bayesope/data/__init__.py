@@ -1,1 +1,0 @@
-"""The released path of the record that users' models take."""

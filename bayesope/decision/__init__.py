@@ -1,0 +1,1 @@
+"""From draws and warnings to verdicts, a ranking and a plan."""

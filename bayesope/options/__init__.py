@@ -1,0 +1,1 @@
+"""Every option, declared once, and the groups of them that each verb takes."""

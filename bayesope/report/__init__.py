@@ -1,0 +1,1 @@
+"""A review as text, a page, plots and frames."""

@@ -1,0 +1,139 @@
+"""A review as text for a terminal. Users' text is never read as markup or control codes."""
+
+import io
+import shutil
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from rich import box
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from bayesope.decision.planning import Needs
+from bayesope.records import decode
+from bayesope.report import cautions, group_tables, reasons, sentences, tables, terms
+from bayesope.report.tables import TextTable
+from bayesope.results.summary import Review
+from bayesope.wording import VERDICT_WORDS, printable
+
+WIDTH = 100  # when the output is no terminal
+MOST_INTENTS = MOST_LEVELS = 20
+COLOURS = {"ship": "bold green", "do_not_ship": "bold red", "cannot_tell": "bold yellow"}
+RULE_UNDER_HEAD = box.Box("    \n    \n -- \n    \n    \n    \n    \n    \n", ascii=True)
+
+
+def as_text(review: Review, extra: Iterable[TextTable] = (), colour: bool = False) -> str:
+    """The decision, the evidence, any `extra` tables, the warnings, and each verdict's reason."""
+    shown = [
+        tables.columns(review.columns),
+        tables.shift(review, MOST_INTENTS),
+        tables.values(review),
+        tables.lifts(review),
+        group_tables.guardrails(review),
+        *group_tables.segments(review, MOST_LEVELS),
+        group_tables.periods(review, MOST_LEVELS),
+        group_tables.period_mixes(review, MOST_LEVELS),
+        tables.weights(review),
+        tables.independent(review),
+        tables.uncertainty(review),
+        tables.checks(review),
+        tables.reward_drift(review, MOST_INTENTS),
+        tables.forecasts(review),
+        tables.audit_next(review, 5) if sentences.wants_audit(review) else None,
+        group_tables.backtest_periods(review, MOST_LEVELS),
+        group_tables.backtest(review),
+        *extra,
+    ]
+    parts: list[RenderableType] = [*_decision(review), _text(sentences.scope(review)), Text()]
+    for table in filter(None, shown):
+        parts += _table(table)
+    if drift := sentences.drift(review):
+        parts += [Text("Drift", "bold"), _indented(drift), Text()]
+    if review.propensities:
+        parts += [
+            Text("Propensities", "bold"),
+            _indented(sentences.propensities(review)[1]),
+            Text(),
+        ]
+    parts += [
+        _text(sentences.sampling(review), "dim"),
+        *_warnings(review),
+        *_verdicts(review),
+    ]
+    return _render(parts, colour)
+
+
+def plan_as_text(plan: Mapping[str, Any]) -> str:
+    """Of what `Result.plan` returns."""
+    policies = {name: decode(each, Needs) for name, each in plan["policies"].items()}
+    parts = _table(group_tables.plan(policies, plan["power"]))
+    parts += [_text(f"{n}: {x.next_step.message}") for n, x in policies.items() if x.next_step]
+    return _render(parts, colour=False)
+
+
+def table_as_text(table: TextTable) -> str:
+    return _render(_table(table), colour=False)
+
+
+def _render(parts: Iterable[RenderableType], colour: bool) -> str:
+    output = io.StringIO()
+    width = min(max(shutil.get_terminal_size((WIDTH, 0)).columns, 60), 130)
+    console = Console(file=output, width=width, force_terminal=colour, force_jupyter=False)
+    for part in parts:
+        console.print(part)
+    return "\n".join(line.rstrip() for line in output.getvalue().rstrip().split("\n"))
+
+
+def _text(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)
+
+
+def _indented(text: str, style: str = "") -> Padding:
+    return Padding(_text(text, style), (0, 0, 0, 2))
+
+
+def _table(table: TextTable) -> list[RenderableType]:
+    grid = RichTable(box=RULE_UNDER_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for index, heading in enumerate(table.header):
+        is_text = index in table.text_columns
+        grid.add_column(_text(heading), justify="left" if is_text else "right", overflow="fold")
+    for row in table.rows:
+        grid.add_row(*map(_text, row))
+    note = [_indented(table.note, "dim")] if table.note else []
+    return [_text(table.title, "bold"), Padding(grid, (0, 0, 0, 2)), *note, Text()]
+
+
+def _decision(review: Review) -> list[RenderableType]:
+    parts: list[RenderableType] = []
+    if review.backtest:
+        parts += [_text(sentences.backtest_headline(review), "bold")]
+        parts += [_text(sentences.backtest(review)), Text()]
+    parts.append(_text(sentences.headline(review), "bold"))
+    if (name := sentences.leader(review)) is not None:
+        parts.append(_text(reasons.earnings(review, name)))
+    return parts
+
+
+def _warnings(review: Review) -> list[RenderableType]:
+    lines: list[RenderableType] = []
+    for each in cautions.cautions(review):
+        lines += [_indented(f"{each.code}: {message}") for message in each.messages]
+        lines += [Padding(_text(each.effect, "bold"), (0, 0, 0, 4))] * bool(review.policies)
+    return [Text(), Text("Warnings", "bold yellow"), *lines] if lines else []
+
+
+def _verdicts(review: Review) -> list[RenderableType]:
+    parts: list[RenderableType] = []
+    for name, policy in terms.ranked(review).items():
+        verdict = Text(VERDICT_WORDS[policy.verdict], COLOURS[policy.verdict])
+        parts += [Text(), Text.assemble(_text(f"{name}: ", "bold"), verdict)]
+        parts += map(_indented, reasons.explanation(review, name))
+    if len(review.candidates) > 1:  # the last lines are those that stay on the screen
+        parts += [Text(), _text(sentences.headline(review), "bold")]
+    if closing := " ".join(
+        [*sentences.choice(review), *sentences.new_intent(review), *sentences.looks(review)]
+    ):
+        parts += [*[Text()] * (len(review.candidates) == 1), _text(closing)]
+    return parts

@@ -1,0 +1,1 @@
+"""A review as records and draws, and their storage."""

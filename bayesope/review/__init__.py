@@ -1,1 +1,0 @@
-"""The result record, its verdict, plots and report, and saving and loading it."""

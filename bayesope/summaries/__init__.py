@@ -1,0 +1,1 @@
+"""Figures that a review reports of a posterior. Checks read them."""
