@@ -3,6 +3,9 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from datetime import datetime, timedelta
+from functools import reduce
 from typing import Any
 
 Recogniser = Callable[[str], bool]  # is this one of the column names that we are looking for?
@@ -12,17 +15,21 @@ SPACES = " \t\N{NO-BREAK SPACE}"
 WHOLE_WITH_POINT = r"^(-?[0-9]+)\.0+$"
 LARGEST_WHOLE = 9e18
 HASH_DIGITS = 12
-# In lower case. Groups: year, month, day, hour, minute, second, and the zone's sign, hour, minute.
-ISO_TIME = (
-    r"^(\d{4})[-/](\d\d?)(?:[-/](\d\d?)"
-    r"(?:[t ]([01]?\d|2[0-3])(?::([0-5]\d)(?::([0-6]\d(?:\.\d+)?))?)?"
-    r" ?(?:z|utc|gmt)?(?:([-+])([01]\d):?([0-5]\d)?)?)?)?$"
-)
+# Patterns and their replacements, which write a decimal as a double is written: 0.2 for .20.
+AS_A_DOUBLE = {
+    r"^\.": "0.",
+    r"^-\.": "-0.",
+    WHOLE_WITH_POINT: r"\1",
+    r"^(-?\d+\.\d*[1-9])0+$": r"\1",
+}
+# Libraries lower these two in different ways: a Greek word's last letter, and a dotted capital I.
+LOWERED_ALIKE = {"\u03c2": "\u03c3", "i\u0307": "i"}
 # How R, SQL exports, pandas and spreadsheets write an empty field, in lower case.
 NULL_SPELLINGS = ("na", "n/a", "#n/a", "<na>", "nan", "nat", "none", "null", "(null)", "nil", "\\n")
 
 _WHOLE = re.compile(r"(-?\d+)\.0+")
-_GAPS = re.compile(r"[\s_-]+")
+_GAPS = re.compile(r"(?:[\s_]|(?<=[^\s_])-|-(?![\d.]))+")  # but not the sign of `policy_-5%`
+_STAMP = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)?( ?(Z|UTC|[-+]\d\d(:?\d\d)?))?")
 
 
 def tidy(value: Any) -> str:
@@ -33,9 +40,28 @@ def tidy(value: Any) -> str:
     return whole[1] if whole else text
 
 
+def label_text(value: Any) -> str:
+    """As `tidy`, with a timestamp in UTC, whichever engine wrote it and in whichever zone."""
+    if _STAMP.fullmatch(text := tidy(value)):
+        with suppress(ValueError, OverflowError):  # such as the 30th of February
+            time = datetime.fromisoformat(re.sub(" (?=[-+Z])", "", text.replace("UTC", "Z")))
+            in_utc = time.replace(tzinfo=None) - (time.utcoffset() or timedelta())
+            return str(in_utc).removesuffix(" 00:00:00")
+    return text
+
+
+def lowered(text: str) -> str:
+    """As every engine lowers a key."""
+    return reduce(lambda text, pair: text.replace(*pair), LOWERED_ALIKE.items(), text.lower())
+
+
+def as_a_double(key: str) -> str:
+    return reduce(lambda text, pair: re.sub(*pair, text), AS_A_DOUBLE.items(), key)
+
+
 def label_key(value: Any) -> str:
     """What spellings of one label have in common."""
-    return unicodedata.normalize("NFKC", tidy(value)).casefold()
+    return lowered(unicodedata.normalize("NFKC", label_text(value)).casefold())
 
 
 def column_key(name: Any) -> str:
@@ -45,7 +71,7 @@ def column_key(name: Any) -> str:
 
 def after_prefix(column: str, prefix: str) -> str | None:
     """`new` for `policy_new`. A prefix in other than lower case shows that the case is stray."""
-    pattern = "(" + prefix.replace("_", r"[\s_-]+") + r")[\s_-]+(.+)"
+    pattern = "(" + prefix.replace("_", r"[\s_-]+") + ")" + _GAPS.pattern + "(.+)"
     found = re.fullmatch(pattern, tidy(column), re.IGNORECASE)
     if not found:
         return None

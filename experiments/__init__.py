@@ -1,1 +1,1 @@
-"""Studies and benchmarks. Run each from the repository root: `python -m experiments.NAME`."""
+"""Studies and benchmarks. Run them from the repository root: `python -m experiments --help`."""

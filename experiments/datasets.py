@@ -1,6 +1,5 @@
 """Readers for the public data sets, laid out as experiments/README.md describes."""
 
-import argparse
 import gzip
 from pathlib import Path
 
@@ -10,12 +9,6 @@ import pandas as pd
 ROOT = Path(__file__).resolve().parent.parent
 DEFAULT_DATA = ROOT.parent / "shared" / "data"
 CACHE = ROOT / ".cache"
-
-
-def add_data_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--data", type=Path, default=DEFAULT_DATA, help="data sets (experiments/README.md)"
-    )
 
 
 def locate(data: Path, name: str) -> Path:

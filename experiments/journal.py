@@ -47,13 +47,6 @@ def resume(
     return pd.DataFrame(rows)
 
 
-def recorded(path: Path) -> pd.DataFrame:
-    """The same rows for every job that this code has done."""
-    if not (done := _done(path)):
-        raise SystemExit(f"{path} has no results of the present code. Run the study first.")
-    return pd.DataFrame([{**json.loads(key), **result} for key, result in done.items()])
-
-
 def _done(path: Path) -> dict[str, dict[str, Any]]:
     """This code's results, by their job's JSON. A line that was cut short lacks the ending."""
     lines = path.read_text("utf-8").splitlines() if path.exists() else []

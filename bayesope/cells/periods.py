@@ -75,6 +75,14 @@ def matured(table: TableSums, until: float) -> TableSums:
     return table.take(combine("max", table.sums.latest_time, code, len(names))[code] <= until)
 
 
+def why_immature(target: TableSums, options: ReadOptions) -> str:
+    """Nothing, if some of its days are older than --matures."""
+    if PERIOD not in target.levels:
+        return "It has no times, which --matures needs."
+    until = target.sums.latest_time.max() - duration(str(options.matures))
+    return "" if len(matured(target, until)) else "None of its days is older than --matures."
+
+
 def in_periods(table: TableSums, period: str) -> TableSums:
     held = table.contents.period
     if held is None or held == period:

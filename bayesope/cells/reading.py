@@ -1,6 +1,5 @@
 """Read one table, in however many partitions, into sums."""
 
-import contextlib
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -23,7 +22,13 @@ from bayesope.columns.audited import AuditedTable, with_audits
 from bayesope.columns.contexts import apply_models
 from bayesope.columns.header import Header
 from bayesope.columns.plan import Part, Plan, Request
-from bayesope.columns.roles import Unlabelled, make_plan, recogniser
+from bayesope.columns.roles import (
+    decisions_unused,
+    has_candidates,
+    lacks_mappers,
+    make_plan,
+    recogniser,
+)
 from bayesope.columns.survey import Survey
 from bayesope.fitted.pipeline import Step, run_steps
 from bayesope.limits import MAX_CELLS, too_many_cells
@@ -62,68 +67,57 @@ def read_log_and_target(
 ) -> tuple[dict[str, TableRead], Request]:
     """With the request that was followed.
 
-    It has the options of a stored log, and reads no labels if the target has decisions instead.
+    It has the options of a stored log, and no labels if the target has decisions instead.
     """
-
-    def both(request: Request) -> tuple[dict[str, TableRead], Request]:
-        found = {"log": read_table(log, request, steps)}
-        remembered = found["log"].remembered
-        request = replace(request, options=replace(request.options, **remembered))
-        if target is None and "time" in remembered and not request.with_labels:
-            request = replace(request, with_labels=True)  # which describe the periods
-            found = {"log": read_table(log, request, steps)}
-        if target is not None:
-            of_target = replace(request, part="target", remembered=frozenset(remembered))
-            found |= _read_target(target, of_target, steps)
-            if further := guardrails(found["target"].made_with, request.options):
-                return both(replace(request, options=replace(request.options, **further)))
+    found = {"log": read_table(log, request, steps)}
+    remembered = found["log"].remembered
+    request = replace(request, options=replace(request.options, **remembered))
+    if target is None:
+        if "time" in remembered and not request.with_labels:  # labels then describe the periods
+            return read_log_and_target(log, None, replace(request, with_labels=True), steps)
         return found, request
+    of_target = replace(request, part="target", remembered=frozenset(remembered))
+    found |= _read_target(target, of_target, steps)
+    if further := guardrails(found["target"].made_with, request.options):
+        request = replace(request, options=replace(request.options, **further))
+        return read_log_and_target(log, target, request, steps)
+    bare = [x for x in (found["log"], found["target"]) if not (x.table.texts or x.table.levels)]
+    held = found["target"].table.contents
+    if not bare or (held.scores and not all(each.scanned for each in bare)):
+        return found, request
+    if not held.policies and (found["log"].table.texts or not held.scores):
+        raise lacks_mappers(bare[0].table.name, bare[0].roles, request.options)
+    unlabelled = {part: _without_labels(each) for part, each in found.items()}
+    return unlabelled, replace(request, with_labels=False)
 
-    try:
-        return both(request)
-    except Unlabelled:
-        options = request.options
-        if target is not None and not (options.by_intent or options.mappers):
-            with contextlib.suppress(InputError):
-                found, bare = both(replace(request, with_labels=False))
-                held, columns = found["target"].table.contents, map(column_key, found["log"].roles)
-                if held.policies or (held.scores and not any(map(_is_label, columns))):
-                    return found, bare
-        raise
 
-
-def _is_label(column: str) -> bool:
-    return column == "intent" or column.startswith("mapper_")
+def _without_labels(read: TableRead) -> TableRead:
+    roles = {name: "ignored" if x in ("mapper", "intent") else x for name, x in read.roles.items()}
+    return read._replace(table=read.table.without_labels(), roles=roles)
 
 
 def _read_target(source: Any, request: Request, steps: Sequence[Step]) -> dict[str, TableRead]:
     """Under --matures all its rows show the traffic, and the older ones are its "decisions"."""
-    options, traffic = request.options, replace(request, with_rewards=False)
-    if not request.with_rewards:
-        return {"target": read_table(source, request, steps)}
-    found = {"target": read_table(source, traffic, steps)} if options.matures else {}
-    outcomes = [options.reward or "reward", *options.metrics]
-    if found and not _having(found["target"], [*outcomes, ROWS]):
-        return found
-    part, why = "decisions" if found else "target", ""
-    plain = replace(request, options=replace(options, guardrail=None))
-    # A fault in a guardrail's column must not cost the decisions, nor one in those the rewards.
-    for attempt in (request, plain) if options.guardrail else (request,):
-        try:
-            found[part] = read_table(source, replace(attempt, with_decisions=True), steps)
-            break
-        except InputError as error:
-            why = str(error)
-    found = found or {"target": read_table(source, plain, steps)}
+    options, decided = request.options, replace(request, with_decisions=request.with_rewards)
+    outcomes, part, why = [options.reward or "reward", *options.metrics], "target", ""
+    if options.matures and request.with_rewards:
+        traffic = replace(request, with_rewards=False, options=replace(options, period=None))
+        found = {"target": read_table(source, traffic, steps)}
+        if _having(found["target"], [*outcomes, ROWS]):
+            part, why = "decisions", periods.why_immature(found["target"].table, options)
+        if part == "decisions" and not why:
+            found[part] = read_table(source, decided, steps)
+    else:
+        found = {"target": read_table(source, decided, steps)}
     held = found[part].table.contents if part in found else Contents()
     if options.per and held.pairs and not held.per:
-        why = why or f"It has no {options.per!r} to divide its rewards by."
+        why = f"It has no {options.per!r} on every row, to divide its rewards by."
         found[part] = found[part]._replace(table=found[part].table.narrowed(held.of_traffic))
     if not (why or held.pairs) and (unread := _having(found["target"], outcomes[1:])):
         why = f"Its {listing(unread)} can be used only beside its rewards."
     if why:
-        unused = Finding("decisions_unused", f"Not all of the target's outcomes were used. {why}")
-        found["target"] = found["target"]._replace(findings=(*found["target"].findings, unused))
+        findings = (*found["target"].findings, decisions_unused(why))
+        found["target"] = found["target"]._replace(findings=findings)
     return found
 
 
@@ -220,12 +214,12 @@ def _read_parts(parts: Sequence[Table], request: Request, name: str) -> TableRea
 
 
 def _lack_propensities(table: Table, request: Request) -> bool:
-    """Whether it is a target with actions and rewards, but not the actions' chances."""
-    options, find = request.options, Header(table).find
-    held = [
-        find(name) is not None for name in (options.action or "action", options.reward or "reward")
-    ]
-    return request.with_decisions and all(held) and find("propensity") is None
+    """Whether it is a target with decisions and the logger's features, but no chances."""
+    options, header = request.options, Header(table)
+    needed = options.action or "action", options.reward or "reward", *(options.features or ())
+    told = options.features or options.time or options.segment or header.prefixed("feature")
+    is_whole = told and has_candidates(header, options) and None not in map(header.find, needed)
+    return bool(request.with_decisions and is_whole and header.find("propensity") is None)
 
 
 def _kind(table: Table, options: ReadOptions) -> Part:

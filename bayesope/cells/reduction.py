@@ -1,6 +1,5 @@
 """From the user's tables to all that estimators need of them, in memory or in a file."""
 
-import contextlib
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -23,11 +22,13 @@ from bayesope.cells.sums import text_codes
 from bayesope.cells.taxonomy import label_entries
 from bayesope.cells.unused_options import unused_options
 from bayesope.cells.vocabulary import LabelMap, read_label_map
+from bayesope.columns.audit_sheet import read_sheets
 from bayesope.columns.plan import Request
 from bayesope.columns.roles import LOGGER, SEGMENT
 from bayesope.columns.times import PERIOD
 from bayesope.fitted.pipeline import Errors, plan_steps
 from bayesope.names import column_key, label_key, listing
+from bayesope.options.declaration import no_effect
 from bayesope.options.reading import ReadOptions
 from bayesope.problems import Finding, InputError
 from bayesope.records import encode
@@ -83,7 +84,7 @@ class Reduction:
     def without_labels(self) -> "Reduction":
         """As if only the log had been given, whose labels then only describe its periods."""
         assert self.assembly is not None
-        tables = {"log": replace(self.assembly.tables["log"], labels={}, audited=None).compact()}
+        tables = {"log": self.assembly.tables["log"].without_labels()}
         bare = assemble(
             tables, label_entries([tables["log"]], ReadOptions(), read_label_map(None, "utf-8"))
         )
@@ -120,6 +121,10 @@ def reduce_tables(
         readings["labelled"] = read_table(labelled, replace(request, part="labelled"), steps)
     as_given, sources = replace(request, options=options), [log, target, labelled]
     findings = unused_options(readings.values(), as_given, sources) + idle
+    if target is None and request.with_labels and options.audits is not None and options.row_id:
+        sheet = read_sheets(options.audits, options.row_id, options.encoding)["target"]
+        why = f"{len(sheet.intents):,} of its labels are of the target, and none is given"
+        findings += [no_effect(["audits"], why)] * bool(sheet.intents)
     findings += [finding for reading in readings.values() for finding in reading.findings]
     options, made_with = request.options, readings["log"].made_with or StoredOptions({}, [])
     tables = {part: reading.table for part, reading in readings.items()}
@@ -135,7 +140,8 @@ def reduce_tables(
                 "shift cannot be seen. Add them, or leave out --mappers to keep the log's mix."
             )
         findings += [_NO_LABELS] * bool(target is not None and tables["log"].texts)
-        described, tables = _set_labels_aside(tables, options, label_map)
+        described = _describe_periods(tables, options, label_map, findings)
+        tables = {part: x.without_labels() for part, x in tables.items() if part != "labelled"}
     tables = reconcile(tables, options)
     assembly = assemble(tables, label_entries(list(tables.values()), options, label_map))
     cell_of = assembly.open_cells if options.to_audit else assembly.cell.__getitem__
@@ -203,23 +209,19 @@ def _not_applied(tables: Tables, options: ReadOptions) -> list[Finding]:
     return found
 
 
-def _set_labels_aside(
-    tables: Tables, options: ReadOptions, label_map: LabelMap
-) -> tuple[PeriodLabels | None, Tables]:
+def _describe_periods(
+    tables: Tables, options: ReadOptions, label_map: LabelMap, findings: list[Finding]
+) -> PeriodLabels | None:
     """With no labels in a target there is no shift, and the log's only describe its periods."""
-    described, labelled = (
-        None,
-        {part: each for part, each in tables.items() if part in ("log", "labelled")},
-    )
-    if tables["log"].texts and tables["log"].contents.period:
-        with contextlib.suppress(InputError):  # the answer does not rest on them
-            labelling = label_entries(list(labelled.values()), options, label_map)
-            described = _period_labels(assemble(labelled, labelling))
-    bare = {part: each for part, each in tables.items() if part != "labelled"}
-    return described, {
-        part: replace(each, labels={}, audited=None).compact() if each.texts else each
-        for part, each in bare.items()
-    }
+    if not (tables["log"].texts and tables["log"].contents.period):
+        return None
+    labelled = {part: each for part, each in tables.items() if part in ("log", "labelled")}
+    try:
+        labelling = label_entries(list(labelled.values()), options, label_map)
+    except InputError as error:  # no value rests on them
+        findings.append(Finding("mapper_labels", f"The periods have no mix of intents. {error}"))
+        return None
+    return _period_labels(assemble(labelled, labelling))
 
 
 def _period_labels(assembly: Assembly) -> PeriodLabels | None:

@@ -14,7 +14,7 @@ from bayesope.columns.plan import Plan, check_values
 from bayesope.columns.roles import LOGGER, SEGMENT
 from bayesope.columns.times import PERIOD, check_periods, first_days
 from bayesope.limits import MAX_CELLS, MAX_INTENTS, MAX_LEVELS, MAX_SUMS
-from bayesope.names import quoted, tidy
+from bayesope.names import label_text, quoted, tidy
 from bayesope.options.reading import ReadOptions
 from bayesope.problems import InputError
 from bayesope.tables.table import NO_INTEGER, Field, Frame
@@ -148,7 +148,7 @@ def _too_large(plan: Plan, most: int) -> InputError:
 
 def _texts(values: np.ndarray) -> np.ndarray:
     listed = values.tolist()
-    texts = {value: "" if value == NO_INTEGER else tidy(value) for value in set(listed)}
+    texts = {value: "" if value == NO_INTEGER else label_text(value) for value in set(listed)}
     return np.array([texts[value] for value in listed], dtype=object)
 
 

@@ -2,7 +2,6 @@
 
 import json
 import re
-import uuid
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 from itertools import combinations
@@ -19,7 +18,7 @@ from bayesope.cells.stored_options import StoredOptions, merged_options
 from bayesope.cells.sums import BUCKETS, ROWS, Aggregate, Contents, Merge, Sums, TableSums
 from bayesope.columns.header import Header, named_sources
 from bayesope.columns.plan import Plan, Request, Rule
-from bayesope.columns.roles import LOGGER, SEGMENT, Unlabelled
+from bayesope.columns.roles import LOGGER, SEGMENT
 from bayesope.columns.times import PERIOD
 from bayesope.limits import MAX_MAPPERS, MAX_POLICIES, MAX_SUMS, check_limit
 from bayesope.names import column_key, listing, quoted, tidy
@@ -30,6 +29,7 @@ from bayesope.records import decode, encode
 from bayesope.tables.duck import connect
 from bayesope.tables.sources import open_one
 from bayesope.tables.table import Table
+from bayesope.tables.text import replacing
 
 MARK = "bayesope_cells"  # the column that holds the version
 VERSION = 4
@@ -92,17 +92,12 @@ def write_stored(table: TableSums, made_with: StoredOptions | None, path: Path) 
     frame = pd.DataFrame({f"c{number}": values for number, values in enumerate(columns.values())})
     named = (duckdb.ColumnExpression(f"c{n}").alias(name) for n, name in enumerate(columns))
     relation = connect().from_df(frame).select(*named)
-    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
+    write = relation.write_csv if path.suffix.lower() == ".csv" else relation.write_parquet
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write = relation.write_csv if path.suffix.lower() == ".csv" else relation.write_parquet
-        write(str(draft.absolute()))
-        draft.replace(path)
+        with replacing(path) as draft:
+            write(str(draft))
     except (OSError, duckdb.IOException) as error:
         raise InputError(f"Cannot write {path}: {error}. Choose another place.") from None
-    finally:
-        if draft.exists():
-            draft.unlink()
 
 
 def options_shown(table: Table, request: Request) -> dict[str, Any]:
@@ -148,8 +143,7 @@ def read_stored(table: Table, request: Request) -> tuple[TableSums, StoredOption
     ]
     found, names = found | dict.fromkeys(unknown, np.zeros(len(found[ROWS]))), names + unknown
     _check_has(table.name, sums.layout(held), names, f". {_AGAIN}")
-    if request.part is not None:
-        _check_request(table.name, held, request)
+    _check_request(table.name, held, request)
     contents, numbers = _narrowed(table.name, held, names, request)
     contents, metric_numbers = _with_metrics(table.name, held, contents, request)
     contents = replace(contents, period=held.period if PERIOD in plan.groups else None)
@@ -344,8 +338,9 @@ def _with_labels(table: TableSums, request: Request) -> TableSums:
     if (mappers := request.options.mappers) is not None:
         chosen = _chosen(named_sources(mappers, "mapper"), table.labels, "mapper")
         table = replace(table, labels={name: table.labels[chosen[name]] for name in sorted(chosen)})
-    if not (table.texts or table.levels or table.contents.scores):
-        raise Unlabelled(f"{table.name} was reduced without mappers or intents. {_AGAIN}")
+    needs_labels = request.options.by_intent or mappers or request.part == "labelled"
+    if needs_labels and not (table.texts or table.levels or table.contents.scores):
+        raise InputError(f"{table.name} was reduced without mappers or intents. {_AGAIN}")
     if request.part == "labelled" and (table.labels_of(None) == "").any():
         raise InputError(f"{table.name} lacks the true intent of some rows. {_AGAIN}")
     return table

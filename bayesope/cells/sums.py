@@ -246,6 +246,9 @@ class TableSums:
         first, entry = group_codes(keys + ([] if self.bucket is None else [self.bucket]), len(self))
         return self.take(first, self.combined(entry, len(first)))
 
+    def without_labels(self) -> "TableSums":
+        return replace(self, labels={}, audited=None).compact() if self.texts else self
+
     def places_of(self, part: "TableSums") -> np.ndarray:
         """For each entry of a partition that was merged into these, an entry with its labels.
 

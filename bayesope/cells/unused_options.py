@@ -96,7 +96,7 @@ def _without_object(
     options, tables = request.options, [reading.table for reading in readings]
     used: dict[str, str] = {}
     for reading in readings:
-        used |= reading.made_with.sources if reading.made_with else {}
+        used = (reading.made_with.sources if reading.made_with else {}) | used  # the log's first
     unused = {"reward", "propensity", "count", "intent", *OF_CANDIDATES} - used.keys()
     unused |= set() if any(FROM_TABLE in source for source in used.values()) else {"policy_table"}
     if any(reading.made_with is None for reading in readings):

@@ -17,12 +17,14 @@ from bayesope.names import SPACES, WHOLE_WITH_POINT, label_key, listing, quoted,
 from bayesope.problems import Finding, InputError
 from bayesope.tables.sources import is_path, open_parts
 from bayesope.tables.table import Field, Frame, Table
+from bayesope.tables.text import replacing
 
 INTENT, TABLE = "intent", "table"
 _TABLES = "log", "target"
 # In CSV, an apostrophe keeps a spreadsheet from running an id.
 _NEEDS_MARK = re.compile(r"(?!-\d+$)'*[-=+@\t\r\n]")
 _MARKED = re.compile(r"'+[-=+@\t\r\n]")
+_ESCAPE = re.compile(r"_(?=x[0-9A-Fa-f]{4}_)")  # as xlsx writes a character by its code
 _PLAIN_NUMBER = re.compile(r"0|-?[1-9]\d{0,14}")
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?([eE][-+]?\d+)?")
 _DATE = re.compile(r"\d{1,4}([-/.]\d{1,4}){1,2}( [\d:]+)?|\d{1,2}-[A-Z][a-z]{2}|[A-Z][a-z]{2}-\d\d")
@@ -159,14 +161,14 @@ def write_sheet(
     encoding: str,
 ) -> None:
     """`tables` has each row's, or is empty if all are the log's."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     further = [[INTENT, *[""] * len(ids)], *[[TABLE, *tables]] * bool(tables)]
     if path.suffix.lower() == ".xlsx":
         kept = [_mark(text) if _MARKED.match(text) else text for text in ids]  # read without one
-        return _write_workbook(path, [[row_id, *kept], *further], intents)
+        with replacing(path) as draft:
+            return _write_workbook(draft, [[row_id, *kept], *further], intents)
     if codecs.lookup(encoding).name == "utf-8" and not "".join([row_id, *ids]).isascii():
         encoding = "utf-8-sig"  # without its mark, Excel takes the file for cp1252
-    with path.open("w", encoding=encoding, newline="") as stream:
+    with replacing(path) as draft, draft.open("w", encoding=encoding, newline="") as stream:
         rows = zip(map(_mark, [row_id, *ids]), *further, strict=True)
         return csv.writer(stream, quoting=csv.QUOTE_ALL).writerows(rows)
 
@@ -192,7 +194,7 @@ def _write_workbook(path: Path, columns: Sequence[Sequence[str]], intents: Seque
         page.column_dimensions[column].width = 40
         for row, text in enumerate(texts, start=1):
             cell = page[f"{column}{row}"]
-            cell.value, cell.number_format = text or None, "@"
+            cell.value, cell.number_format = _ESCAPE.sub("_x005F_", text) or None, "@"
             if text:
                 cell.data_type = "s"  # else a leading = makes a formula
     offer = openpyxl.worksheet.datavalidation.DataValidation(

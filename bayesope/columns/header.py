@@ -74,11 +74,7 @@ class Header:
         return column
 
     def lacks(self, what: str, option: str) -> InputError:
-        return InputError(
-            f"There is no {what} in {self.table.name}, whose columns are "
-            f"{listing(filter(None, self.table.columns), 40)}. "
-            f"Name the right one with --{option.replace('_', '-')}.{_OTHERWISE.get(option, '')}"
-        )
+        return no_column(what, self.table.name, self.table.columns, option)
 
     def prefixed(self, prefix: str) -> dict[str, int]:
         """The columns `<prefix>_<name>` that have no role yet, by name."""
@@ -94,6 +90,13 @@ class Header:
                 )
             found[name] = number
         return found
+
+
+def no_column(what: str, table: str, columns: Iterable[str], option: str) -> InputError:
+    return InputError(
+        f"There is no {what} in {table}, whose columns are {listing(filter(None, columns), 40)}. "
+        f"Name the right one with --{option.replace('_', '-')}.{_OTHERWISE.get(option, '')}"
+    )
 
 
 def named_sources(given: Any, prefix: str) -> dict[str, str]:

@@ -61,14 +61,14 @@ class Rule:
 class Plan:
     """Our names for a row's values: m0, m1... (mappers), audited, n (count), s (sample weight),
     unit (its hash), reward, propensity, p1, p2... (candidates' probabilities), predicted,
-    v1, v2... (predicted values), k1, k2... (metrics), z1, z2... (scores), time, period and
+    v1, v2... (predicted values), k1, k2... (metrics), z1, z2... (scores), time, day, period and
     g0, g1... (other groups)."""
 
     table: Table
     part: Part = "log"
     fields: dict[str, Field] = field(default_factory=dict)
     derived: dict[str, nw.Expr] = field(default_factory=dict)
-    derived_later: dict[str, nw.Expr] = field(default_factory=dict)  # from those
+    calendar: Frame | None = None  # each day's period
     by_action: dict[str, dict[str, str]] = field(default_factory=dict)  # p1: {action: our name}
     lookup: Frame | None = None  # a policy table, joined on the columns that it shares with ours
     rules: list[Rule] = field(default_factory=list)
@@ -77,6 +77,7 @@ class Plan:
     conditions: tuple[nw.Expr, ...] = ()  # that a row must meet to be read
     policies: tuple[str, ...] = ()
     action: int | None = None  # the column, even if no policy needs it
+    actions_are_numbers: bool = False  # so that 0.20 and 0.2 are one
     metrics: tuple[str, ...] = ()
     per: str | None = None  # one of the metrics
     scores: tuple[str, ...] = ()
@@ -110,6 +111,11 @@ class Plan:
         self.rules.append(Rule(self.read(alias, column, "key") != "", (column,), wanted))
         return nw.col(alias)
 
+    def read_action(self, alias: str, column: int, wanted: str) -> nw.Expr:
+        key = self.read_filled(alias, column, wanted)
+        self.fields[alias] = Field(column, "key", self.actions_are_numbers)
+        return key
+
     def read_mappers(self, columns: Mapping[str, int]) -> None:
         for number, name in enumerate(sorted(columns)):
             self.mappers[name] = f"m{number}"
@@ -128,8 +134,9 @@ class Plan:
         if self.lookup is not None:
             keys = [alias for alias in self.lookup.collect_schema() if alias in self.fields]
             frame = frame.join(self.lookup, on=keys, how="left")
-        for derived in filter(None, (self.derived, self.derived_later)):
-            frame = frame.with_columns(**derived)
+        frame = frame.with_columns(**self.derived) if self.derived else frame
+        if self.calendar is not None:
+            frame = frame.join(self.calendar, on="day", how="left")
         return frame.filter(*self.conditions) if self.conditions else frame
 
     def factors(self) -> dict[str, nw.Expr]:
@@ -188,5 +195,5 @@ def _message(plan: Plan, rule: Rule, count: float) -> str:
         more = " and more" if len(keys) > 20 else ""
         return f"{message}Unmatched: {listing(keys[:20], 20)}{more}. Make the two agree."
     if any(_GROUPED_DIGITS.search(value) and not value.startswith("0") for value in values):
-        message += "Write numbers without thousands separators. "
+        message += "Nothing shows which mark is for thousands, so write numbers without one. "
     return message + rule.hint(values[0]) + "Correct or remove those rows."

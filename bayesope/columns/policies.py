@@ -15,7 +15,7 @@ from bayesope.columns import policy_forms
 from bayesope.columns.header import Header, named_sources, recognising
 from bayesope.columns.plan import ALMOST_ONE, PROBABILITY, SUM_TOLERANCE, Plan, Rule, check_values
 from bayesope.limits import MAX_CELLS, MAX_POLICIES, check_limit
-from bayesope.names import column_key, listing, quoted
+from bayesope.names import as_a_double, column_key, listing, lowered, quoted, tidy
 from bayesope.options.reading import ReadOptions
 from bayesope.problems import InputError
 from bayesope.tables.sources import open_one
@@ -37,8 +37,10 @@ class _Log:
     def logged_action(self) -> nw.Expr:
         assert self.action is not None
         if "action" not in self.plan.fields:
+            name = self.plan.table.columns[self.action]
+            self.plan.actions_are_numbers = self.plan.survey.once(policy_forms.are_numbers, name)
             self.header.give(self.action, "action")
-            self.plan.read_filled("action", self.action, "the logged action")
+            self.plan.read_action("action", self.action, "the logged action")
         return nw.col("action")
 
     def ask(self, question: Callable[..., Any], column: int, *more: Any) -> Any:
@@ -129,7 +131,9 @@ def _by_action_groups(log: _Log, columns: dict[str, int]) -> dict[str, dict[str,
     for name, column in columns.items():
         for cut in _SEPARATOR.finditer(name, 1):
             action = name[cut.end() :].removesuffix("]" if cut[0] == "[" else "")
-            stems.setdefault(name[: cut.start()], {})[policy_forms.gapless(action.lower())] = column
+            stems.setdefault(name[: cut.start()], {})[policy_forms.gapless(lowered(action))] = (
+                column
+            )
     groups: dict[str, dict[str, int]] = {}
     taken: set[int] = set()
     for stem in sorted(stems, key=len, reverse=True):
@@ -164,13 +168,16 @@ def _plan_choice(log: _Log, column: int, alias: str) -> None:
     if log.plan.is_whole:
         log.ask(policy_forms.check_choices, column, log.plan.survey.tables[0].name)
     log.header.give(column, "chosen action")
-    choice = log.plan.read_filled(f"{alias}_choice", column, "the action that the policy chooses")
-    log.plan.derived[alias] = (choice == log.logged_action()).cast(nw.Float64)
+    logged = log.logged_action()
+    choice = log.plan.read_action(f"{alias}_choice", column, "the action that the policy chooses")
+    log.plan.derived[alias] = (choice == logged).cast(nw.Float64)
 
 
 def _plan_by_action(log: _Log, group: dict[str, int], alias: str) -> None:
     assert log.action is not None
     plan, logged = log.plan, log.logged_action().str.replace_all(policy_forms.GAPS, "_")
+    if plan.actions_are_numbers:
+        group = {as_a_double(tidy(action)): column for action, column in group.items()}
     parts = plan.by_action[alias] = {action: f"{alias}_{n}" for n, action in enumerate(group)}
     for action, column in group.items():
         log.header.give(column, "policy, by action")
@@ -228,7 +235,7 @@ def join_policy_table(
     """`columns` maps our name for a candidate's probability to its column in the table."""
     if "position" in table.keys:
         plan.read("position", header.require("position", options.position), "key")
-    found = _read(table, columns)
+    found = _read(table, columns, plan.actions_are_numbers)
     _check_distributions(table, columns, found)
     plan.lookup = plan.table.small({alias: values.tolist() for alias, values in found.items()})
     known = "; ".join(f"{key}s {listing(sorted(set(found[key])), 6)}" for key in table.keys)
@@ -237,10 +244,12 @@ def join_policy_table(
     plan.rules.append(Rule(~nw.col(next(iter(columns))).is_null(), keys, wanted, list_all=True))
 
 
-def _read(table: PolicyTable, columns: dict[str, int]) -> dict[str, np.ndarray]:
-    plan = Plan(table.header.table)
+def _read(
+    table: PolicyTable, columns: dict[str, int], are_numbers: bool = False
+) -> dict[str, np.ndarray]:
+    plan = Plan(table.header.table, actions_are_numbers=are_numbers)
     for role, column in table.keys.items():
-        plan.read_filled(role, column, f"the {role}")
+        (plan.read_action if role == "action" else plan.read_filled)(role, column, f"the {role}")
     for alias, column in columns.items():
         plan.read_number(alias, column, 0, ALMOST_ONE, PROBABILITY)
     check_values(plan)

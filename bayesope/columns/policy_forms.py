@@ -6,10 +6,12 @@ from collections.abc import Sequence
 import narwhals as nw
 import numpy as np
 
+from bayesope.columns.header import Header
 from bayesope.columns.plan import ALMOST_ONE, SUM_TOLERANCE
 from bayesope.columns.survey import Survey
-from bayesope.names import NULL_SPELLINGS, listing, quoted
+from bayesope.names import NULL_SPELLINGS, as_a_double, listing, quoted
 from bayesope.problems import Finding, InputError
+from bayesope.tables.spellings import first_value
 
 GAPS = r"[ _-]+"
 _ENOUGH_ROWS = 100  # with fewer, a policy may never match the log by chance
@@ -19,6 +21,17 @@ _NO_ACTION = sorted({*NULL_SPELLINGS} - {"none", "nil"})  # those two often name
 
 def gapless(action: str) -> str:
     return re.sub(GAPS, "_", action)
+
+
+def are_numbers(survey: Survey, action: str) -> bool:
+    """Unlike the versions 1.1 and 1.10, which are two spellings of one number."""
+    places = [(x, at) for x in survey.tables if (at := Header(x).find(action)) is not None]
+    if all(table.holds_numbers(at) for table, at in places):
+        return True
+    if not all(re.fullmatch(r"-?[\d.,]*", first_value(*place)) for place in places):
+        return False
+    keys = survey.once(Survey.keys, action)
+    return len(set(map(as_a_double, keys))) == len(keys)
 
 
 def holds_actions(survey: Survey, column: str, action: str, named: bool) -> bool:
@@ -42,7 +55,9 @@ def could_be_either(survey: Survey, column: str, action: str) -> bool:
 
 
 def check_choices(survey: Survey, column: str, action: str, place: str) -> None:
-    if survey.any([column, action], nw.col("k0") == nw.col("k1")):
+    if survey.any(
+        [column, action], (nw.col("k0") == nw.col("k1")) | (nw.col("x0") == nw.col("x1"))
+    ):
         return
     keys, actions = survey.once(Survey.keys, column), survey.once(Survey.keys, action)
     if keys.total() >= _ENOUGH_ROWS and not keys.keys() & actions.keys():

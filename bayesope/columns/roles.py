@@ -1,12 +1,12 @@
 """The roles that a table's columns can have. A new one is a `Role` and its line in `ROLES`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import narwhals as nw
 
-from bayesope.columns.header import Header, named_sources, recognising
+from bayesope.columns.header import Header, named_sources, no_column, recognising
 from bayesope.columns.plan import (
     ALMOST_ONE,
     LARGEST,
@@ -22,16 +22,12 @@ from bayesope.columns.times import read_time
 from bayesope.limits import MAX_COVARIATES, MAX_MAPPERS, check_limit
 from bayesope.names import NULL_SPELLINGS, Recogniser, column_key, listing, quoted
 from bayesope.options.reading import ReadOptions
-from bayesope.problems import InputError
+from bayesope.problems import Finding, InputError
 
 Purpose = Literal["rows", "rewards", "labels"]
 
 LOGGER, SEGMENT = "logger", "segment "  # grouping roles; the second is followed by the column
 _EVERY_TABLE: tuple[Part, ...] = ("log", "target", "labelled")
-
-
-class Unlabelled(InputError):
-    """A table has no mapper column."""
 
 
 @dataclass(frozen=True)
@@ -107,7 +103,9 @@ def make_plan(header: Header, part: Part, request: Request, survey: Survey) -> P
         _plan_decisions(plan, header, options)
     if request.with_predictions:
         _plan_predictions_as_scores(plan, header)
-    if not plan.fields:  # only a target that is read without labels can have nothing else
+    if not plan.fields and request.with_labels:
+        raise lacks_mappers(plan.table.name, plan.table.columns, options)
+    if not plan.fields:
         raise header.lacks("reward column", "reward")
     if request.until is not None:  # a bad time stays, to be refused
         plan.conditions = (nw.col("time").is_null() | (nw.col("time") <= request.until),)
@@ -118,11 +116,40 @@ def _plan_decisions(plan: Plan, header: Header, options: ReadOptions) -> None:
     """A target's logger and, if it has propensities, its candidates."""
     if options.logger and (column := header.take("logger", options.logger)) is not None:
         _read_logger(plan, column, options)
-    families = (header.prefixed(prefix) for prefix in ("policy", "choice"))
-    has_policies = options.policy_table is not None or options.policies or any(families)
-    if has_policies and (column := header.take("propensity", options.propensity)) is not None:
-        _read_propensity(plan, column, options)
-        plan_policies(plan, header, options)
+    chance = header.find(options.propensity or "propensity")
+    if chance is None or not has_candidates(header, options):
+        return
+    listed = header.find_named(options.policies, "policy") | header.prefixed("choice")
+    needed = [plan.table.columns[at] for at in (chance, *listed.values())]
+    if _without_gaps(plan, needed) == needed:
+        _read_propensity(plan, header.give(chance, "propensity"), options)
+        has_action = header.find(options.action or "action") is not None
+        without = replace(options, action=None, policy_table=None, position=None)
+        plan_policies(plan, header, options if has_action else without)
+
+
+def has_candidates(header: Header, options: ReadOptions) -> bool:
+    """All forms but a column of probabilities need the action too."""
+    by_action = header.prefixed("choice") or options.policy_table is not None
+    has_action = header.find(options.action or "action") is not None
+    by_action = by_action or header.prefixed("policy")
+    return bool(header.find_named(options.policies, "policy") or (has_action and by_action))
+
+
+def _without_gaps(plan: Plan, columns: Sequence[str]) -> list[str]:
+    """Those of a target's outcomes that every row fills in."""
+    gaps = [name for name in columns if plan.survey.once(_is_ever_empty, name)]
+    if gaps:
+        plan.findings.append(decisions_unused(f"Its {listing(gaps)} is empty on some rows."))
+    return [name for name in columns if name not in gaps]
+
+
+def _is_ever_empty(survey: Survey, column: str) -> bool:
+    return survey.any([column], nw.col("k0").is_in(["", "nan", "na", "null"]))
+
+
+def decisions_unused(why: str) -> Finding:
+    return Finding("decisions_unused", f"Not all of the target's outcomes were used. {why}")
 
 
 def _claim(header: Header, name: str, role: str) -> int | None:
@@ -149,7 +176,8 @@ def _plan_segments(plan: Plan, header: Header, options: ReadOptions) -> None:
 
 
 def _plan_metrics(plan: Plan, header: Header, options: ReadOptions) -> None:
-    held = (n for n in options.metrics if plan.part == "log" or plan.survey.once(_is_filled, n))
+    held = [n for n in options.metrics if plan.part == "log" or plan.survey.once(_is_filled, n)]
+    held = held if plan.part == "log" else _without_gaps(plan, held)
     plan.metrics = tuple(sorted(held, key=column_key))
     for number, name in enumerate(plan.metrics, start=1):
         role = options.metrics[name]
@@ -245,10 +273,17 @@ def _read_count(plan: Plan, column: int, options: ReadOptions) -> None:
 def _plan_mappers(plan: Plan, header: Header, options: ReadOptions) -> None:
     mappers = header.find_named(options.mappers, "mapper")
     check_limit(len(mappers), MAX_MAPPERS, "mappers", "Choose among them with --mappers.")
-    if not mappers and (plan.part == "labelled" or not ("audited" in plan.fields or plan.groups)):
-        wanted = listing(options.mappers) if options.mappers else "mapper_<name>"
-        raise Unlabelled(header.lacks(f"mapper column ({wanted})", "mappers"))
+    # A review of a target's own decisions needs no labels, which is known once both are read.
+    needs_labels = options.by_intent or options.mappers or not plan.is_whole
+    is_bare = needs_labels and not ("audited" in plan.fields or plan.groups)
+    if not mappers and (plan.part == "labelled" or is_bare):
+        raise lacks_mappers(plan.table.name, plan.table.columns, options)
     plan.read_mappers({name: header.give(column, "mapper") for name, column in mappers.items()})
+
+
+def lacks_mappers(table: str, columns: Iterable[str], options: ReadOptions) -> InputError:
+    wanted = listing(options.mappers) if options.mappers else "mapper_<name>"
+    return no_column(f"mapper column ({wanted})", table, columns, "mappers")
 
 
 def _plan_predictions(plan: Plan, header: Header, options: ReadOptions) -> None:

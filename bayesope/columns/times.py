@@ -10,37 +10,39 @@ import numpy as np
 from bayesope.columns.plan import Plan, Rule
 from bayesope.limits import MAX_DAYS, MAX_PERIODS, check_limit
 from bayesope.options.reading import DAY, PERIODS, ReadOptions
-from bayesope.tables.table import Field, Table
+from bayesope.tables.spellings import first_value
 
 PERIOD = "period"  # the grouping role
 CLOSING = "closing"  # another, beside loggers: "True" on the last day of a period that has rows
-_EARLIEST, _LATEST = -25_202 * DAY, 47_482 * DAY  # 1901 and 2100: every fourth year is a leap year
+_EARLIEST, _LATEST = -25_202 * DAY, 47_482 * DAY  # 1901 and 2100
 _EPOCHS = 3.2e8, 2e9  # seconds, 1980 to 2033. Others could be digits of a date, as 2026010512 is
 _WANTED = (
     "a date or time from 1901 to 2099, such as 2026-01-31 or 2026-01-31T14:05:00+01:00, or epoch "
     "seconds or milliseconds"
 )
+_EPOCH = re.compile(r"\d{9,}([.,]\d*)?|\d([.,]\d+)?[eE]\+?\d+")
 _YEAR_LAST = re.compile(r"\s*\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})\b")
 _MOST_BY_DEFAULT = 60  # periods, unless even quarters are more
 
 
 def read_time(plan: Plan, column: int, options: ReadOptions) -> None:
     plan.period = options.period or "day"
-    plan.derived["time"] = seconds(plan, column)
+    plan.derived["time"] = seconds = _seconds(plan, column)
     time = nw.col("time")
-    valid = (time >= _EARLIEST) & (time < _LATEST)
-    plan.rules.append(Rule(valid, (column,), _WANTED, hint=_hint))
-    plan.groups[PERIOD] = "period"
-    day = (nw.when(valid).then(time).otherwise(0.0) / DAY).floor()
-    plan.derived_later["period"] = _number(day, plan.period, lambda x: x.floor()).cast(nw.Int32)
+    plan.rules.append(Rule((time >= _EARLIEST) & (time < _LATEST), (column,), _WANTED, hint=_hint))
+    plan.derived["day"] = (seconds.clip(_EARLIEST, _LATEST) / DAY).floor().cast(nw.Int64)
+    plan.groups[PERIOD] = "day" if plan.period == "day" else "period"
+    if plan.period != "day":
+        days = np.arange(_EARLIEST // DAY, _LATEST // DAY + 1)
+        period = numbers(days.astype("datetime64[D]"), plan.period)
+        plan.calendar = plan.table.small({"day": days.tolist(), "period": period.tolist()})
 
 
-def seconds(plan: Plan, column: int) -> nw.Expr:
+def _seconds(plan: Plan, column: int) -> nw.Expr:
     """Since 1970; null where the column holds no time."""
-    if not _holds_numbers(plan.table, column):
+    if not _EPOCH.fullmatch(first_value(plan.table, column)):  # others are then refused
         return plan.read("stamp", column, "time")
-    number = plan.read("stamp", column, "number")
-    time = _from_digits(number)
+    number, time = plan.read("stamp", column, "number"), nw.lit(None, nw.Float64)
     for scale in (1e9, 1e6, 1e3, 1.0):
         within = (number >= _EPOCHS[0] * scale) & (number < _EPOCHS[1] * scale)
         time = nw.when(within).then(number / scale).otherwise(time)
@@ -53,30 +55,9 @@ def seconds_of(plan: Plan, stamps: np.ndarray) -> np.ndarray:
     return np.asarray(frame.select(time=plan.derived["time"])["time"].to_numpy(), float)
 
 
-def _holds_numbers(table: Table, column: int) -> bool:
-    """By one value. Rows in another spelling are then refused, never misread."""
-    rows = table.select({"key": Field(column, "key"), "number": Field(column, "number")})
-    first = table.fetch(rows.filter(nw.col("key") != "").select("number").head(1))["number"]
-    return bool(np.isfinite(first.astype(float)).any())
-
-
-def _from_digits(number: nw.Expr) -> nw.Expr:
-    """20260131, in years that start in March."""
-    year, month = (number / 1e4).floor(), (number / 100).floor() - 100 * (number / 1e4).floor()
-    day, months = number - 1e4 * year - 100 * month, 12 * (year - 1900) + month - 3
-
-    def first_day(months: nw.Expr) -> nw.Expr:
-        years = (months / 12).floor()
-        return (365.25 * years).floor() + (30.6 * (months - 12 * years) + 0.5).floor() - 25_508
-
-    valid = (number == number.floor()) & (month >= 1) & (month <= 12) & (day >= 1)
-    valid = valid & (day <= first_day(months + 1) - first_day(months))
-    return nw.when(valid).then((first_day(months) + day - 1) * DAY)
-
-
 def _hint(value: str) -> str:
     if _YEAR_LAST.match(value):
-        return "That spelling is ambiguous: the day or the month could come first. Use YYYY-MM-DD. "
+        return "That is no date as the other rows spell theirs. Use YYYY-MM-DD throughout. "
     if re.fullmatch(r"\s*-?[\d.]+\s*", value):
         return (
             "That number is ambiguous: it is no epoch time from 1980 to 2033, and may count "
@@ -85,20 +66,12 @@ def _hint(value: str) -> str:
     return ""
 
 
-def _number(day: Any, period: str, floor: Any) -> Any:
-    """The period's place in the calendar, from days since 1970. Weeks start on Monday."""
+def numbers(dates: Iterable[Any], period: str) -> np.ndarray:
+    """Of the periods that hold those dates, counted from 1970. Weeks start on Monday."""
+    days = np.asarray(dates if isinstance(dates, np.ndarray) else list(dates), "datetime64[D]")
     if period in ("day", "week"):
-        return floor((day + 3) / 7) if period == "week" else day
-    day = day + 25_508  # since 1 March 1900, so that a leap day ends its year
-    year = floor((4 * day + 3) / 1461)
-    month = 12 * (year - 70) + floor((5 * (day - floor(365.25 * year)) + 2) / 153) + 2
-    return floor(month / 3) if period == "quarter" else month
-
-
-def numbers(dates: Iterable[str], period: str) -> np.ndarray:
-    """Of the periods that hold those ISO dates."""
-    days = np.array(list(dates), "datetime64[D]").astype(float)
-    return np.asarray(_number(days, period, np.floor), np.int64)
+        return (days.astype(np.int64) + 3) // 7 if period == "week" else days.astype(np.int64)
+    return days.astype("datetime64[M]").astype(np.int64) // (3 if period == "quarter" else 1)
 
 
 def first_days(numbers: np.ndarray, period: str) -> np.ndarray:

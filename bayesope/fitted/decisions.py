@@ -138,7 +138,7 @@ class DecisionLog:
         header = Header(part)
         action = header.require("action", named)
         plan = make_plan(Header(planned), "log", replace(request, with_labels=False), survey)
-        plan.read_filled("action", action, "the logged action")
+        plan.read_action("action", action, "the logged action")
         after = {plan.fields["reward"].column: "the reward", action: "the action"}
         for number in range(1, len(plan.metrics) + 1):
             after[plan.fields[f"k{number}"].column] = "an outcome"

@@ -18,7 +18,8 @@ from bayesope.fitted.decisions import FOLDS, Decisions
 from bayesope.fitted.pipeline import trained
 
 _SCORES = 6  # for each of three learners: its probability, and its margin over the best rival
-_BOOSTING = {"max_bins": 63, "early_stopping": False, "random_state": 0}
+_BINS = 63
+_BOOSTING = {"early_stopping": False, "random_state": 0}
 
 
 class CrossFit:
@@ -101,6 +102,7 @@ class _Regression:
                 learning_rate=0.25,
                 max_leaf_nodes=12,
                 categorical_features=[0],
+                max_bins=max(_BINS, int(inputs[:, 0].max()) + 1),  # one for each action
                 **_BOOSTING,
             )
             weight = _weights(rows.mass[used])
@@ -134,6 +136,7 @@ def _fit_calibrator(scores: np.ndarray, rows: Decisions) -> Any:
     _, actions, width = scores.shape
     model = HistGradientBoostingClassifier(
         max_iter=40,
+        max_bins=_BINS,
         learning_rate=0.3,
         max_leaf_nodes=8,
         min_samples_leaf=min(100, len(scores) // 10),

@@ -4,6 +4,7 @@ The declaration gives a verb its keyword, with its type and its entry in `help()
 command its flag. A verb's record inherits the groups of options that it takes.
 """
 
+import csv
 import inspect
 import math
 import re
@@ -92,9 +93,13 @@ def switch(given: Any, flag: str) -> bool:
 
 
 def names(given: Any, flag: str) -> tuple[Any, ...]:
-    """From a list, or from "a,b"."""
+    """From a list, or from "a,b". A name that holds a comma stands in double quotes."""
     if isinstance(given, str):
-        return tuple(name.strip() for name in given.split(",") if name.strip())
+        return tuple(
+            name.strip()
+            for name in next(csv.reader([given], skipinitialspace=True), ())
+            if name.strip()
+        )
     try:
         return tuple(given)
     except TypeError:

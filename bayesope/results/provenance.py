@@ -37,7 +37,7 @@ def describe_run(verb: str, options: Any) -> Provenance:
 
 def with_options(run: Provenance, changed: Mapping[str, Any]) -> Provenance:
     """A later flag overrides an earlier one."""
-    command = run.command and " ".join([run.command, *_flags(changed)])
+    command = run.command and f"{run.command} {shlex.join(_flags(changed))}".strip()
     return Provenance(command, {**run.options, **changed}, run.versions)
 
 
@@ -93,4 +93,10 @@ def _flag(name: str, value: Any) -> list[str]:
         return [f"{flag}={each}" for each in value]
     if name == "reward_range":
         return [flag, *map(str, value)]
-    return [flag, ",".join(map(str, value)) if isinstance(value, list) else str(value)]
+    text = ",".join(map(_listed, value)) if isinstance(value, list) else str(value)
+    return [f"{flag}={text}"] if isinstance(value, str | list) and text[:1] == "-" else [flag, text]
+
+
+def _listed(name: Any) -> str:
+    text = str(name)
+    return '"' + text.replace('"', '""') + '"' if "," in text or '"' in text else text

@@ -1,7 +1,7 @@
 """Sampling until the chains converge, by R-hat and effective sizes (Vehtari and others, 2021).
 
-These are ArviZ's rank-normalised diagnostics, on NumPyro's vectorised estimators: every run needs
-them, and importing ArviZ takes as long as sampling.
+The estimators are NumPyro's, applied to ranks as ArviZ applies its own. Every run needs them, and
+importing ArviZ takes as long as sampling.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from scipy import special, stats
 
 from bayesope.options.model import SamplerSettings
 
@@ -107,34 +108,20 @@ def diagnose(
 
 def per_quantity(draws: np.ndarray) -> np.ndarray:
     """R-hat, bulk ESS and tail ESS (3, quantity) of draws (chain, draw, quantity)."""
-    from numpyro.diagnostics import gelman_rubin
+    from numpyro.diagnostics import effective_sample_size, split_gelman_rubin  # loads JAX
 
-    half = draws.shape[1] // 2
-    halves = np.concatenate([draws[:, :half], draws[:, -half:]])
     low, median, high = np.quantile(draws, [0.05, 0.5, 0.95], axis=(0, 1))
-    scores = _normal_scores(halves)
+    bulk, folded = _normal_scores(draws), _normal_scores(np.abs(draws - median))
+    total = draws[..., 0].size
     with np.errstate(divide="ignore", invalid="ignore"):  # a chain may be stuck, a tail constant
-        folded = gelman_rubin(_normal_scores(np.abs(halves - median)))
-        r_hat = np.fmax(gelman_rubin(scores), folded)
-        return np.stack([r_hat, _ess(scores), np.fmin(_ess(halves <= low), _ess(halves <= high))])
+        r_hat = np.fmax(split_gelman_rubin(bulk), split_gelman_rubin(folded))
+        sizes = [effective_sample_size(1.0 * each) for each in (bulk, draws <= low, draws <= high)]
+    most = total * np.log10(total)  # antithetic chains can give a huge or negative estimate
+    ess = np.where(np.less_equal(sizes, 0), most, np.nan_to_num(sizes, nan=total).clip(0, most))
+    return np.stack([r_hat, ess[0], ess[1:].min(0)])
 
 
 def _normal_scores(draws: np.ndarray) -> np.ndarray:
-    from scipy.special import ndtri
-
-    total = draws.shape[0] * draws.shape[1]
-    by_twice_rank = ndtri(((np.arange(2 * total) + 1) / 2 - 0.375) / (total + 0.25))
-    scores = np.empty((draws.shape[2], total))
-    for row, values in zip(scores, draws.reshape(total, -1).T, strict=True):
-        _, place, ties = np.unique(values, return_inverse=True, return_counts=True)
-        row[:] = by_twice_rank[2 * ties.cumsum() - ties][place]
-    return scores.T.reshape(draws.shape)
-
-
-def _ess(draws: np.ndarray) -> np.ndarray:
-    from numpyro.diagnostics import effective_sample_size
-
-    total = draws.shape[0] * draws.shape[1]
-    most = total * np.log10(total)  # antithetic chains can give a huge or negative estimate
-    size = np.asarray(effective_sample_size(draws.astype(float)))
-    return np.where(np.isnan(size), total, np.where(size > 0, np.minimum(size, most), most))
+    """Blom's, of the ranks over all chains: equation 14 of the paper."""
+    ranks = stats.rankdata(np.concatenate(draws), axis=0)
+    return np.asarray(special.ndtri((ranks - 3 / 8) / (len(ranks) + 1 / 4)).reshape(draws.shape))

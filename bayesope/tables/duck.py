@@ -6,7 +6,7 @@ import os
 import re
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
@@ -17,16 +17,31 @@ import duckdb
 import narwhals as nw
 import numpy as np
 
-from bayesope.names import HASH_DIGITS, ISO_TIME, LARGEST_WHOLE, SPACES, WHOLE_WITH_POINT
+from bayesope.names import (
+    HASH_DIGITS,
+    LARGEST_WHOLE,
+    LOWERED_ALIKE,
+    SPACES,
+    WHOLE_WITH_POINT,
+)
 from bayesope.problems import InputError
-from bayesope.tables.table import NO_INTEGER, ROW, SMALL, EngineTable, Field, Frame
+from bayesope.tables.table import (
+    NO_INTEGER,
+    ROW,
+    SMALL,
+    TIME,
+    YEAR_FIRST,
+    EngineTable,
+    Field,
+    Frame,
+)
 
 _TOKEN = uuid.uuid4().hex
 _INTEGERS = {"tinyint", "smallint", "integer", "bigint", "utinyint", "usmallint", "uinteger"}
 _FLOATS = {"float", "double"}
 _NUMBERS = _INTEGERS | _FLOATS | {"ubigint", "hugeint", "decimal", "boolean"}
 _LISTS = {int: '["BIGINT"]', float: '["DOUBLE"]', str: '["VARCHAR"]'}
-_THOUSANDS = r"\s*-?[1-9][0-9]{0,2}(\.[0-9]{3})+\s*"
+LONGEST_LINE = 16_000_000  # bytes of a row of text
 
 
 def connect() -> duckdb.DuckDBPyConnection:
@@ -62,6 +77,12 @@ def path_literal(path: Path) -> str:
     return literal(glob.escape(str(path.absolute())))
 
 
+def parquet_source(paths: Iterable[Path]) -> str:
+    """Without `can_have_nan`, DuckDB trusts a row group's bounds, which leave NaN out."""
+    listed = ", ".join(map(path_literal, paths))
+    return f"read_parquet([{listed}], hive_partitioning = false, can_have_nan = true)"
+
+
 def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
@@ -94,6 +115,8 @@ def _cause(message: str) -> str:
         )
     if re.search("invalid unicode|not utf-8", message, re.IGNORECASE):
         return f"{where} is not UTF-8. Name the encoding with --encoding, such as cp1252."
+    if "Maximum line size" in message:
+        return f"{where} is longer than the limit of {LONGEST_LINE:,} bytes. Drop the long column."
     if "unterminated quote" in message:
         return f"{where} has a quote that is not closed. Close it, or double it inside quotes."
     if message.startswith("Out of Memory"):
@@ -102,7 +125,6 @@ def _cause(message: str) -> str:
 
 
 class DuckTable(EngineTable):
-    decimal_comma = False
     may_have_blank_rows = False
     holds: object = None  # what must last as long as the table, such as a temporary copy
 
@@ -159,6 +181,9 @@ class DuckTable(EngineTable):
     def holds_numbers(self, column: int) -> bool:
         return self._types[column] in _NUMBERS
 
+    def holds_times(self, column: int) -> bool:
+        return self._types[column].startswith(("date", "timestamp"))
+
     def _scanned(self, fetch: Callable[[], Any]) -> Any:
         """DuckDB hears Ctrl-C only between tasks, and one task may be the whole scan."""
         if self._connection is None:
@@ -195,7 +220,14 @@ class DuckTable(EngineTable):
                 f"WHEN {column} = floor({column}) AND abs({column}) < {LARGEST_WHOLE} "
                 f"THEN {column}::BIGINT::VARCHAR ELSE {column}::VARCHAR END"
             )
-        return f"coalesce({column}::VARCHAR, '')"
+        text = f"{column}::VARCHAR"
+        if stored == "decimal":
+            text = self._as_a_double(text)
+        elif stored == "blob":
+            text = f"coalesce(try(decode({column})), {text})"
+        elif stored == "timestamp with time zone":  # whose own text is in this machine's zone
+            text = f"make_timestamp(epoch_us({column}))::VARCHAR"
+        return f"coalesce({text}, '')"
 
     def _key(self, at: int, *, hashed: bool) -> str:
         text = self._text(at)
@@ -205,39 +237,52 @@ class DuckTable(EngineTable):
             tidied = f"regexp_replace(trim({text}, '{SPACES}'), '{WHOLE_WITH_POINT}', '\\1')"
             text = f"CASE WHEN {untidy} THEN {tidied} ELSE {text} END"
         digits = f"left(md5(nullif({text}, '')), {HASH_DIGITS})"
-        return f"('0x' || {digits})::BIGINT" if hashed else f"lower({text})"
+        if hashed or self.holds_numbers(at):
+            return f"('0x' || {digits})::BIGINT" if hashed else f"lower({text})"
+        foreign = f"lower(nfc_normalize({text}))"
+        for old, new in LOWERED_ALIKE.items():
+            foreign = f"replace({foreign}, '{old}', '{new}')"
+        is_ascii = f"strlen({self._text(at)}) = length({self._text(at)})"
+        return f"CASE WHEN {is_ascii} THEN lower({text}) ELSE {foreign} END"
 
-    def _time(self, at: int) -> str:
-        if self._types[at] == "timestamp_ns":  # on which DuckDB's Parquet scan fails in `epoch_ms`
-            return f"epoch_ms(#{at + 1}::TIMESTAMP) / 1000"
-        if self._types[at] == "date" or self._types[at].startswith("timestamp"):
-            return f"epoch_ms(#{at + 1}) / 1000"
-        text = f"trim({self._text(at)}, '{SPACES}')"
-        parts = f"regexp_extract(lower({text}), '{ISO_TIME}', {list('ymdhnsotu')})"
-        hour, minute, second, zone_hour, zone_minute = (f"('0' || p.{x})::DOUBLE" for x in "hnstu")
-        day = "try_cast(concat_ws('-', p.y, p.m, coalesce(nullif(p.d, ''), '1')) AS DATE)"
-        zone = f"if(p.o = '-', -60, 60) * (60 * {zone_hour} + {zone_minute})"
-        whole = f"epoch({day}) + 3600 * {hour} + 60 * {minute} + {second} - {zone}"
-        # The two commonest spellings skip the pattern, which costs ten times as much.
-        plain = (
-            f"#{at + 1}::VARCHAR LIKE '____-__-__' OR #{at + 1}::VARCHAR LIKE '____-__-_____:__:__'"
-        )
-        return (
-            f"CASE WHEN {plain} THEN epoch(try_cast(#{at + 1}::VARCHAR AS TIMESTAMP)) "
-            f"ELSE list_transform([{parts}], lambda p: {whole})[1] END"
-        )
+    def _typed_number(self, at: int) -> str:
+        """NaN becomes null, since a user's own relation may have bounds that leave it out."""
+        number = f"#{at + 1}::DOUBLE"
+        is_foreign = self._connection is None and self._types[at] in _FLOATS
+        return f"CASE WHEN NOT isnan({number}) THEN {number} END" if is_foreign else number
 
-    def _number(self, at: int, *, whole: bool) -> str:
-        if self._types[at] in _NUMBERS:
-            return f"#{at + 1}::DOUBLE"
+    def _epoch(self, at: int) -> str:
+        zoned = self._types[at] == "timestamp with time zone"
+        return f"epoch_us(#{at + 1}{'' if zoned else '::TIMESTAMP'}) / 1e6"
+
+    def _time(self, at: int, format_: str) -> str:
         text = f"#{at + 1}::VARCHAR"
-        plain = f"replace({text}, ',', '.')" if self.decimal_comma else text
-        typed = f"replace(trim({plain}, '{SPACES}'), chr(8722), '-')"
-        number = (
-            f"coalesce(try_cast({plain} AS DOUBLE), try_cast({typed} AS DOUBLE), "
-            f"CASE lower({typed}) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END)"
-        )
-        if whole or self.decimal_comma:
-            doubtful = plain if whole else text
-            return f"CASE WHEN NOT regexp_full_match({doubtful}, '{_THOUSANDS}') THEN {number} END"
-        return number
+        parts = f"regexp_extract({self._key(at, hashed=False)}, '{TIME}', {list('dhnsaotu')})"
+        hour, minute, second, zone_hour, zone_minute = (f"('0' || p.{x})::DOUBLE" for x in "hnstu")
+        hour = f"if(p.a = '', {hour}, {hour} % 12 + if(p.a = 'p', 12, 0))"
+        day = f"epoch(try_strptime({self._words('p.d', format_)}, '{format_}'))"
+        zone = f"if(p.o = '-', -60, 60) * (60 * {zone_hour} + {zone_minute})"
+        whole = f"{day} + 3600 * {hour} + 60 * {minute} + {second} - {zone}"
+        whole = f"list_transform([{parts}], lambda p: {whole})[1]"
+        # The commonest spellings skip the pattern, which costs ten times as much.
+        if format_ != YEAR_FIRST:
+            return f"coalesce(epoch(try_strptime({text}, '{format_}')), {whole})"
+        forms = "____-__-__", "____-__-_____:__:__", "____-__-__T__:__:%Z"
+        plain = " OR ".join(f"{text} LIKE '{form}'" for form in forms)
+        return f"CASE WHEN {plain} THEN epoch(try_cast({text} AS TIMESTAMP)) ELSE {whole} END"
+
+    def _double(self, text: str) -> str:
+        return f"try_cast({text} AS DOUBLE)"
+
+    def _truth(self, text: str) -> str:
+        return f"CASE lower(trim({text}, '{SPACES}')) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END"
+
+    def _replace(self, text: str, pattern: str, new: str) -> str:
+        return f"regexp_replace({text}, {literal(pattern)}, {literal(new)}, 'g')"
+
+    def _if_matches(self, text: str, pattern: str, then: Any, otherwise: Any = None) -> str:
+        matches = f"regexp_matches({text}, {literal(pattern)})"
+        return f"CASE WHEN {matches} THEN {then or 'NULL'} ELSE {otherwise or 'NULL'} END"
+
+    def _coalesce(self, values: Sequence[str]) -> str:
+        return f"coalesce({', '.join(values)})"

@@ -9,13 +9,14 @@ from python_calamine import CalamineError, CalamineWorkbook
 
 from bayesope.names import Recogniser, column_key, listing, tidy
 from bayesope.problems import InputError
-from bayesope.tables.delimited import HEADER_WITHIN, DelimitedTable
-from bayesope.tables.duck import DuckTable, connect, literal, path_literal, reading
+from bayesope.tables.delimited import HEADER_WITHIN, STANDARD, DelimitedTable
+from bayesope.tables.duck import DuckTable, connect, literal, parquet_source, path_literal, reading
 from bayesope.tables.in_memory import open_arrow, require
-from bayesope.tables.text import Scratch, format_of, plain_copy
+from bayesope.tables.text import Scratch, format_of, is_blank, plain_copy
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 _JSON = (".jsonl", ".ndjson", ".json")
+_TEXT = (*_JSON, ".csv", ".tsv", ".txt", "")
 _ARROW = {".arrow": "ipc", ".feather": "ipc", ".ipc": "ipc", ".orc": "orc"}
 _UNREAD = {
     ".dsjson .vw": "a log of Vowpal Wabbit. Write a CSV file with the chosen action's `reward` "
@@ -46,6 +47,8 @@ def open_files(
         own = f"{alike[0].path}" + " and the files like it" * (len(alike) > 1)
         yield _open_parquet(alike, columns, name if len(alike) == len(files) else own)
     for file in (file for file in files if file.path.absolute() not in parquet):
+        if len(files) > 1 and format_of(file.path) in _TEXT and is_blank(file.path, encoding):
+            continue  # as Spark writes an empty partition
         table = _open_other(file.path, encoding, recognise)
         for key in _lacking(table.columns, file.keys):
             table.add_column(key, _text(file.keys[key]))
@@ -95,8 +98,9 @@ def _open_parquet(files: Sequence[File], columns: list[str], name: str) -> DuckT
     keys = _lacking(columns, files[0].keys)
     values = [f"[{', '.join(_text(f.keys[key]) for f in files)}]" for key in keys]
     chosen = ", ".join(["*", *(f"{each}[file_index::BIGINT + 1]" for each in values)])
-    paths = ", ".join(path_literal(file.path) for file in files)
-    query = f"SELECT {chosen} FROM read_parquet([{paths}], hive_partitioning = false)"
+    # Under our names, so that no column of the files passes for DuckDB's own `file_index`.
+    aliases = ", ".join(f"c{number}" for number in range(len(columns)))
+    query = f"SELECT {chosen} FROM {parquet_source(file.path for file in files)} AS t({aliases})"
     connection = connect()
     with reading(name):
         return DuckTable(name, connection.sql(query), [*columns, *keys], connection)
@@ -147,10 +151,15 @@ def _open_workbook(path: Path, recognise: Recogniser) -> DuckTable:
     scratch = Scratch()
     with scratch.path.open("w", encoding="utf-8", newline="") as stream:
         rows = _our_sheet(path, sheets, recognise)
-        csv.writer(stream).writerows([tidy(value) for value in row] for row in rows)
-    table = DelimitedTable(str(path), scratch.path, "utf-8", recognise)
+        csv.writer(stream).writerows(map(_cell_text, row) for row in rows)
+    table = DelimitedTable(str(path), scratch.path, "utf-8", recognise, STANDARD)
     table.holds = scratch
     return table
+
+
+def _cell_text(value: Any) -> str:
+    """A workbook holds whole numbers as floats."""
+    return value if isinstance(value, str) else tidy(value)
 
 
 def _our_sheet(path: Path, sheets: dict[str, list[list[Any]]], recognise: Recogniser) -> Any:

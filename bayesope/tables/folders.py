@@ -9,10 +9,10 @@ from urllib.parse import unquote
 
 from bayesope.names import Recogniser
 from bayesope.problems import InputError
-from bayesope.tables.duck import reading
+from bayesope.tables.duck import DuckTable, reading
 from bayesope.tables.files import File, open_files
 from bayesope.tables.in_memory import open_arrow, require
-from bayesope.tables.table import Field, Table
+from bayesope.tables.table import Field
 from bayesope.tables.text import COMPRESSIONS, format_of
 
 _HIDDEN = (".", "_", "~$")
@@ -44,7 +44,7 @@ class Paths:
         self._by_ending: dict[Any, Path] = {}
         self._by_stem: dict[Path, Path] = {}
 
-    def open(self, path: Path) -> Iterator[Table]:
+    def open(self, path: Path) -> Iterator[DuckTable]:
         _refuse_logged_partition(path)
         found = list(self._walk(path, {}))
         if not found and path.is_dir() and len(self._seen) == 1:
@@ -52,10 +52,10 @@ class Paths:
         files = [each for each in found if isinstance(each, File)]
         for file in files:
             self._refuse_copy(file, in_folder=file.path != path)
-        yield from (each for each in found if isinstance(each, Table))
+        yield from (each for each in found if isinstance(each, DuckTable))
         yield from open_files(files, str(path), self._encoding, self._recognise)
 
-    def _walk(self, path: Path, keys: Mapping[str, str | None]) -> Iterator[File | Table]:
+    def _walk(self, path: Path, keys: Mapping[str, str | None]) -> Iterator[File | DuckTable]:
         try:
             status = path.stat()
             entries = list(path.iterdir()) if path.is_dir() else None
@@ -97,7 +97,12 @@ class Paths:
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
         first = self._by_ending.setdefault(ending, path)
-        if first != path and filecmp.cmp(first, path, shallow=False) and self._is_telling(path):
+        if (
+            first != path
+            and size > _TELLING
+            and filecmp.cmp(first, path, shallow=False)
+            and self._is_telling(path)
+        ):
             raise copies(str(first), str(path))
 
     def _is_telling(self, path: Path) -> bool:
@@ -146,7 +151,7 @@ def _refuse_logged_partition(path: Path) -> None:
         )
 
 
-def _open_delta(folder: Path, recognise: Recogniser) -> Table:
+def _open_delta(folder: Path, recognise: Recogniser) -> DuckTable:
     what = f"{folder} is a Delta Lake table"
     deltalake = require("deltalake", "delta", what)
     require("pyarrow", "delta", what)

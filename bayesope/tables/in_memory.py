@@ -11,6 +11,7 @@ from bayesope.names import Recogniser, tidy
 from bayesope.problems import InputError
 from bayesope.tables.duck import DuckTable, connect, reading
 from bayesope.tables.table import SMALL
+from bayesope.tables.text import decoded
 
 
 def require(module: str, extra: str, need: str) -> Any:
@@ -73,7 +74,7 @@ def _plain(column: Any) -> Any:
 
 
 def _text(value: Any) -> str:
-    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+    return decoded(value) if isinstance(value, bytes) else str(value)
 
 
 def open_arrow(source: Any, name: str, recognise: Recogniser) -> DuckTable:
@@ -87,8 +88,9 @@ def open_arrow(source: Any, name: str, recognise: Recogniser) -> DuckTable:
     fields = [source.schema.field(at) for at in used]
     schema = pa.schema(f.with_type(pa.float32()) if f.type == pa.float16() else f for f in fields)
     with reading(name):
-        if hasattr(source, "replace_schema"):
-            source = source.replace_schema(schema)
+        if hasattr(source, "scanner"):  # which keeps any filter on the other columns
+            field = import_module("pyarrow.dataset").field
+            source = source.scanner(columns={f.name: field(f.name).cast(f.type) for f in schema})
         else:
             source = pa.table(source).select(used).cast(schema)
             source = source.rename_columns([f"c{at}" for at in used])

@@ -10,9 +10,16 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from bayesope.names import HASH_DIGITS, ISO_TIME, LARGEST_WHOLE, SPACES, WHOLE_WITH_POINT
+from bayesope.names import (
+    HASH_DIGITS,
+    LARGEST_WHOLE,
+    LOWERED_ALIKE,
+    SPACES,
+    WHOLE_WITH_POINT,
+)
 from bayesope.problems import InputError
-from bayesope.tables.table import NO_INTEGER, ROW, SMALL, EngineTable, Field, Frame
+from bayesope.tables.table import NO_INTEGER, ROW, SMALL, TIME, EngineTable, Field, Frame
+from bayesope.tables.text import decoded
 
 
 @contextmanager
@@ -47,13 +54,17 @@ class PolarsTable(EngineTable):
 
     def save(self, used: Sequence[bool], path: Path) -> None:
         def column(at: int) -> pl.Expr:
-            stored = self._types[at]
-            plain = stored.is_numeric() or stored in (pl.Boolean, pl.Date, pl.Datetime)
-            return pl.nth(at) if plain else self._text(at)
+            return pl.nth(at) if self.holds_numbers(at) or self.holds_times(at) else self._text(at)
 
         chosen = {f"c{at}": column(at) if each else pl.lit(0) for at, each in enumerate(used)}
         with _reading(self.name):
             self._frame.select(**chosen).sink_parquet(path)
+
+    def holds_numbers(self, column: int) -> bool:
+        return self._types[column].is_numeric() or self._types[column] == pl.Boolean
+
+    def holds_times(self, column: int) -> bool:
+        return self._types[column] in (pl.Date, pl.Datetime)
 
     def _integers(self, at: int) -> pl.Expr | None:
         fits = self._types[at].is_integer() and self._types[at] not in (pl.UInt64, pl.Int128)
@@ -68,6 +79,10 @@ class PolarsTable(EngineTable):
             whole = (column == column.floor()) & (column.abs() < LARGEST_WHOLE)
             as_integer = column.cast(pl.Int64, strict=False).cast(pl.String)
             text = pl.when(whole).then(as_integer).otherwise(column.fill_nan(None).cast(pl.String))
+        elif stored.is_decimal():
+            text = self._as_a_double(text)
+        elif stored == pl.Binary:
+            text = column.map_elements(decoded, return_dtype=pl.String)
         elif stored == pl.List(pl.String):
             text = pl.format("[{}]", column.list.join(", "))
         elif stored == pl.Duration:
@@ -79,26 +94,40 @@ class PolarsTable(EngineTable):
     def _key(self, at: int, *, hashed: bool) -> pl.Expr:
         text = self._text(at).str.strip_chars(SPACES).str.replace(WHOLE_WITH_POINT, "${1}")
         if not hashed:
-            return text.str.to_lowercase()
+            return text.str.normalize("NFC").str.to_lowercase().str.replace_many(LOWERED_ALIKE)
         return text.map_batches(_hashes, return_dtype=pl.Int64, is_elementwise=True)
 
-    def _time(self, at: int) -> pl.Expr:
-        if self._types[at] in (pl.Date, pl.Datetime):
-            return pl.nth(at).dt.epoch("ms") / 1000
-        parts = self._key(at, hashed=False).str.extract_groups(ISO_TIME).struct
-        day = pl.concat_str(parts[0], parts[1], parts[2].fill_null("1"), separator="-")
-        hour, minute, second, zone_hour, zone_minute = (
-            parts[n].cast(pl.Float64).fill_null(0) for n in (3, 4, 5, 7, 8)
-        )
-        zone = pl.when(parts[6] == "-").then(-60).otherwise(60) * (60 * zone_hour + zone_minute)
-        midnight = day.str.to_date("%Y-%m-%d", strict=False).dt.epoch("s")
-        return midnight + 3600 * hour + 60 * minute + second - zone
+    def _typed_number(self, at: int) -> pl.Expr:
+        return pl.nth(at).cast(pl.Float64)
 
-    def _number(self, at: int, *, whole: bool) -> pl.Expr:
-        if self._types[at].is_numeric() or self._types[at] == pl.Boolean:
-            return pl.nth(at).cast(pl.Float64)
-        text = self._text(at).str.strip_chars(SPACES).str.to_lowercase()
-        return text.replace({"true": "1", "false": "0"}).cast(pl.Float64, strict=False)
+    def _epoch(self, at: int) -> pl.Expr:
+        return pl.nth(at).dt.epoch("us") / 1e6
+
+    def _time(self, at: int, format_: str) -> pl.Expr:
+        parts = self._key(at, hashed=False).str.extract_groups(TIME).struct
+        hour, minute, second, zone_hour, zone_minute = (
+            parts[n].cast(pl.Float64).fill_null(0) for n in (1, 2, 3, 6, 7)
+        )
+        hour = pl.coalesce(hour % 12 + 12 * (parts[4] == "p"), hour)
+        zone = pl.when(parts[5] == "-").then(-60).otherwise(60) * (60 * zone_hour + zone_minute)
+        day = self._words(parts[0], format_).str.to_date(format_, strict=False).dt.epoch("s")
+        return day + 3600 * hour + 60 * minute + second - zone
+
+    def _double(self, text: pl.Expr) -> pl.Expr:
+        return text.cast(pl.Float64, strict=False)
+
+    def _truth(self, text: pl.Expr) -> pl.Expr:
+        word = text.str.strip_chars(SPACES).str.to_lowercase()
+        return pl.when(word == "true").then(1.0).when(word == "false").then(0.0)
+
+    def _replace(self, text: pl.Expr, pattern: str, new: str) -> pl.Expr:
+        return text.str.replace_all(pattern, new.replace(r"\1", "${1}"))
+
+    def _if_matches(self, text: pl.Expr, pattern: str, then: Any, otherwise: Any = None) -> pl.Expr:
+        return pl.when(text.str.contains(pattern)).then(then).otherwise(otherwise)
+
+    def _coalesce(self, values: Sequence[pl.Expr]) -> pl.Expr:
+        return pl.coalesce(values)
 
 
 def _hashes(texts: pl.Series) -> pl.Series:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,8 @@ from bayesope.tables.duck import DuckTable, reading
 from bayesope.tables.files import is_text
 from bayesope.tables.folders import Paths
 from bayesope.tables.in_memory import as_pandas, open_arrow, open_pandas
-from bayesope.tables.table import Field, Table
+from bayesope.tables.spellings import Spellings
+from bayesope.tables.table import EngineTable, Field, Table
 from bayesope.tables.text import open_text
 
 _MOST_ROWS = 100_000  # of a table that is read whole
@@ -27,18 +28,23 @@ def is_path(source: Any) -> bool:
     return isinstance(source, str | os.PathLike)
 
 
-def open_parts(source: Any, name: str, encoding: str, recognise: Recogniser) -> Iterator[Table]:
+def open_parts(source: Any, name: str, encoding: str, recognise: Recogniser) -> Sequence[Table]:
     """The partitions of a table: a file, a frame, or a folder or list of them.
 
     `recognise` finds a file's header, and spares converting a frame's other columns.
     """
     paths, listed = Paths(encoding, recognise), set()
+    parts: list[EngineTable] = []
     for part, own_name in _flattened(source, name):
         path = Path(part).expanduser() if is_path(part) else None
         if (key := path.absolute() if path else id(part)) in listed:
             raise InputError(f"{path or own_name} is listed twice in {name}. List each part once.")
         listed.add(key)
-        yield from paths.open(path) if path else [_open_frame(part, own_name, recognise)]
+        parts += paths.open(path) if path else [_open_frame(part, own_name, recognise)]
+    spellings = Spellings(parts, recognise)
+    for table in parts:
+        table.spellings = spellings
+    return parts
 
 
 def _flattened(source: Any, name: str) -> Iterator[tuple[Any, str]]:
@@ -71,13 +77,12 @@ def has_text(source: Any) -> bool:
 def open_one(source: Any, name: str, encoding: str, recognise: Recogniser) -> Table:
     """A small table, all of whose columns may be needed."""
     wanted = recognise if is_path(source) else lambda column: True
-    table, *others = open_parts(source, name, encoding, wanted)
-    if others:
-        raise InputError(f"{name.capitalize()} is in several parts. Give one file or data frame.")
-    return table
+    if len(parts := open_parts(source, name, encoding, wanted)) != 1:
+        raise InputError(f"{name.capitalize()} is in {len(parts)} parts. Give one file or frame.")
+    return parts[0]
 
 
-def _open_frame(frame: Any, name: str, recognise: Recogniser) -> Table:
+def _open_frame(frame: Any, name: str, recognise: Recogniser) -> EngineTable:
     if dependencies.is_polars_dataframe(frame) or dependencies.is_polars_lazyframe(frame):
         from bayesope.tables.polars import PolarsTable
 

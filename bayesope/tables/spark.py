@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,12 +14,19 @@ from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import Column, functions, types
 
-from bayesope.names import HASH_DIGITS, ISO_TIME, LARGEST_WHOLE, SPACES, WHOLE_WITH_POINT
+from bayesope.names import (
+    HASH_DIGITS,
+    LARGEST_WHOLE,
+    LOWERED_ALIKE,
+    SPACES,
+    WHOLE_WITH_POINT,
+)
 from bayesope.problems import InputError
-from bayesope.tables.table import NO_INTEGER, ROW, SMALL, EngineTable, Field, Frame
+from bayesope.tables.table import NO_INTEGER, ROW, SMALL, TIME, EngineTable, Field, Frame
 from bayesope.tables.temporary import Batch, Spool
 
 _SPARK_TYPES = {int: "bigint", float: "double", str: "string"}
+_DATE_FIELDS = {"%Y%m%d": "yyyyMMdd", "%Y": "yyyy", "%y": "yy", "%m": "M", "%b": "MMM", "%d": "d"}
 
 
 @contextmanager
@@ -64,11 +72,6 @@ class SparkTable(EngineTable):
     def save(self, used: Sequence[bool], path: Path) -> None:
         """Through the driver, a partition at a time, as the text that a CSV file would hold."""
 
-        def column(at: int) -> Column:
-            if isinstance(self._types[at], types.TimestampType):
-                return functions.date_format(f"c{at}", "yyyy-MM-dd'T'HH:mm:ss.SSSXXX")
-            return self._text(at)
-
         def batches(rows: Iterator[Any]) -> Iterator[Batch]:
             size = SMALL
             while size == SMALL:
@@ -77,9 +80,15 @@ class SparkTable(EngineTable):
                 columns = np.array(texts, object).reshape(size, len(used)).T
                 yield {f"c{at}": values for at, values in enumerate(columns)}
 
-        chosen = (column(at) if each else functions.lit("") for at, each in enumerate(used))
+        chosen = (self._text(at) if each else functions.lit("") for at, each in enumerate(used))
         with _reading(self.name):
             Spool(batches(self._frame.select(*chosen).toLocalIterator())).save(path)
+
+    def holds_numbers(self, column: int) -> bool:
+        return isinstance(self._types[column], types.NumericType | types.BooleanType)
+
+    def holds_times(self, column: int) -> bool:
+        return isinstance(self._types[column], types.TimestampType)  # others' text is ISO's
 
     def _integers(self, at: int) -> Column | None:
         if not isinstance(self._types[at], types.IntegralType):
@@ -91,6 +100,10 @@ class SparkTable(EngineTable):
         text = column.cast("string")
         if isinstance(stored, types.BooleanType):
             text = functions.initcap(text)
+        elif isinstance(stored, types.TimestampType):  # whose own text lacks the session's zone
+            text = functions.date_format(column, "yyyy-MM-dd HH:mm:ss.SSSSSSXXX")
+        elif isinstance(stored, types.DecimalType):
+            text = self._as_a_double(text)
         elif isinstance(stored, types.FloatType | types.DoubleType):
             whole = (column == functions.rint(column)) & (functions.abs(column) < LARGEST_WHOLE)
             as_integer = column.try_cast("bigint").cast("string")
@@ -101,30 +114,46 @@ class SparkTable(EngineTable):
         text = functions.btrim(self._text(at), functions.lit(SPACES))
         text = functions.regexp_replace(text, WHOLE_WITH_POINT, "$1")
         if not hashed:
-            return functions.lower(text)
+            pairs = LOWERED_ALIKE.items()
+            return reduce(lambda x, pair: self._replace(x, *pair), pairs, functions.lower(text))
         digits = functions.substring(functions.md5(text), 1, HASH_DIGITS)
         return functions.when(text != "", functions.conv(digits, 16, 10).cast("bigint"))
 
-    def _time(self, at: int) -> Column:
-        if isinstance(self._types[at], types.TimestampType):
-            return functions.unix_millis(f"c{at}") / 1000
-        text = self._key(at, hashed=False)
-        parts = [functions.regexp_extract(text, ISO_TIME, n) for n in range(1, 10)]
-        first = functions.when(parts[2] == "", "1").otherwise(parts[2])
-        day = functions.concat_ws("-", parts[0], parts[1], first).try_cast("date")
-        hour, minute, second, zone_hour, zone_minute = (
-            functions.concat(functions.lit("0"), parts[n]).cast("double") for n in (3, 4, 5, 7, 8)
-        )
-        zone = functions.when(parts[6] == "-", -60).otherwise(60) * (60 * zone_hour + zone_minute)
-        return 86_400.0 * functions.unix_date(day) + 3600 * hour + 60 * minute + second - zone
+    def _typed_number(self, at: int) -> Column:
+        return functions.col(f"c{at}").cast("double")
 
-    def _number(self, at: int, *, whole: bool) -> Column:
-        column = functions.col(f"c{at}")
-        if isinstance(self._types[at], types.NumericType | types.BooleanType):
-            return column.cast("double")
-        word = functions.lower(functions.btrim(column.cast("string"), functions.lit(SPACES)))
-        truth = functions.when(word == "true", 1.0).when(word == "false", 0.0)
-        return functions.coalesce(word.try_cast("double"), truth)
+    def _epoch(self, at: int) -> Column:
+        return functions.unix_micros(f"c{at}") / 1e6
+
+    def _time(self, at: int, format_: str) -> Column:
+        text = self._key(at, hashed=False)
+        parts = [functions.regexp_extract(text, TIME, n) for n in range(1, 9)]
+        hour, minute, second, zone_hour, zone_minute = (
+            functions.concat(functions.lit("0"), parts[n]).cast("double") for n in (1, 2, 3, 6, 7)
+        )
+        noon = functions.when(parts[4] == "p", 12).when(parts[4] == "a", 0)
+        hour = functions.coalesce(hour % 12 + noon, hour)
+        zone = functions.when(parts[5] == "-", -60).otherwise(60) * (60 * zone_hour + zone_minute)
+        javas = reduce(lambda text, pair: text.replace(*pair), _DATE_FIELDS.items(), format_)
+        day = functions.try_to_timestamp(self._words(parts[0], format_), functions.lit(javas))
+        midnight = 86_400.0 * functions.unix_date(day.cast("date"))
+        return midnight + 3600 * hour + 60 * minute + second - zone
+
+    def _double(self, text: Column) -> Column:
+        return text.try_cast("double")
+
+    def _truth(self, text: Column) -> Column:
+        word = functions.lower(functions.btrim(text, functions.lit(SPACES)))
+        return functions.when(word == "true", 1.0).when(word == "false", 0.0)
+
+    def _replace(self, text: Column, pattern: str, new: str) -> Column:
+        return functions.regexp_replace(text, pattern, new.replace(r"\1", "$1"))
+
+    def _if_matches(self, text: Column, pattern: str, then: Any, otherwise: Any = None) -> Column:
+        return functions.when(text.rlike(pattern), then).otherwise(otherwise)
+
+    def _coalesce(self, values: Sequence[Column]) -> Column:
+        return functions.coalesce(*values)
 
 
 def _dtype(stored: types.DataType) -> type:

@@ -6,13 +6,13 @@ A copy has one order of rows, whatever the engine was, so a new column is matche
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from bayesope.names import Recogniser, column_key
-from bayesope.tables.duck import DuckTable, connect, path_literal, reading
+from bayesope.tables.duck import DuckTable, connect, parquet_source, reading
 from bayesope.tables.table import EngineTable, Field, Table
 from bayesope.tables.text import Scratch
 
@@ -73,8 +73,12 @@ class Spool:
             return self._connection.sql(f"{query} ORDER BY key").fetchnumpy()
 
 
-def parquet_source(paths: Sequence[Path]) -> str:
-    return f"read_parquet([{', '.join(map(path_literal, paths))}], hive_partitioning = false)"
+class _AsIn:
+    """A copy's spellings are those of its original. Any columns added to it are typed."""
+
+    def __init__(self, original: EngineTable) -> None:
+        self.numerals: Any = lambda copy, at: original.spellings.numerals(original, at)
+        self.date_format: Any = lambda copy, at: original.spellings.date_format(original, at)
 
 
 class Copy(DuckTable):
@@ -84,7 +88,6 @@ class Copy(DuckTable):
         scratch, self._original = Scratch(), original
         used = [recognise(column) for column in original.columns]
         if isinstance(original, DuckTable):
-            self.decimal_comma = original.decimal_comma
             self.may_have_blank_rows = original.may_have_blank_rows
         if self.may_have_blank_rows:  # any column may show that a row is not blank
             used = [True] * len(used)
@@ -97,7 +100,7 @@ class Copy(DuckTable):
             relation = connection.sql(f"FROM {self._sources[0]}")
             ((self.size,),) = relation.aggregate("count(*)").fetchall()
         super().__init__(original.name, relation, list(original.columns), connection)
-        self.is_small = original.is_small
+        self.is_small, self.spellings = original.is_small, _AsIn(original)
 
     def place(self, row: int) -> str:
         return self._original.place(row)

@@ -7,11 +7,13 @@ import gzip
 import lzma
 import shutil
 import tempfile
+import uuid
 import weakref
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -66,6 +68,28 @@ def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
         raise InputError(f"Cannot read {path}: {error}. Export it again.") from None
 
 
+def is_blank(path: Path, encoding: str) -> bool:
+    with open_text(path, encoding) as stream:
+        return not stream.read(1_000).strip() and not stream.read(1)
+
+
+def decoded(value: bytes) -> str:
+    """A label that was stored as binary."""
+    return value.decode(errors="backslashreplace")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft that takes the file's place once it is whole. A failed write then loses nothing."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".bayesope-{uuid.uuid4().hex}{path.suffix}").absolute()
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 class Scratch:
     """A temporary file that lasts as long as the table that holds it."""
 
@@ -75,9 +99,10 @@ class Scratch:
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
 
 
-def plain_copy(path: Path, encoding: str) -> Scratch:
-    """The text as DuckDB needs it: UTF-8, one kind of line end, and no line of spaces."""
+def plain_copy(path: Path, encoding: str, skipped: int = 0) -> Scratch:
+    """The text as DuckDB needs it: UTF-8, one kind of line end, no title, and no line of spaces."""
     scratch = Scratch()
     with open_text(path, encoding) as stream, scratch.path.open("w", encoding="utf-8") as copy:
-        copy.writelines(line if line.strip(" \n") else "\n" for line in stream)
+        lines = islice(stream, skipped, None)
+        copy.writelines(line if line.strip(" \n") else "\n" for line in lines)
     return scratch

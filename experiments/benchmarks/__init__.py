@@ -1,1 +1,1 @@
-"""Speed and memory: `python -m experiments.benchmarks`."""
+"""Speed and memory."""

@@ -12,13 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from experiments.calibration.rivals import RELEASE, export_release
 from experiments.datasets import ROOT
 from experiments.mappers.pool import Pool
+from experiments.runner import RELEASE, export_release
 from experiments.simulation import simulate
 
 CURRENT = "current"
-_BRIEFLY = ["--num-warmup", "10", "--num-samples", "10", "--retries", "0"]
 _REFIT = """
 import sys, time, bayesope
 first, second = sys.argv[1:3], sys.argv[3:5]
@@ -75,9 +74,6 @@ class Version:
             if self._entries() == before:
                 return measured
         raise RuntimeError(f"The cache in {self.compiled} does not settle. Does another use it?")
-
-    def compile_for(self, arguments: list[str]) -> None:
-        self.review([*arguments, *_BRIEFLY])
 
     def refit(self, first: list[str], second: list[str]) -> float:
         """Seconds for a second review in one Python process."""

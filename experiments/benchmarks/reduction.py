@@ -1,60 +1,13 @@
-"""Time the reduction of a Parquet log against a bare DuckDB group-by for the same sums.
+"""Large Parquet logs, which are kept (100 million rows take 3.5 GB), and a bare group-by of one."""
 
-Each measurement runs in a fresh process, so that its peak memory is its own. The files
-are kept: 100 million rows take about 3.5 GB.
-"""
-
-import multiprocessing
-import re
-import resource
-import sys
 import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from itertools import combinations_with_replacement
 from pathlib import Path
-from typing import Any
 
 import duckdb
-import numpy as np
-
-from bayesope.cells.reduction import reduce_tables
-from bayesope.options.reading import ReadOptions
-from bayesope.statistics import Term
-from bayesope.tables.duck import path_literal
 
 INTENTS = 10
 POLICIES = 2
-POLICY_COUNTS = (1, 2, 8, 64)
-POLICY_ROWS = 1_000_000  # the most rows on which growth in policies is measured
-
-Measurement = dict[str, float]
-
-
-def run(rows: int, folder: Path, repeats: int = 3) -> dict[str, Any]:
-    """Seconds (wall clock and processor; the least of `repeats`) and peak megabytes."""
-    path = make_log(folder, rows, POLICIES)
-    bare = measure(bare_group_by, path, repeats)
-    ours = measure(both_passes, path, repeats)
-    if not np.isclose(ours["check"], bare["check"], rtol=1e-9):
-        raise AssertionError(f"The sums differ: {ours['check']} against {bare['check']}.")
-    tenth = measure(both_passes, make_log(folder, rows // 10, POLICIES), repeats)
-    few_rows = min(rows // 10, POLICY_ROWS)
-    return {
-        "rows": rows,
-        "bare_group_by": bare,
-        "reduction": ours,
-        "time_against_bare": ours["seconds"] / bare["seconds"],
-        "cpu_against_bare": ours["cpu_seconds"] / bare["cpu_seconds"],
-        "ten_times_the_rows": {
-            name: ours[name] / tenth[name] for name in ("seconds", "cpu_seconds", "peak_mb")
-        },
-        "policy_rows": few_rows,
-        "by_policies": {
-            count: measure(both_passes, make_log(folder, few_rows, count), 1)
-            for count in POLICY_COUNTS
-        },
-    }
 
 
 def make_log(
@@ -92,7 +45,7 @@ def make_log(
 def make_target(folder: Path, rows: int) -> Path:
     """The mappers' labels and the units of a small log."""
     path, log = folder / f"target-{rows}.parquet", make_log(folder, rows, POLICIES, units=True)
-    query = f"SELECT COLUMNS('mapper_|user') FROM read_parquet({path_literal(log)})"
+    query = f"SELECT COLUMNS('mapper_|user') FROM read_parquet('{log}')"
     return path if path.exists() else _written(path, query)
 
 
@@ -110,8 +63,9 @@ def _connect() -> duckdb.DuckDBPyConnection:
     return connection
 
 
-def bare_group_by(path: Path) -> Measurement:
-    """The first pass's sums and extremes, with no validation."""
+def bare_group_by(path: Path) -> float:
+    """Seconds for the first pass's sums and extremes, with no validation."""
+    began = time.perf_counter()
     log = _connect().read_parquet(str(path))
     weights = [f"({name} / propensity)" for name in log.columns if name.startswith("policy_")]
     factors = [*weights, *map(" * ".join, combinations_with_replacement(weights, 2))]
@@ -119,54 +73,5 @@ def bare_group_by(path: Path) -> Measurement:
     sums += [f"sum({factor}{' * reward' * power})" for factor in factors for power in range(3)]
     sums += ["min(reward)", "max(reward)", "min(propensity)"]
     sums += [f"max({term})" for w in weights for term in (w, f"abs({w} * reward)")]
-    cells = log.aggregate(", ".join(sums), "mapper_a, mapper_b, mapper_c").fetchall()
-    return {"check": sum(cell[4] for cell in cells)}
-
-
-def both_passes(path: Path) -> Measurement:
-    """The reduction, then a pass for three corrected estimators with and without the shift."""
-    start = time.perf_counter()
-    reduction = reduce_tables(path, options=ReadOptions(by_intent=True))
-    first_pass = time.perf_counter() - start
-    assert reduction.rewards is not None and reduction.rows is not None
-    terms = [(name, term) for name in reduction.rewards.policies for term in corrected_terms()]
-    reduction.rows.sums(terms, np.linspace(0.5, 2, len(reduction.rewards.rows)))
-    return {"first_pass_seconds": first_pass, "check": reduction.rewards.totals[:, 1, 1].sum()}
-
-
-def corrected_terms() -> list[Term]:
-    def term(correct: Callable[[Any], Any], shifted: bool) -> Term:
-        return lambda row: (
-            row.reward * correct(row.weight * row.cell_factor if shifted else row.weight)
-        )
-
-    corrections = [
-        lambda weight: weight.clip(None, 5.0),
-        lambda weight: 100.0 * weight / (weight * weight + 100.0),
-        lambda weight: weight / (0.99 + 0.01 * weight),
-    ]
-    return [term(correct, shifted) for correct in corrections for shifted in (False, True)]
-
-
-def measure(job: Callable[[Path], Measurement], path: Path, repeats: int) -> Measurement:
-    with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as process:
-        return process.submit(_timed, job, path, repeats).result()
-
-
-def _timed(job: Callable[[Path], Measurement], path: Path, repeats: int) -> Measurement:
-    runs = []
-    for _ in range(repeats):
-        wall, processor = time.perf_counter(), time.process_time()
-        found = job(path)
-        seconds, cpu_seconds = time.perf_counter() - wall, time.process_time() - processor
-        runs.append(found | {"seconds": seconds, "cpu_seconds": cpu_seconds})
-    return {name: float(min(each[name] for each in runs)) for name in runs[0]} | {
-        "peak_mb": _peak()
-    }
-
-
-def _peak() -> float:
-    """On Linux, `getrusage` carries the parent's peak over into a new process."""
-    if sys.platform != "linux":
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    return int(re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1e3
+    log.aggregate(", ".join(sums), "mapper_a, mapper_b, mapper_c").fetchall()
+    return time.perf_counter() - began

@@ -8,27 +8,18 @@ import json
 import os
 import sys
 import time
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
-import numpyro
-import numpyro.distributions as dist
-from numpyro.infer import MCMC, NUTS, init_to_value
-from numpyro.infer.util import initialize_model
 
 from bayesope.options.priors import Priors
-from bayesope.posterior.likelihood import observe_cells, output_log_probability
 from bayesope.sampling.convergence import diagnose
 from bayesope.shift.em import refine
 from bayesope.shift.independent_sampling import sample_independent
 from bayesope.statistics import CellStatistics
 from experiments.mappers.catalogue import load_pool
 from experiments.shift.tables import pool_cells
-from models.intent_shift import intent_shift
 
 Measurement = dict[str, Any]
 CORES = min(os.cpu_count() or 1, 4)
@@ -69,42 +60,6 @@ def nutpie(cells: CellStatistics, draws: int) -> Measurement:
     return _scored(trace.posterior["psi"].values, seconds, trace.sample_stats["diverging"].values)
 
 
-def row_by_row(cells: CellStatistics, draws: int) -> Measurement:
-    """Projected, because a real run takes hours.
-
-    With the intents enumerated, its density is that of the plain model over cells, so NUTS takes
-    the same steps. They are counted on the cells, and each is charged the time of one gradient over
-    the rows, with the chains spread perfectly over the cores.
-    """
-    strategy = init_to_value(values=_start(cells))
-    counts = (cells.source_count, cells.target_count)
-    outputs = tuple(np.repeat(cells.outputs, count.astype(int), axis=0) for count in counts)
-    arguments = (*_priors(cells), tuple(map(len, outputs)), outputs)
-    with jax.enable_x64(True):
-        key = jax.random.key(0)
-        rows = initialize_model(key, intent_shift, init_strategy=strategy, model_args=arguments)
-        gradient = jax.jit(jax.value_and_grad(rows.potential_fn))
-        each = _least_seconds(lambda: jax.block_until_ready(gradient(rows.param_info.z)))
-
-        kernel = NUTS(partial(_plain_model, cells), init_strategy=strategy)
-        options: dict[str, Any] = {"progress_bar": False, "chain_method": "vectorized"}
-        mcmc = MCMC(kernel, num_warmup=draws // 3, num_samples=draws // 2, num_chains=2, **options)
-        mcmc.warmup(key, extra_fields=("num_steps",), collect_warmup=True)
-        steps = int(mcmc.get_extra_fields()["num_steps"].sum())
-        mcmc.run(key, extra_fields=("num_steps",))
-        fields, psi = jax.device_get((mcmc.get_extra_fields(), mcmc.get_samples(True)["psi"]))
-    return _scored(psi, each * (steps + fields["num_steps"].sum()) / CORES, fields["diverging"])
-
-
-def _plain_model(cells: CellStatistics) -> None:
-    source_prior, target_prior, confusion_prior = _priors(cells)
-    source = numpyro.sample("source_share", dist.Dirichlet(source_prior))
-    target = numpyro.sample("target_share", dist.Dirichlet(target_prior))
-    confusion = numpyro.sample("confusion", dist.Dirichlet(confusion_prior).to_event(2))
-    numpyro.deterministic("psi", jax.numpy.divide(target, source))
-    observe_cells(cells, source, target, output_log_probability(cells, confusion).sum(0))
-
-
 def _priors(cells: CellStatistics) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     priors, ones = Priors(), np.ones(len(cells.intents))
     return priors.source_share * ones, priors.target_share * ones, priors.confusion(cells)
@@ -113,15 +68,6 @@ def _priors(cells: CellStatistics) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def _start(cells: CellStatistics) -> dict[str, np.ndarray]:
     mode = refine(cells)
     return {name: getattr(mode, name) for name in ("source_share", "target_share", "confusion")}
-
-
-def _least_seconds(job: Callable[[], Any], repeats: int = 30) -> float:
-    times = []
-    for _ in range(repeats):
-        began = time.perf_counter()
-        job()
-        times.append(time.perf_counter() - began)
-    return min(times)
 
 
 def _scored(psi: np.ndarray, seconds: float, diverging: np.ndarray) -> Measurement:
@@ -135,7 +81,7 @@ def _scored(psi: np.ndarray, seconds: float, diverging: np.ndarray) -> Measureme
     }
 
 
-SAMPLERS = {"bayesope": ours, "nutpie": nutpie, "row_by_row": row_by_row}
+SAMPLERS = {"bayesope": ours, "nutpie": nutpie}
 
 
 def main(sampler: str, draws: str, data: str) -> None:

@@ -12,15 +12,15 @@ import pandas as pd
 
 from experiments.benchmarks import reduction
 from experiments.benchmarks.commands import CURRENT, Version, run_python, table_paths, write_tables
-from experiments.calibration.rivals import RELEASE
 from experiments.datasets import ROOT
 from experiments.journal import resume
 from experiments.mappers.catalogue import load_pool
+from experiments.runner import RELEASE
 
 Line = dict[str, str]
 Job = dict[str, Any]
 SMALL_LOG = 20_000  # rows of the Parquet log whose review is taken off a large one's
-MOST_GROUP_BYS, MOST_UNIT_SECONDS = 3.0, 0.3
+MOST_GROUP_BYS, MOST_UNIT_SECONDS = 2.5, 0.3
 _BY_TIME = ["--time", "time"]
 _QUICK_FIT = ["--model", "independent"]  # so that differences in sampling do not hide the reading
 
@@ -49,27 +49,9 @@ class Bench:
     data: Path
     rows: int  # of the large Parquet log; a fifth as many have units
     peer_python: str
-    peer_draws: int
 
     def journal(self, part: str) -> Path:
         return self.state / f"{part}.jsonl"
-
-    def prepare(self, part: str) -> None:
-        """Write a part's inputs and fill the caches, with short chains."""
-        commands = []
-        if part in REVIEWS:
-            commands = [self._tables(REVIEWS[part], seed) for seed in range(REVIEWS[part].tables)]
-        elif part in ("rows", "time"):
-            self._parquet(self.rows)
-            self._parquet(self.rows, ordered=part == "time")
-            commands = [self._parquet(SMALL_LOG)]
-        elif part == "unit":
-            self._parquet(self.rows // 5, units=True)
-        elif part == "launch":
-            self._version(CURRENT).review(self._launch_tables()[:1] + _BY_TIME, "backtest")
-        for command in commands:
-            for name in (CURRENT, RELEASE):
-                self._version(name).compile_for(command)
 
     def lines(self, part: str) -> Iterator[Line]:
         if part in REVIEWS:
@@ -141,7 +123,7 @@ class Bench:
     def _rows(self) -> Iterator[Line]:
         def measure(version: str, turn: int, rows: int) -> Job:
             if version == "bare":
-                return reduction.measure(reduction.bare_group_by, Path(self._parquet(rows)[0]), 1)
+                return {"seconds": reduction.bare_group_by(Path(self._parquet(rows)[0]))}
             return self._version(version).warm_review(self._parquet(rows))
 
         turns = [(CURRENT, 0), ("bare", 0), (RELEASE, 0), ("bare", 1), (CURRENT, 1)]
@@ -174,7 +156,7 @@ class Bench:
         yield _line(title, ours, f"{RELEASE}: {theirs}", added.iloc[0, 0], MOST_UNIT_SECONDS)
 
     def _peer(self) -> Iterator[Line]:
-        jobs = [{"sampler": name, "draws": self.peer_draws} for name in ("bayesope", "nutpie")]
+        jobs = [{"sampler": name, "draws": 1_000} for name in ("bayesope", "nutpie")]
         runs = resume(self.journal("nutpie"), self.sample, jobs)
         ours, theirs = (
             f"{run.ess_bulk / run.seconds:.3g} (ESS {run.ess_bulk:,.0f} in {run.seconds:.1f} s, "

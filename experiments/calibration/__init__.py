@@ -1,1 +1,1 @@
-"""Do the intervals hold on real mappers? Run `python -m experiments.calibration`."""
+"""Do the intervals hold on real mappers?"""

@@ -34,7 +34,7 @@ SIZES = (2_000, 20_000, 200_000)
 ALPHAS = (0.1, 1.0, 10.0)
 SKEW = 10  # between the commonest and rarest intents of a skewed source
 POLICIES = ("follower", "own")
-TUNING_SEED, REPORTING_SEED = 0, 2
+TUNING_SEED, REPORTING_SEED = 0, 3
 
 _pool = cache(load_pool)
 

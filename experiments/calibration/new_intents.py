@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from experiments.calibration.measure import review
 from experiments.datasets import read_table
+from experiments.reviewing import review
 
 DOMAINS = "auto_and_commute", "credit_cards", "meta", "oos", "small_talk", "utility"
 SHARES = 0.1, 0.2, 0.3

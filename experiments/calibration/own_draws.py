@@ -15,8 +15,8 @@ from bayesope.shift.agreement import MapperFit, fit_mappers
 from bayesope.shift.dependent_model import HARDNESS_FREEDOM, PRIOR_ROWS, Shifted, Sites
 from bayesope.shift.dependent_sampling import Problem, pose, sample_dependent
 from bayesope.statistics import CellStatistics
-from experiments.calibration.measure import ONE_CHAIN
 from experiments.mappers.catalogue import load_pool
+from experiments.reviewing import ONE_CHAIN
 from experiments.simulation import draw_traffic
 
 POOLS = "afrisenti", "more_disasters", "clinc_tfidf", "letter"

@@ -15,14 +15,16 @@ import pandas as pd
 from bayesope import Priors, SamplerSettings
 from bayesope.cells.reduction import reduce_tables
 from bayesope.frequentist.spectral import estimate_spectral
+from bayesope.inference import value_policies
+from bayesope.options.model import ModelOptions
 from bayesope.options.reading import ReadOptions
 from bayesope.sampling.convergence import Run
 from bayesope.shift import dependent_sampling
 from bayesope.shift.agreement import fit_mappers
+from bayesope.value.posterior import Shifts
 from experiments.calibration.design import TUNING_SEED, Case, cases
 from experiments.calibration.drift import UNSEEN
 from experiments.calibration.report import scored
-from experiments.fitting import valuation_on
 
 # Without labels in the target, NUTS never sees these, so one run serves all their steps.
 AFTER_SAMPLING = "impure_misfit", "split_drift", "hidden_drift", "misplaced_effect"
@@ -60,7 +62,8 @@ def steps(data: Path, names: Sequence[str], **fields: Any) -> dict[str, Any]:
         shift = dependent_sampling.shift_draws(
             cells, reading, pooling, problem, Run(drawn, run.statistics), priors, rng
         )
-        value = valuation_on(reduction, shift, priors=priors).draws.value[..., 1:]
+        valued = value_policies(reduction, Shifts(shift, shift, None), ModelOptions(priors=priors))
+        value = valued.draws.value[..., 1:]
         for quantity, draws in (("share", shift.target_share), ("value", value)):
             limits = np.quantile(draws, [0.05, 0.5, 0.95], (0, 1)).T
             score = scored(quantity, limits, trial.truth[quantity])["score"]

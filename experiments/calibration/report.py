@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from experiments.calibration.drift import FAMILIES, UNSEEN
-from experiments.markdown import markdown
+from experiments.runner import markdown
 
 _MISSES = 0.1  # the share of misses that a 90% interval allows
 _NOTABLE_SHARE = 0.02

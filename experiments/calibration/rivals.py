@@ -1,29 +1,12 @@
-"""What the default is measured against: simple estimators, and the last release of bayesope."""
+"""What the dependent model is measured against: counting the labels, and weighing by cell."""
 
-import io
-import subprocess
-import tarfile
 from itertools import combinations
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from experiments.calibration.design import POLICIES, Trial
-from experiments.datasets import CACHE, ROOT
-
-RELEASE = "4493cab"
-
-
-def export_release() -> Path:
-    """The folder that holds the release's package."""
-    folder = CACHE / f"release-{RELEASE}"
-    if not folder.exists():
-        packed = subprocess.check_output(["git", "archive", RELEASE, "bayesope"], cwd=ROOT)
-        with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
-            archive.extractall(folder, filter="data")
-    return folder
 
 
 def simple_rivals(trial: Trial) -> dict[str, Any]:

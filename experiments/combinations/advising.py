@@ -8,18 +8,17 @@ import numpy as np
 import pandas as pd
 
 from experiments.combinations.options import completed, study_options
-from experiments.combinations.reviewing import review
+from experiments.combinations.reviewing import measured, refusals, review
 from experiments.combinations.rows import Tables, draw_tables
-from experiments.combinations.running import Run, refusals
 from experiments.combinations.world import World, make_world
-from experiments.markdown import markdown
+from experiments.runner import Run, markdown
 
 _PRESENT = {"log_rows": 2_000, "target_rows": 1_000}
 _MOST_TIMES = 100  # the present rows. Larger advice is followed only so far, and counted apart
 
 
 def advice(run: Run) -> Iterator[str]:
-    done = run.measure(follows)
+    done = measured(run, follows, 300)
     columns = ["advice", "drifting", "times", "settles", "wrongly"]
     reviewed = done[done["refusal"] == ""].reindex(columns=columns)
     still_open = reviewed.dropna(subset="advice").astype(dict.fromkeys(columns[1:], float))

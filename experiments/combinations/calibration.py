@@ -7,17 +7,16 @@ from typing import Any
 import pandas as pd
 
 from experiments.combinations.options import OPTIONS, study_options
-from experiments.combinations.reviewing import TO_AN_END, errors, review
+from experiments.combinations.reviewing import TO_AN_END, errors, measured, refusals, review
 from experiments.combinations.rows import draw_tables
-from experiments.combinations.running import Run, refusals
 from experiments.combinations.world import make_world
-from experiments.markdown import markdown
+from experiments.runner import Run, markdown
 
 _FIGURES = ["lift", "guardrail_lift", "value", "guardrail_value"]
 
 
 def coverage(run: Run) -> Iterator[str]:
-    done = run.measure(covers)
+    done = measured(run, covers, 600)
     reviewed = done[done["refusal"] == ""].reindex(columns=["seed", "pool", *_FIGURES])
     distance = reviewed[_FIGURES].abs()
     covered = (distance <= TO_AN_END).astype(float).where(distance.notna())
@@ -35,7 +34,7 @@ def coverage(run: Run) -> Iterator[str]:
 
 
 def null(run: Run) -> Iterator[str]:
-    done = run.measure(ships, [{"candidates": 1}, {"candidates": 20}])
+    done = measured(run, ships, 600, [{"candidates": 1}, {"candidates": 20}])
     reviewed = done[done["refusal"] == ""].reindex(columns=["seed", "pool", "candidates", "ships"])
     table = {
         name: {

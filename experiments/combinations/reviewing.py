@@ -1,6 +1,8 @@
 """A world's tables put through the public interface, and the answers set against the truth."""
 
 import tempfile
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from statistics import NormalDist
 from typing import Any
@@ -10,6 +12,7 @@ import pandas as pd
 import bayesope
 from experiments.combinations.rows import Tables
 from experiments.combinations.world import World
+from experiments.runner import Measure, Run
 
 TO_AN_END = NormalDist().inv_cdf(0.95)  # standard errors, in a 90% interval
 _OF_DECISIONS = {"time", "matures", "logger", "per", "guardrail", "baseline"}
@@ -59,3 +62,32 @@ def errors(world: World, result: bayesope.Result) -> dict[str, float]:
         found["guardrail_lift"] = standard_errors(cost.lift, truth.lift)
         found["guardrail_value"] = standard_errors(cost.value, truth.value)
     return found
+
+
+def measured(
+    run: Run, measure: Measure, logs: int, cases: Sequence[Any] = ({},), release: bool = False
+) -> pd.DataFrame:
+    """A row for each seed and case. `refusal` is empty where there was a review."""
+    data, step = run.data if run.data.is_dir() else None, int(run.settings.get("every", 1))
+    jobs = [
+        {"seed": seed, **case} for seed in run.seeds(logs) if seed % step == 0 for case in cases
+    ]
+    name = f"combinations-{measure.__name__}{'-simulated' * (data is None)}"
+    return run.measure(name, partial(_guarded, measure, data), jobs, release)
+
+
+def _guarded(measure: Measure, data: Path | None, **job: Any) -> dict[str, Any]:
+    try:
+        return {**measure(**job, data=data), "refusal": ""}
+    except Exception as error:  # a crash is listed with the refusals, under its own type
+        return {"refusal": f"{type(error).__name__}: {error}"}
+
+
+def refusals(done: pd.DataFrame) -> str:
+    refused = done[done["refusal"] != ""]
+    messages = refused["refusal"].str.replace(r"\S*/", "", regex=True).str[:160]  # less folders
+    lines = [
+        f"- Seeds {', '.join(map(str, seeds.unique()[:8]))} ({len(seeds)} in all): {message}"
+        for message, seeds in refused.groupby(messages)["seed"]
+    ]
+    return "\n".join([f"Refused: {len(refused)} of {len(done)}", *lines])

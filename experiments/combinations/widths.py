@@ -7,11 +7,10 @@ from typing import Any
 import pandas as pd
 
 from experiments.combinations.options import OPTIONS
-from experiments.combinations.reviewing import review
+from experiments.combinations.reviewing import measured, refusals, review
 from experiments.combinations.rows import draw_tables
-from experiments.combinations.running import Run, refusals
 from experiments.combinations.world import make_world
-from experiments.markdown import markdown
+from experiments.runner import Run, markdown
 
 _ALONE = ["none", *(name for name, option in OPTIONS.items() if not option.implies)]
 _STEADY = ["steady", "steady with time"]
@@ -19,22 +18,20 @@ _CASES = [{"case": case} for case in [*_ALONE, *_STEADY]]
 
 
 def width(run: Run) -> Iterator[str]:
-    done = run.measure(lift_width, _CASES)
+    done = measured(run, lift_width, 20, _CASES)
     ours = _figures(done)
     table = pd.DataFrame({"width": ours["width"].median(), "covers": ours["covers"].mean()})
     cost_of_time = f"On a steady log, `time` widens the lift {_cost_of_time(ours):.2f} times"
-    if run.against:
-        other_done = run.measure(lift_width, _CASES, other=True)
-        other = _figures(other_done)
-        ratio = (ours["width"] / other["width"]).where(other["covers"] == 1)
-        table = table.assign(other_covers=other["covers"].mean(), width_ratio=ratio.median())
-        table.loc["one option or none", "width_ratio"] = ratio[_ALONE].stack().median()
-        cost_of_time += f" (the other checkout: {_cost_of_time(other):.2f})"
+    other_done = measured(run, lift_width, 20, _CASES, release=True)
+    other = _figures(other_done)
+    ratio = (ours["width"] / other["width"]).where(other["covers"] == 1)
+    table = table.assign(other_covers=other["covers"].mean(), width_ratio=ratio.median())
+    table.loc["one option or none", "width_ratio"] = ratio[_ALONE].stack().median()
+    cost_of_time += f" (the release: {_cost_of_time(other):.2f})"
     yield markdown(table)
     yield f"{cost_of_time}."
     yield refusals(done)
-    if run.against:
-        yield f"The other checkout. {refusals(other_done)}"
+    yield f"The release. {refusals(other_done)}"
 
 
 def lift_width(seed: int, case: str, data: Path | None) -> dict[str, Any]:

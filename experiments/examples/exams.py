@@ -4,14 +4,12 @@ The answers are the models' published ones. The costs are stated here, for the e
 routers are fitted on a third of the questions, and the log is made from the rest.
 """
 
-import argparse
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from experiments.datasets import add_data_option, read_table
-from experiments.markdown import markdown
+from experiments.datasets import read_table
 
 COSTS = {"Meta-Llama-3_1-8B-Instruct": 1.0, "gemini-1.5-flash-002": 2.0, "gemini-1.5-pro-002": 10.0}
 RUNNING = np.array([0.4, 0.3, 0.3])
@@ -43,17 +41,3 @@ def exam_log(data: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
     chances |= {name: np.eye(len(COSTS))[chosen] for name, chosen in choices.items()}
     truth = {name: [(x * right).sum(1).mean(), (x @ costs).mean()] for name, x in chances.items()}
     return log, pd.DataFrame(truth, ["accuracy", "cost"]).T.rename_axis("policy")
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", type=Path, help="the CSV file to write")
-    add_data_option(parser)
-    options = parser.parse_args()
-    log, truth = exam_log(options.data)
-    log.to_csv(options.out, index=False)
-    print(markdown(truth))
-
-
-if __name__ == "__main__":
-    main()

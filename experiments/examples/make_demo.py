@@ -6,7 +6,6 @@ it. The running router follows a classifier, and explores a lot. `balanced` expl
 Since then the traffic has moved towards travel and dining.
 """
 
-import argparse
 import gzip
 import json
 from pathlib import Path
@@ -14,8 +13,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bayesope.cli.demo import DATA
-from experiments.datasets import add_data_option
 from experiments.mappers.catalogue import load_pool
 from experiments.mappers.pool import Pool
 
@@ -98,22 +95,14 @@ def truth(pool: Pool) -> dict[str, object]:
     }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, default=DATA)
-    add_data_option(parser)
-    options = parser.parse_args()
-    pool, rng = load_pool("clinc_tfidf", options.data), np.random.default_rng(0)
+def write_demo(data: Path, folder: Path) -> None:
+    pool, rng = load_pool("clinc_tfidf", data), np.random.default_rng(0)
     if list(pool.intents) != list(INTENTS.index):
         raise SystemExit(f"Expected CLINC150's ten domains, but found {pool.intents}.")
     log = draw_log(pool, rng)
     target = labels(pool, draw_items(pool, rng, INTENTS["target_share"].to_numpy()))
-    options.out.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     for name, table in (("log", log), ("target", target)):
         text = table.to_csv(index=False, lineterminator="\n")
-        (options.out / f"{name}.csv.gz").write_bytes(gzip.compress(text.encode(), mtime=0))
-    (options.out / "truth.json").write_text(json.dumps(truth(pool), indent=1) + "\n", "utf-8")
-
-
-if __name__ == "__main__":
-    main()
+        (folder / f"{name}.csv.gz").write_bytes(gzip.compress(text.encode(), mtime=0))
+    (folder / "truth.json").write_text(json.dumps(truth(pool), indent=1) + "\n", "utf-8")

@@ -1,6 +1,5 @@
 """Write three public logs for `bayesope backtest`; or backtest each, and pool the hits."""
 
-import argparse
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,11 +8,10 @@ import numpy as np
 import pandas as pd
 
 import bayesope
-from experiments.datasets import CACHE, add_data_option, locate, read_table
+from experiments.datasets import CACHE, locate, read_table
 from experiments.examples.open_bandit import policy_table
 from experiments.examples.stroke import stroke_log
-from experiments.journal import resume
-from experiments.markdown import markdown
+from experiments.runner import Run, markdown
 
 _TRUST = 0.9  # a router spreads the rest of its probability evenly
 
@@ -58,20 +56,17 @@ def runs(data: Path, folder: Path) -> Iterator[tuple[str, Path, dict[str, Any]]]
 
 
 def measure(name: str, log: str, options: dict[str, Any]) -> dict[str, Any]:
-    result = bayesope.backtest(log, progress=print, **options).to_dict()
+    result = bayesope.backtest(log, **options).to_dict()
     return {"backtest": result["backtest"], "warnings": [x["code"] for x in result["warnings"]]}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tables", type=Path, help="only write the logs to this folder")
-    add_data_option(parser)
-    given = parser.parse_args()
-    listed = runs(given.data, given.tables or CACHE / "backtests")
+def pooled(run: Run) -> Iterator[str]:
+    """With --out, it only writes the logs to that folder."""
+    listed = runs(run.data, run.out or CACHE / "backtests")
     jobs = [{"name": name, "log": str(log), "options": options} for name, log, options in listed]
-    if given.tables:
+    if run.out:
         return
-    done = resume(CACHE / "history-backtests.jsonl", measure, jobs)
+    done = run.measure("history-backtests", measure, jobs)
     tallies = pd.DataFrame(
         {"log": name, "of": what, "method": method, **tally}
         for own, found in zip(done["name"], done["backtest"], strict=True)
@@ -83,9 +78,5 @@ def main() -> None:
     tallies[means] = tallies[means].pow([2, 2, 1]).mul(tallies["trials"], axis=0)
     table = tallies.groupby(["log", "of", "method"]).sum()
     table[means] = table[means].div(table["trials"], axis=0).pow([0.5, 0.5, 1])
-    print(markdown(table.assign(coverage=table["hits"] / table["trials"])))
-    print(done[["name", "warnings"]].to_string())
-
-
-if __name__ == "__main__":
-    main()
+    yield markdown(table.assign(coverage=table["hits"] / table["trials"]))
+    yield done[["name", "warnings"]].to_string()

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import bayesope
-from experiments.study import holds, width
+from experiments.reviewing import holds, width
 
 DAYS, ROWS, RATE = 30, 1_000, 0.3
 CANDIDATE = np.array([0.1, 0.9])

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import bayesope
-from experiments.study import holds, width
+from experiments.reviewing import holds, width
 
 WEEKS, ROWS = 16, 6_000
 # The walk's weekly standard deviation, the first rates, the logger and the candidate.

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 import bayesope
-from experiments.study import holds, width
+from experiments.reviewing import holds, width
 
 ROWS, USERS = 6_000, 400
 SOURCE, TARGET = np.array([0.5, 0.3, 0.2]), np.array([0.2, 0.3, 0.5])

@@ -1,7 +1,7 @@
 """Do the mappers' confidences help on real traffic? Each log is valued with and without them.
 
 An action is a guess at the intent, and a right one pays 1. The truth is the value on the target's
-own rows. Both valuations share one posterior of the shift, which scores do not touch.
+own rows. Both reviews have the same draws of the shift, which scores do not touch.
 """
 
 from functools import cache
@@ -10,17 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesope.cells.reduction import reduce_tables
-from bayesope.frequentist.spectral import estimate_spectral
-from bayesope.inference import sample_shifts
-from bayesope.options.model import ModelOptions, SamplerSettings
-from bayesope.options.reading import ReadOptions
-from bayesope.records import interval
+import bayesope
 from experiments.datasets import DEFAULT_DATA, read_table
-from experiments.fitting import valuation_on
-from experiments.study import holds, width
+from experiments.reviewing import ONE_CHAIN, holds, width
 
-_OPTIONS = ModelOptions(settings=SamplerSettings(num_chains=1, retries=0))
 _LOG_ROWS, _TARGET_ROWS, _INTENTS = 10_000, 1_500, 6
 _table = cache(lambda name: read_table(DEFAULT_DATA, name))
 
@@ -57,12 +50,10 @@ def measure(case: str, seed: int) -> dict[str, Any]:
     policies = {f"policy_{x}": 0.9 * (log[x] == action) + 0.1 * even for x in ("new", "old")}
     log = log.assign(reward=1.0 * (action == log["label"]), propensity=even, **policies)
     truths = [0.9 * (target[x] == target["label"]).mean() + 0.1 * even for x in ("new", "old")]
-    scored = reduce_tables(log, target, options=ReadOptions(scores=[*log.filter(regex="^score_")]))
-    shift = sample_shifts(scored.cells, estimate_spectral(scored.cells), _OPTIONS, alone=True).shown
     figures = {}
-    for name, reduction in {"without": reduce_tables(log, target), "with": scored}.items():
-        draws = valuation_on(reduction, shift).draws.value
-        pairs = [(interval(draws[..., at], 0.9), truth) for at, truth in enumerate(truths, 1)]
+    for name, scores in {"without": None, "with": [*log.filter(regex="^score_")]}.items():
+        found = bayesope.evaluate(log, target, scores=scores, settings=ONE_CHAIN).policies
+        pairs = list(zip((found[x].value for x in ("new", "old")), truths, strict=True))
         misses = [max(x.lower - truth, truth - x.upper, 0) for x, truth in pairs]
         figures[f"{name}: covers"] = np.mean([holds(*pair) for pair in pairs])
         figures[f"{name}: score"] = np.mean([width(x) for x, _ in pairs]) + 20 * np.mean(misses)

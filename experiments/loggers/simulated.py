@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 import bayesope
-from experiments.study import holds, width
+from experiments.reviewing import holds, width
 
 PROPENSITY_CASES = ["53 to 47", "right, even", "right, 20 actions by intent", "right, by user"]
 RATES = np.linspace(0.2, 0.6, 10)  # by action

@@ -1,12 +1,11 @@
-"""The named pools. `python -m experiments.mappers.catalogue` builds and describes them all."""
+"""The named pools."""
 
-import argparse
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from experiments.datasets import CACHE, DEFAULT_DATA, add_data_option
+from experiments.datasets import CACHE, DEFAULT_DATA
 from experiments.mappers import training
 from experiments.mappers.pool import Pool
 
@@ -32,6 +31,8 @@ RECIPES: dict[str, Callable[[Path], Pool]] = {
     "yeast": partial(training.uci, name="yeast", classes=[0, 4, 5, 6, 7]),
     "vehicle": partial(training.uci, name="vehicle"),
     "alphabet": partial(training.uci, name="letter", classes=range(18, 26)),  # S to Z
+    "ecoli": partial(training.uci, name="ecoli", classes=[0, 1, 4, 7]),
+    "endgames": partial(training.uci, name="kropt", classes=range(6)),
     "banking_groups": partial(training.tfidf, name="banking_groups", examples=25),
     "stroke": training.stroke,
     "transfers": training.transfers,
@@ -63,22 +64,3 @@ def load_pool(name: str, data: Path = DEFAULT_DATA) -> Pool:
     if not path.exists():
         RECIPES[name](data).save(path)
     return Pool.load(path)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(RECIPES))
-    add_data_option(parser)
-    options = parser.parse_args()
-    for name in options.names:
-        pool = load_pool(name, options.data)
-        right = pool.outputs == pool.truth[:, None]
-        print(
-            f"{name}: {len(pool.truth)} items, {len(pool.intents)} intents, mappers right "
-            f"{right.mean(0).round(3)}, all wrong {(~right).all(1).mean():.3f}",
-            flush=True,
-        )
-
-
-if __name__ == "__main__":
-    main()

@@ -5,7 +5,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from bayesope import frequentist as fq
-from experiments.papers.common import Setting, Tables, command, panels
+from experiments.papers.common import Setting, Tables, panels
 
 ROWS, DIVERGENCE = 1000, 2.0
 
@@ -38,7 +38,3 @@ def run(setting: Setting) -> Tables:
     axes.legend()
     setting.save(figure, "anti-concentration")
     return {"The error that a share delta of logs reach": table}
-
-
-if __name__ == "__main__":
-    command(__doc__, run)

@@ -12,7 +12,7 @@ from tqdm import tqdm
 from bayesope import frequentist as fq
 from bayesope.frequentist import guarantees, moments
 from bayesope.statistics import NOT_AUDITED, CellStatistics
-from experiments.papers.common import Setting, Tables, command
+from experiments.papers.common import Setting, Tables
 
 DELTA = 0.1
 
@@ -175,7 +175,3 @@ def run(setting: Setting) -> Tables:
         "Violations (median error against median bound)": pd.DataFrame(theorems),
         "Counter-examples": counter_examples(),
     }
-
-
-if __name__ == "__main__":
-    command(__doc__, run)

@@ -1,7 +1,6 @@
 """What the papers' experiments share: their options, data and figures."""
 
-import argparse
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,8 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from sklearn.datasets import load_digits
 
-from experiments.datasets import CACHE, DEFAULT_DATA, add_data_option, read_uci
-from experiments.markdown import markdown
+from experiments.datasets import CACHE, DEFAULT_DATA, read_uci
 
 
 def spread(cells: pd.Series) -> pd.DataFrame:
@@ -51,16 +49,3 @@ def panels(count: int, height: float = 3.4) -> tuple[Figure, list[Axes]]:
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
     return figure, row
-
-
-def command(purpose: str | None, *experiments: Callable[[Setting], Tables]) -> None:
-    """Read the options, run each experiment and print its tables."""
-    parser = argparse.ArgumentParser(description=purpose)
-    parser.add_argument("--quick", action="store_true", help="a small run that needs no data")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--out", type=Path, default=Setting.out, help="folder for the figures")
-    add_data_option(parser)
-    setting = Setting(**vars(parser.parse_args()))
-    for experiment in experiments:
-        for title, table in experiment(setting).items():
-            print(f"\n{title}\n\n{markdown(table)}", flush=True)

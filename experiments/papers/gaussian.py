@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from bayesope import frequentist as fq
 from bayesope.frequentist.weights import shrink, shrinkage_loss
-from experiments.papers.common import Setting, Tables, command
+from experiments.papers.common import Setting, Tables
 
 SIZES = (10, 20, 50, 100, 200, 500, 1000)
 DELTA, MEAN, VARIANCE = 0.1, 0.5, 1.9
@@ -99,7 +99,3 @@ def run(setting: Setting) -> Tables:
         "As captioned: mean squared error": _table(captioned.mean(2)),
         f"A truth of {STEP.truth:.1f}: mean squared error": _table(step.mean(2)),
     }
-
-
-if __name__ == "__main__":
-    command(__doc__, run)

@@ -13,7 +13,7 @@ from bayesope import frequentist as fq
 from bayesope.frequentist.kernel_matching import principal_axes
 from bayesope.frequentist.learning.ascent import PENALTIES, Feedback, Recipe, ascend
 from experiments.papers import digits
-from experiments.papers.common import Setting, Tables, command, panels, spread
+from experiments.papers.common import Setting, Tables, panels, spread
 from experiments.papers.digits import DIGITS, PAYOFF
 
 SETS = ("glass", "vehicle", "optdigits", "letter")
@@ -103,7 +103,3 @@ def under_shift(setting: Setting) -> Tables:
     table["Gain"], table["Its s.e."] = gain.mean(), gain.sem()
     table["Seeds won"] = gain.apply(lambda gains: f"{(gains > 0).sum()} of {len(gains)}")
     return {"Value on a shifted target": table}
-
-
-if __name__ == "__main__":
-    command(__doc__, curves, under_shift)

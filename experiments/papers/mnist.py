@@ -18,11 +18,11 @@ from bayesope.cells.reduction import reduce_tables
 from bayesope.options.reading import ReadOptions
 from bayesope.shift.independent_sampling import sample_independent
 from experiments.datasets import CACHE
-from experiments.fitting import valuation_on
 from experiments.journal import CODE
 from experiments.papers import digits, matching
-from experiments.papers.common import Setting, Tables, command, panels, spread
+from experiments.papers.common import Setting, Tables, panels, spread
 from experiments.papers.digits import DIGITS, Bandit, Log
+from tests.fitting import valuation_on
 
 ALPHAS = (0.01, 0.1, 1.0, 10.0)
 # Only the median is scored, which takes few draws.
@@ -187,7 +187,3 @@ def run(setting: Setting) -> Tables:
         "Figure 3: largest error in psi, mean (s.e.)": _table(dirichlet, "psi_error", "Alpha"),
         "Figure 4: absolute error of the value, mean (s.e.)": _table(single, "error", "Digit"),
     }
-
-
-if __name__ == "__main__":
-    command(__doc__, run)

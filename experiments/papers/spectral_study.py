@@ -13,7 +13,7 @@ from bayesope.frequentist.panel import frequentist_panel
 from bayesope.options.reading import ReadOptions
 from experiments.mappers.catalogue import load_pool
 from experiments.mappers.pool import Pool
-from experiments.papers.common import Setting, Tables, command
+from experiments.papers.common import Setting, Tables
 from experiments.simulation import simulate, synthetic_pool
 
 POOLS = ("independent", "mnist_bands", "mnist_whole")
@@ -55,7 +55,3 @@ def run(setting: Setting) -> Tables:
         "Largest error in psi": errors.set_axis([", ".join(c) for c in errors.columns], axis=1),
         "Coverage at 90%, and mean width": trials.mean().drop(columns=["paper", "steady"]),
     }
-
-
-if __name__ == "__main__":
-    command(__doc__, run)

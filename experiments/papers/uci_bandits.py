@@ -11,7 +11,7 @@ from sklearn.preprocessing import scale
 from tqdm import tqdm
 
 from bayesope import frequentist as fq
-from experiments.papers.common import Setting, Tables, command, panels
+from experiments.papers.common import Setting, Tables, panels
 
 SETS = [
     "ecoli",
@@ -111,7 +111,3 @@ def run(setting: Setting) -> Tables:
     table = relative.quantile([0.1, 0.5, 0.9]).T.set_axis(["10%", "Median", "90%"], axis=1)
     table["Settings better than IS"] = (relative < 1 - 1e-9).sum()
     return {f"Error relative to IS over {len(errors)} settings": table.rename_axis("Estimator")}
-
-
-if __name__ == "__main__":
-    command(__doc__, run)

@@ -1,1 +1,1 @@
-"""Studies of the independent model and its checks: `python -m experiments.shift`."""
+"""Studies of the independent model and its checks."""

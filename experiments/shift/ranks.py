@@ -3,7 +3,6 @@
 Truths are drawn from the prior. If the sampler is right, their ranks among its draws are uniform.
 """
 
-import argparse
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +12,7 @@ from scipy.stats import chisquare
 from bayesope.options.model import SamplerSettings
 from bayesope.options.priors import Priors
 from bayesope.shift.independent_sampling import sample_independent
-from experiments.datasets import CACHE
 from experiments.journal import resume
-from experiments.markdown import markdown
 from experiments.shift.tables import independent_cells
 
 DRAWS = 99  # so that there are 100 ranks
@@ -56,15 +53,3 @@ def study(runs: int, state: Path) -> pd.DataFrame:
     ]
     ranks = resume(state, ranks_of_truth, jobs).drop(columns="seed")
     return ranks.groupby(["intents", "rows"]).agg(uniformity)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=100, help="truths for each size")
-    parser.add_argument("--state", type=Path, default=CACHE / "shift" / "ranks.jsonl")
-    options = parser.parse_args()
-    print(f"p-values of uniform ranks\n\n{markdown(study(options.runs, options.state))}")
-
-
-if __name__ == "__main__":
-    main()

@@ -23,6 +23,13 @@ SPELLINGS = {
     "Snowflake": IN_UTC.dt.tz_convert("Asia/Tokyo").dt.strftime("%Y-%m-%d %H:%M:%S.000 %z"),
     "PostgreSQL": (STAMPS + pd.Timedelta("2h")).dt.strftime("%Y-%m-%d %H:%M:%S+02"),
     "slashes": STAMPS.dt.strftime("%Y/%m/%d %H:%M"),
+    "month first": STAMPS.dt.strftime("%m/%d/%Y %I:%M %p"),
+    "day first": STAMPS.dt.strftime("%d/%m/%Y %H:%M"),
+    "dots": STAMPS.dt.strftime("%d.%m.%Y"),
+    "Excel": STAMPS.dt.strftime("%d-%b-%y"),
+    "in words": STAMPS.dt.strftime("%A, %B %d, %Y"),
+    "mail": IN_UTC.dt.tz_convert("Asia/Tokyo").dt.strftime("%a, %d %b %Y %H:%M:%S %z"),
+    "SAS": STAMPS.dt.strftime("%d%b%Y").str.upper(),
     "digits": STAMPS.dt.strftime("%Y%m%d").astype(int),
     "seconds": SECONDS,
     "seconds as text": SECONDS.astype(str),
@@ -49,7 +56,7 @@ def test_every_spelling_gives_the_day_in_utc(spelling, tmp_path):
 @pytest.mark.parametrize(
     ("bad", "message"),
     [
-        ("03/04/2026", "row 2: '03/04/2026'. That spelling is ambiguous"),
+        ("03/04/2026", "row 2: '03/04/2026'. That is no date as the other rows"),
         ("2026-02-30", "row 2: '2026-02-30'"),
         ("2026-01-05 25:00:00", "row 2"),
         (None, "column 'when'.*row 2: empty"),
@@ -63,6 +70,17 @@ def test_a_bad_time_is_refused_with_its_row(bad, message):
     for source in (log, pl.from_pandas(log)):
         with pytest.raises(InputError, match=message):
             days(source)
+
+
+def test_dates_are_read_only_if_they_have_one_reading():
+    early, late = timed(["03/04/2026", "03/05/2026"]), timed(["03/13/2026"])
+    with pytest.raises(InputError, match=r"'when' are ambiguous.*2026-0\d-0\d could be"):
+        days(early)
+    assert days([early, late]) == ("2026-03-04", "2026-03-05", "2026-03-13")
+    assert days(timed(["13.03.26", "14.03.26"])) == days(timed(["26/03/13", "26/03/14"]))
+    assert days(timed(["05/05/2026"])) == ("2026-05-05",)
+    with pytest.raises(InputError, match="'when'"):
+        days(timed(["03/13/2026", "14/03/2026"]))
 
 
 @pytest.mark.parametrize("period", ["day", "week", "month", "quarter"])

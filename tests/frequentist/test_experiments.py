@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from experiments.papers import __main__ as papers
-from experiments.papers.common import Setting, command
+from experiments.__main__ import main
+from experiments.papers import study as papers
+from experiments.papers.common import Setting
 
 
 @pytest.fixture
@@ -64,6 +65,6 @@ def test_the_posterior_beats_unweighted_ips_on_digits(quick):
 
 
 def test_the_command_prints_tables(monkeypatch, capsys):
-    monkeypatch.setattr("sys.argv", ["speed", "--quick"])
-    command("speed", papers.speed.run)
-    assert "| All |" in capsys.readouterr().out
+    monkeypatch.setattr("sys.argv", ["experiments", "papers", "uci_bandits", "--quick"])
+    main()
+    assert "| DR |" in capsys.readouterr().out

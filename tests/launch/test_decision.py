@@ -13,7 +13,7 @@ from bayesope import InputError
 from bayesope.decision.multiplicity import widening
 from bayesope.value.pooling import pooled_draws
 from experiments.launch import metrics
-from experiments.study import width
+from experiments.reviewing import width
 from tests import worlds
 
 (LOG, TARGET), _, MIX = metrics.world("shift", 0)

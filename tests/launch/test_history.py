@@ -11,7 +11,7 @@ import bayesope
 from bayesope.decision.multiplicity import FIRST_LOOKS, sequential_critical
 from bayesope.value.forecast import _grid
 from experiments.history import wander
-from experiments.study import width
+from experiments.reviewing import width
 from tests import worlds
 
 EVEN, CANDIDATE = np.array([0.5, 0.5]), np.array([0.1, 0.9])

@@ -8,7 +8,7 @@ from scipy import stats
 import bayesope
 from bayesope.checks.propensities import check_propensities
 from experiments.loggers import simulated
-from experiments.study import width
+from experiments.reviewing import width
 from tests import worlds
 from tests.cases.tables.log import LOG
 from tests.cells.tables import reduce

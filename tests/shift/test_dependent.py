@@ -14,9 +14,9 @@ from bayesope.options.reading import ReadOptions
 from bayesope.shift.agreement import fit_mappers
 from bayesope.shift.dependent_model import log_negative_binomial, log_rising
 from bayesope.summaries.uncertainty import sensitivity, shared_error
-from experiments.fitting import fit_posterior, warnings_of
 from experiments.mappers.pool import Pool
 from experiments.simulation import simulate, synthetic_pool
+from tests.fitting import fit_posterior, warnings_of
 from tests.shift.fits import BRIEF, reduction_of
 
 TARGET = np.array([0.1, 0.15, 0.75])

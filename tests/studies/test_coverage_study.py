@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import bayesope
-from experiments.coverage.__main__ import covers, interleaved, pooled_rate
 from experiments.coverage.measure import SETTINGS
 from experiments.coverage.scenarios import draw_scenario
+from experiments.coverage.study import covers, interleaved, pooled_rate
 
 
 def test_an_interval_covers_only_a_truth_between_its_limits():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from experiments import journal
-from experiments.journal import fingerprint, recorded, resume
+from experiments.journal import fingerprint, resume
 
 JOBS = [{"seed": seed} for seed in range(3)]
 
@@ -28,23 +28,19 @@ def test_an_interrupted_study_resumes(path):
         resume(path, interrupted, JOBS)
     rows = resume(path, giving(2), JOBS)
     assert rows.to_dict("list") == {"seed": [0, 1, 2], "value": [1, 1, 2]}
-    assert recorded(path).equals(rows)
+    assert resume(path, giving(3), JOBS).equals(rows)
 
 
 def test_a_line_that_was_cut_short_is_measured_again(path):
     resume(path, giving(1), JOBS)
     path.write_bytes(path.read_bytes()[:-25])
-    resume(path, giving(2), JOBS)
-    assert recorded(path)["value"].tolist() == [1, 1, 2]
+    assert resume(path, giving(2), JOBS)["value"].tolist() == [1, 1, 2]
 
 
 def test_results_of_other_code_are_never_reused(path, monkeypatch):
     resume(path, giving(1), JOBS)
     monkeypatch.setattr(journal, "CODE", "other")
-    with pytest.raises(SystemExit, match="no results of the present code"):
-        recorded(path)
     assert resume(path, giving(2), JOBS[:2])["value"].tolist() == [2, 2]
-    assert recorded(path)["value"].tolist() == [2, 2]
 
 
 def test_nor_are_results_without_a_fingerprint(path):

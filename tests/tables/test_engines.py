@@ -1,14 +1,8 @@
 """One answer from every engine."""
 
-import os
-import shutil
-import sys
-
 import duckdb
 import numpy as np
 import pandas as pd
-import polars as pl
-import pyarrow as pa
 import pytest
 
 import bayesope
@@ -30,71 +24,6 @@ from tests.cells.tables import (
 )
 
 AWKWARD = ["<script>", "=1+1", 'a"b', "$x^$", "it's; --", "`t.x`", "^.*$", "{0} %s \\", "配送"]
-
-
-@pytest.fixture(scope="module")
-def spark(tmp_path_factory):
-    """An executor in a process of its own, two tasks at a time, on the loopback interface."""
-    pyspark = pytest.importorskip("pyspark", reason="needs the `spark` extra")
-    if not (shutil.which("java") or os.environ.get("JAVA_HOME")):
-        pytest.skip("Spark needs Java 17")
-    folder = tmp_path_factory.mktemp("spark")
-    home = folder / "home"  # workers write under Spark's home, which should stay as installed
-    home.mkdir()
-    for part in ("bin", "jars", "python"):
-        (home / part).symlink_to(f"{pyspark.__path__[0]}/{part}")
-    settings = {
-        "spark.driver.host": "127.0.0.1",
-        "spark.driver.bindAddress": "127.0.0.1",
-        "spark.executor.memory": "512m",
-        "spark.executor.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
-        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
-        "spark.python.sql.dataFrameDebugging.enabled": "false",
-        "spark.sql.adaptive.enabled": "false",
-        "spark.sql.codegen.factoryMode": "NO_CODEGEN",  # on small tables, compiling is the cost
-        "spark.sql.codegen.wholeStage": "false",
-        "spark.sql.shuffle.partitions": "2",
-        "spark.sql.warehouse.dir": str(folder / "warehouse"),
-        "spark.ui.enabled": "false",
-    }
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("SPARK_HOME", str(home))
-        patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
-        patch.setenv("SPARK_LOCAL_HOSTNAME", "localhost")
-        patch.setenv("PYSPARK_PYTHON", sys.executable)
-        builder = pyspark.sql.SparkSession.builder.master("local-cluster[1,2,512]")
-        session = builder.config(map=settings).getOrCreate()
-        yield session
-        gateway = session.sparkContext._gateway
-        session.stop()
-        gateway.shutdown()
-        gateway.proc.stdin.close()  # the driver's JVM ends when its input does
-        gateway.proc.wait(30)
-
-
-@pytest.fixture(params=["csv", "parquet", "arrow", "duckdb", "polars", "lazy", "spark"])
-def convert(request, tmp_path):
-    """Hands a pandas frame over as another engine's table."""
-
-    def converted(frame):
-        path = tmp_path / f"{len(list(tmp_path.iterdir()))}.{request.param}"
-        arrow = pa.Table.from_pandas(frame, preserve_index=False)
-        if request.param in ("csv", "parquet"):
-            getattr(frame, f"to_{request.param}")(path, index=False)
-            return path
-        if request.param == "spark":
-            numbered = frame.set_axis([f"c{n}" for n in range(frame.shape[1])], axis=1)
-            numbered.to_parquet(path, coerce_timestamps="us")  # Spark reads no nanoseconds
-            session = request.getfixturevalue("spark")
-            return session.read.parquet(str(path)).toDF(*frame.columns).repartition(2)
-        if request.param == "duckdb":
-            return duckdb.connect().from_arrow(arrow)
-        if request.param == "arrow":
-            return arrow
-        return pl.from_arrow(arrow) if request.param == "polars" else pl.from_arrow(arrow).lazy()
-
-    converted.engine = request.param
-    return converted
 
 
 def test_every_statistic_agrees(convert):
@@ -201,3 +130,27 @@ def test_a_copy_keeps_what_each_engine_reads(convert):
     fields = {"a": Field(0, "time"), "b": Field(1, "text"), "c": Field(2, "number")}
     np.testing.assert_equal(copy.fetch(copy.select(fields)), table.fetch(table.select(fields)))
     assert [*next(copy.batches({"new": Field(3, "number")}, 3))["new"]] == [0, 1, 2]
+
+
+def test_numbers_and_dates_in_other_spellings_agree(convert):
+    amounts = np.resize([1234.5, -0.25, 980.0, 1_000_000.0, 1234.0], 60)
+    day = pd.Timestamp("2026-03-09 00:30") + pd.to_timedelta(np.arange(60) * 7, "h")
+    log = log_table(60).assign(reward=amounts, cost=amounts, views=amounts.clip(0), day=day)
+    english = log.reward.map("{:,.2f}".format).str.removesuffix(".00")
+    spelt = log.assign(
+        reward=english.str.translate(str.maketrans(",.", ".,")) + " €",
+        cost=("$" + english).str.replace(r"\$-(.*)", r"($\1)", regex=True),
+        views=english.str.replace(",", " ").mask(amounts < 0, "0"),
+        propensity=log.propensity.map("{:.0%}".format),
+        day=log.day.dt.strftime("%b %d, %Y %I:%M:%S %p"),
+    )
+    options = {"time": "day", "guardrail": "cost<=1", "per": "views"}
+    assert_same(reduce(convert(spelt), **options).strata, reduce(log, **options).strata)
+
+
+def test_actions_are_lowered_alike(convert):
+    actions = ["İade", "ΟΔΟΣ"]
+    log = log_table()[["reward", "propensity"]].assign(action=np.resize(actions, 400))
+    expected = reduce(log.assign(policy_new=np.resize([0.25, 0.75], 400)))
+    columns = {"policy_new_İade": 0.25, "policy_new_ΟΔΟΣ": 0.75}
+    assert_same(reduce(convert(log.assign(**columns))), expected)

@@ -7,7 +7,7 @@ from scipy import stats
 
 import bayesope
 from bayesope.value.pooling import GridPosterior, effects
-from experiments.study import width
+from experiments.reviewing import width
 from tests import worlds
 
 

@@ -16,8 +16,8 @@ from bayesope.value.beta import beta_shapes
 from bayesope.value.resampling import Noise, Score
 from bayesope.value.reward_model import CellRewards, _stakes
 from experiments.calibration.design import POLICIES
-from experiments.fitting import fit_posterior, valuation_on, warnings_of
 from experiments.simulation import simulate, synthetic_pool
+from tests.fitting import fit_posterior, valuation_on, warnings_of
 from tests.shift.fits import independent_draws, reduction_of
 
 

@@ -1,7 +1,6 @@
 """A learned policy with the names of its features and actions: apply it, save it, load it."""
 
 import json
-import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from os import PathLike
@@ -18,6 +17,7 @@ from bayesope.frequentist.learning.ascent import BoltzmannPolicy
 from bayesope.names import column_key, label_key, quoted
 from bayesope.problems import InputError
 from bayesope.tables.sources import open_parts
+from bayesope.tables.text import replacing
 
 MOST_ROWS = 2_000_000
 MOST_LEVELS = 1000  # of a categorical feature, and of the action
@@ -166,13 +166,8 @@ class LearnedPolicy:
             "intercept": self.boltzmann.intercept.tolist(),
             "coefficients": self.boltzmann.coefficients.tolist(),
         }
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f".bayesope-{uuid.uuid4().hex}")
-        try:
+        with replacing(path) as draft:
             draft.write_text(json.dumps(stored, indent=1, allow_nan=False) + "\n", "utf-8")
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
 
 
 def check_replaceable(path: Path) -> None:

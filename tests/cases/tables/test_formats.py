@@ -15,7 +15,7 @@ import pytest
 
 from bayesope import InputError
 from tests.cases.tables.log import CLEAN, LOG, ROW, write
-from tests.cells.tables import MAPPERS, assert_same, log_table, reduce, traffic
+from tests.cells.tables import assert_same, log_table, reduce, traffic
 
 
 def noted(notes, sep):
@@ -24,16 +24,14 @@ def noted(notes, sep):
 
 
 QUOTED = {
-    "stray quotes in TSV": noted({11: '"hello', 111: 'nails 5"'}, "\t"),
-    "stray quotes in CSV": noted({11: '"hello', 111: 'nails 5"'}, ","),
+    "apostrophes": noted({11: "'hello", 50: '"a, b"', 111: "dogs'"}, ","),
+    "JSON": noted({11: r'"{""a"": ""say \""hi\"", go""}"'}, ","),
     "one stray quote": noted({11: '"hello'}, "\t"),
     "text after a quote": noted({11: '"hello" she said'}, "\t"),
     "backslashes": noted({11: r'"say \"hi\", then go"', 111: r'"a \" b"'}, ","),
     "a backslash before a closing quote": noted({11: r'"C:\"', 111: r'"a, b\"'}, ","),
     "lines inside quotes": noted({11: '"one\ntwo, ""three"""'}, ","),
-    "a line with as many fields as a row": noted(
-        {11: '"Hello\nbest,wishes,from,all,at,Acme"'}, ","
-    ),
+    "a line with as many fields as a row": noted({11: '"Hi,\nbest,wishes,from,all,at,Acme"'}, ","),
 }
 
 
@@ -43,14 +41,11 @@ def test_quotes_lose_no_rows(form, tmp_path):
     assert_same(reduce(tmp_path / "log.txt"), CLEAN)
 
 
-def test_lines_in_quotes_are_rows_only_if_they_look_like_rows(tmp_path):
-    target, path = traffic()[MAPPERS].assign(text="hello"), tmp_path / "target.csv"
-    expected = reduce(log_table(), target)
-    target.loc[5, "text"] = "Hello\nThanks, John, Support, Acme"
-    assert_same(reduce(log_table(), write(path, target)), expected)
-    target.loc[5, "text"] = "Hello\nbilling, John, Support, Acme"
-    with pytest.raises(InputError, match="if its quotes enclose lines"):
-        reduce(log_table(), write(path, target))
+@pytest.mark.parametrize("sep", ",\t")
+def test_quotes_that_may_hide_rows_are_refused(sep, tmp_path):
+    (tmp_path / "log.txt").write_text(noted({11: '"hello', 111: 'nails 5"'}, sep))
+    with pytest.raises(InputError, match="100 rows if its quotes enclose lines of text, and 200"):
+        reduce(tmp_path / "log.txt")
 
 
 def test_a_very_long_field_hides_no_bad_value(tmp_path):

@@ -1,21 +1,19 @@
-"""Target shares from one classifier and some labels, beside QuaPy. It resumes where it stopped."""
+"""Target shares from one classifier and some labels, beside QuaPy."""
 
-import argparse
+from collections.abc import Iterator
+from functools import partial
 from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
-from bayesope.cells.reduction import reduce_tables
-from experiments.audits.fits import default_shift
-from experiments.datasets import CACHE, add_data_option
-from experiments.journal import resume
-from experiments.markdown import markdown
+import bayesope
 from experiments.quantification.rivals import quantify
-from experiments.quantification.shifts import DATA_SETS, Shift, draw
+from experiments.quantification.shifts import DATA_SETS, draw
+from experiments.reviewing import ONE_CHAIN, ends
+from experiments.runner import Run, markdown
 
 RUNNER_UP_FROM = 0.1
 OURS = {
@@ -31,17 +29,17 @@ def as_mappers(probability: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame({"mapper_first": first, "mapper_second": np.where(close, second, first)})
 
 
-def measure(shift: Shift) -> dict[str, Any]:
+def measure(data: Path, data_set: str, number: int) -> dict[str, Any]:
     """Each method's mean absolute error over the intents, and the coverage of ours."""
+    shift = draw(data_set=data_set, number=number, data=data)
     source, target = as_mappers(shift.source), as_mappers(shift.target)
     counted = np.bincount(target["mapper_first"], minlength=len(shift.share)) / len(target)
     estimates, covers = {"Count the labels given": counted} | quantify(shift), {}
     for name, mappers in OURS.items():
         labelled = source[mappers].assign(intent=pd.Series(shift.labels))
-        reduction = reduce_tables(labelled, target[mappers], with_rewards=False)
-        order = np.argsort([int(intent) for intent in reduction.cells.intents])
-        drawn = default_shift(reduction).target_share[..., order]
-        lower, estimates[name], upper = np.quantile(drawn, [0.05, 0.5, 0.95], (0, 1))
+        shares = bayesope.estimate_shift(labelled, target[mappers], settings=ONE_CHAIN).shift
+        found = (vars(shares[intent].target_share) for intent in sorted(shares, key=int))
+        lower, estimates[name], upper = ends(found).T
         covers[name] = np.mean((lower <= shift.share) & (shift.share <= upper))
     errors = {name: np.abs(estimate - shift.share).mean() for name, estimate in estimates.items()}
     return {"error": errors, "covers": covers}
@@ -69,18 +67,10 @@ def report(fits: pd.DataFrame) -> str:
     return "\n".join(lines)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shifts", type=int, default=200)
-    parser.add_argument("--state", type=Path, default=CACHE / "quantification.jsonl")
-    add_data_option(parser)
-    options = parser.parse_args()
+def shares(run: Run) -> Iterator[str]:
     jobs = ({"data_set": name, "number": number} for number in count() for name in DATA_SETS)
-    chosen = tqdm(list(islice(jobs, options.shifts)), disable=None)
-    print(
-        report(resume(options.state, lambda **job: measure(draw(**job, data=options.data)), chosen))
-    )
+    chosen = list(islice(jobs, run.logs or 200))
+    yield report(run.measure("quantification", partial(measure, run.data), chosen))
 
 
-if __name__ == "__main__":
-    main()
+PARTS = {"shares": shares}

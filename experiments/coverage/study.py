@@ -1,18 +1,15 @@
-"""Run or resume the coverage study, and print its table."""
+"""How often intervals hold with independent mappers, on logs as companies keep them."""
 
-import argparse
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from experiments.coverage.measure import measure
 from experiments.coverage.scenarios import SCENARIOS
-from experiments.datasets import CACHE
-from experiments.journal import resume
+from experiments.runner import Run, markdown
 
-JOURNAL = CACHE / "coverage.jsonl"
 INTERVALS = ("value", "lift", "psi", "value_with_drift", "lift_with_drift")
 ALARMS = ("false_alarm", "detected")
 
@@ -49,14 +46,8 @@ def summarise(done: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame.from_dict(table, orient="index").fillna("")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scenarios", nargs="+", choices=SCENARIOS, default=list(SCENARIOS))
-    parser.add_argument("--logs", type=int, help="for each scenario; by default 200 or 300")
-    options = parser.parse_args()
-    jobs = interleaved(options.scenarios, options.logs)
-    print(summarise(resume(JOURNAL, measure, tqdm(jobs, disable=None))).to_string())
+def scenarios(run: Run) -> Iterator[str]:
+    yield markdown(summarise(run.measure("coverage", measure, interleaved([*SCENARIOS], run.logs))))
 
 
-if __name__ == "__main__":
-    main()
+PARTS = {"scenarios": scenarios}

@@ -1,6 +1,6 @@
 """Review each log with fitted propensities, with the true ones, and with the actions' shares."""
 
-import argparse
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,12 +9,8 @@ import numpy as np
 import pandas as pd
 
 import bayesope
-from experiments.datasets import CACHE, add_data_option
-from experiments.journal import recorded, resume
-from experiments.markdown import markdown
 from experiments.propensities.design import POLICIES, REPORTED, draw
-
-JOURNAL = CACHE / "propensities.jsonl"
+from experiments.runner import Run, markdown
 
 
 def measure(data: Path, name: str, number: int) -> dict[str, Any]:
@@ -68,25 +64,14 @@ def summarise(logs: pd.DataFrame) -> pd.Series:
     )
 
 
-def report() -> str:
-    logs = recorded(JOURNAL)
-    logs = logs[logs["name"].isin(REPORTED)]
+def compared(run: Run) -> Iterator[str]:
+    jobs = [{"name": name, "number": n} for n in range(run.logs or 68) for name in REPORTED]
+    logs = run.measure("propensities", partial(measure, run.data), jobs)
     parts = {"all": logs, **dict([*logs.groupby("name")])}
     parts |= {", ".join(key): part for key, part in logs.groupby(["logger", "form"])}
     table = pd.DataFrame({name: summarise(part) for name, part in parts.items()}).T
     warned = logs["warnings"].explode().value_counts().to_dict()
-    return f"{markdown(table.rename_axis('Logs of'))}\n\nLogs with each warning: {warned}"
+    yield f"{markdown(table.rename_axis('Logs of'))}\n\nLogs with each warning: {warned}"
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--logs", type=int, default=200, help="of each data set")
-    add_data_option(parser)
-    given = parser.parse_args()
-    jobs = ({"name": name, "number": number} for number in range(given.logs) for name in REPORTED)
-    resume(JOURNAL, partial(measure, given.data), jobs)
-    print(report())
-
-
-if __name__ == "__main__":
-    main()
+PARTS = {"compared": compared}

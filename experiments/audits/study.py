@@ -1,26 +1,22 @@
-"""Audits that `bayesope audit` picks, beside as many random ones. It resumes where it stopped."""
+"""Audits that `bayesope audit` picks, beside as many random ones."""
 
-import argparse
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 import bayesope
-from bayesope.cells.reduction import reduce_tables
-from bayesope.options.reading import ReadOptions
-from experiments.audits.fits import default_shift
-from experiments.calibration.design import POOLS, Case, Trial
-from experiments.datasets import CACHE, add_data_option
-from experiments.fitting import valuation_on
-from experiments.journal import recorded, resume
+from experiments.calibration.design import POLICIES, POOLS, Case, Trial
+from experiments.reviewing import intervals_of, review
+from experiments.runner import Run
 
 AUDITS = 500
-_SEED = 2  # the rule was chosen on logs of the calibration study's two seeds
+_SEED = 2  # the rule was chosen on other logs
 _FURTHER = ["mapper_b", "mapper_c"]
 _REAL = [name for name in POOLS if name != "independent"]
 # By name: the data sets, the rows a side, and the logs.
@@ -39,14 +35,7 @@ def compare(trial: Trial, seed: int) -> dict[str, Any]:
         sheet = pd.DataFrame({"id": ids, "intent": log["truth"].to_numpy()[ids]})
         options: dict[str, Any] = trial.options | {"row_id": "id", "audits": sheet}
         options["intents"] = sorted({*intents, *sheet["intent"]})
-        reduction = reduce_tables(log, target, options=ReadOptions(**options))
-        shift = default_shift(reduction)
-        draws = valuation_on(reduction, shift).draws
-        value = draws.value[..., 1:]
-        drawn = {"value": value, "lift": value - draws.value[..., :1], "share": shift.target_share}
-        found[way] = {
-            name: np.quantile(x, [0.05, 0.5, 0.95], (0, 1)).T for name, x in drawn.items()
-        }
+        found[way] = intervals_of(review(log, target, **options), POLICIES)
     return found
 
 
@@ -107,26 +96,19 @@ def report(fits: pd.DataFrame) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("groups", nargs="*", default=list(GROUPS), help=", ".join(GROUPS))
-    parser.add_argument("--state", type=Path, default=CACHE / "audits.jsonl")
-    add_data_option(parser)
-    options = parser.parse_args()
-
-    def fit(group: str, data_set: str, number: int) -> dict[str, Any]:
-        trial = Case(data_set, GROUPS[group][1], number, seed=_SEED).draw(options.data)
-        if group == "one_mapper":
-            log, target = (x.drop(columns=_FURTHER) for x in (trial.log, trial.target))
-            trial = replace(trial, log=log, target=target)
-        return compare(trial, number)
-
-    for group in options.groups:
-        names, _, logs = GROUPS[group]
-        jobs = ({"group": group, "data_set": name, "number": n} for n in count() for name in names)
-        resume(options.state, fit, tqdm(list(islice(jobs, logs)), group, disable=None))
-    print(report(recorded(options.state)))
+def measure(data: Path, group: str, data_set: str, number: int) -> dict[str, Any]:
+    trial = Case(data_set, GROUPS[group][1], number, seed=_SEED).draw(data)
+    if group == "one_mapper":
+        log, target = (x.drop(columns=_FURTHER) for x in (trial.log, trial.target))
+        trial = replace(trial, log=log, target=target)
+    return compare(trial, number)
 
 
-if __name__ == "__main__":
-    main()
+def _group(group: str, run: Run) -> Iterator[str]:
+    names, _, logs = GROUPS[group]
+    jobs = ({"group": group, "data_set": name, "number": n} for n in count() for name in names)
+    chosen = list(islice(jobs, run.logs or logs))
+    yield report(run.measure(f"audits-{group}", partial(measure, run.data), chosen))
+
+
+PARTS = {group: partial(_group, group) for group in GROUPS}
