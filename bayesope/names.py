@@ -56,7 +56,7 @@ def lowered(text: str) -> str:
 
 
 def as_a_double(key: str) -> str:
-    return reduce(lambda text, pair: re.sub(*pair, text), AS_A_DOUBLE.items(), key)
+    return reduce(lambda text, pair: re.sub(pair[0], pair[1], text), AS_A_DOUBLE.items(), key)
 
 
 def label_key(value: Any) -> str:

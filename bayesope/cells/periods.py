@@ -12,7 +12,7 @@ from bayesope.cells.input_summary import Maturity
 from bayesope.cells.sums import ROWS, TableSums, combine, text_codes
 from bayesope.columns import times
 from bayesope.columns.header import Header
-from bayesope.columns.plan import Plan, check_values
+from bayesope.columns.plan import Plan, Request, check_values
 from bayesope.columns.roles import LOGGER
 from bayesope.columns.times import CLOSING, PERIOD
 from bayesope.names import tidy
@@ -28,6 +28,8 @@ def maturity_of(
 ) -> tuple[Maturity, float]:
     """With its `until` in seconds since 1970. `earlier` is that of parts that were cut already."""
     plans = [plan for part in parts if (plan := _timed(part, options))]
+    for plan in filter(lambda each: each.rules, plans):
+        check_values(plan)
     ends = [x.table.fetch(x.rows().select(nw.col("time").max()))["time"].tolist() for x in plans]
     latest = float(np.nanmax(np.array([[-np.inf], *ends], float)))
     uses: Counter[str] = Counter()
@@ -45,12 +47,32 @@ def maturity_of(
     ), until
 
 
+def period_ahead(parts: Sequence[Table], request: Request, maturity: Maturity | None) -> str:
+    """The period that would be chosen later, from the times alone.
+
+    A large log is summed twice as quickly by that as by day, since its sums fit the processor's
+    cache.
+    """
+    days: Counter[float] = Counter()
+    for plan in filter(None, (_timed(part, request.options) for part in parts)):
+        rows, time = plan.rows().filter(plan.rules[0].holds), nw.col("time")
+        rows = rows if request.until is None else rows.filter(time <= request.until)
+        count = nw.col("rows").sum() if "rows" in plan.fields else nw.len().alias("rows")
+        found = plan.table.fetch(rows.group_by("period").agg(count))
+        days.update(dict(zip(found["period"].tolist(), found["rows"].tolist(), strict=True)))
+    if not (filled := sorted(+days)):
+        return "day"  # the scan then says what is wrong
+    starts = times.first_days(np.array(filled), "day").tolist()
+    _refuse_strays(parts[0].name, starts, np.array([days[day] for day in filled]), maturity)
+    times.check_periods(len(starts), None, parts[0].name)
+    return times.usual_period(starts, "day")
+
+
 def _timed(part: Table, options: ReadOptions) -> Plan | None:
-    """For the time, and any logger and count, of a raw or stored part. Bad times are refused."""
+    """For the time, and any logger and count, of a raw or stored part."""
     header, plan, names = Header(part), Plan(part), (options.logger, options.count or "count")
     if not stored.is_stored(part):
         times.read_time(plan, header.require("time", options.time), options)
-        check_values(plan)
     elif (column := header.find("max_time")) is not None:
         plan.read("time", column, "number")
         names = "by_logger", ROWS
@@ -104,10 +126,10 @@ def in_log_periods(
     log = tables["log"]
     if log.contents.period is None:
         return tables
-    _refuse_strays(log, maturity)
+    starts, code = text_codes(log.levels[PERIOD])
+    _refuse_strays(log.name, starts, np.bincount(code, log.sums.rows), maturity)
     held = max(filter(None, (each.contents.period for each in tables.values())), key=PERIODS.index)
     period = period or times.usual_period(log.levels[PERIOD], held)
-    starts, code = text_codes(log.levels[PERIOD])
     numbers = times.numbers(starts, period)
     times.check_periods(len(set(numbers)), period, log.name)
     if LOGGER in log.levels:
@@ -116,10 +138,11 @@ def in_log_periods(
     return {part: in_periods(table, period) for part, table in tables.items()}
 
 
-def _refuse_strays(log: TableSums, maturity: Maturity | None) -> None:
+def _refuse_strays(
+    name: str, starts: Sequence[str], rows: np.ndarray, maturity: Maturity | None
+) -> None:
     """A few dates far from all others would decide the period, or what counts as young."""
-    starts, code = text_codes(log.levels[PERIOD])
-    rows = np.bincount(code, log.sums.rows).cumsum()
+    rows = rows.cumsum()
     ends = [starts[at] for at in rows.searchsorted(np.array([_FEW, 1 - _FEW]) * rows[-1])]
     first, last, *extremes = times.numbers([*ends, starts[0], starts[-1]], "day")
     far = 2 * (last - first) + _MONTHS_AWAY * 31
@@ -130,6 +153,6 @@ def _refuse_strays(log: TableSums, maturity: Maturity | None) -> None:
         strays.append(maturity.latest[:10])
     if strays:
         raise InputError(
-            f"Nearly all of {log.name} lies between {ends[0]} and {ends[1]}, but a few rows have "
+            f"Nearly all of {name} lies between {ends[0]} and {ends[1]}, but a few rows have "
             f"times as far off as {strays[0]}. Correct or remove those rows."
         )

@@ -30,6 +30,7 @@ from bayesope.columns.roles import (
     recogniser,
 )
 from bayesope.columns.survey import Survey
+from bayesope.columns.times import made_of
 from bayesope.fitted.pipeline import Step, run_steps
 from bayesope.limits import MAX_CELLS, too_many_cells
 from bayesope.names import column_key, listing
@@ -59,7 +60,9 @@ class TableRead(NamedTuple):
     scanned: list[Scanned] | None  # None if any part is saved statistics
     made_with: StoredOptions | None  # None for statistics of version 1
     findings: tuple[Finding, ...] = ()
-    remembered: Mapping[str, Any] = {}  # options that stored parts added to those given
+    remembered: Mapping[
+        str, Any
+    ] = {}  # options that stored parts, or its times, added to those given
 
 
 def read_log_and_target(
@@ -69,16 +72,22 @@ def read_log_and_target(
 
     It has the options of a stored log, and no labels if the target has decisions instead.
     """
-    found = {"log": read_table(log, request, steps)}
+    found, period = {"log": read_table(log, request, steps)}, request.options.period
     remembered = found["log"].remembered
     request = replace(request, options=replace(request.options, **remembered))
     if target is None:
         if "time" in remembered and not request.with_labels:  # labels then describe the periods
             return read_log_and_target(log, None, replace(request, with_labels=True), steps)
         return found, request
-    of_target = replace(request, part="target", remembered=frozenset(remembered))
+    as_given = replace(request.options, period=period)
+    of_target = replace(request, part="target", options=as_given, remembered=frozenset(remembered))
     found |= _read_target(target, of_target, steps)
-    if further := guardrails(found["target"].made_with, request.options):
+    further = guardrails(found["target"].made_with, request.options)
+    if (own := found["target"].table.contents.period) and not made_of(
+        remembered.get("period", own), own
+    ):
+        further["period"] = own  # of a stored target, which cannot be cut finer
+    if further:
         request = replace(request, options=replace(request.options, **further))
         return read_log_and_target(log, target, request, steps)
     bare = [x for x in (found["log"], found["target"]) if not (x.table.texts or x.table.levels)]
@@ -164,6 +173,10 @@ def read_table(source: Any, request: Request, steps: Sequence[Step] = ()) -> Tab
     elif options.matures and request.with_rewards and kind != "labelled":
         maturity, until = periods.maturity_of(parts, options, earlier.maturity if earlier else None)
         request = replace(request, until=until)
+    is_raw_log = request.part == "log" and not (saved or options.logger or options.period)
+    if is_raw_log and options.time and not all(part.is_small for part in parts):
+        remembered = {"period": periods.period_ahead(parts, request, maturity)}
+        request = replace(request, options=replace(options, **remembered))
     if fitted := run_steps(steps, parts, request, ours):
         parts, request = list(fitted.parts), replace(request, options=fitted.options)
     parts, of_audits = with_audits(parts, request, kind, stored.is_stored)

@@ -22,6 +22,7 @@ _WANTED = (
 )
 _EPOCH = re.compile(r"\d{9,}([.,]\d*)?|\d([.,]\d+)?[eE]\+?\d+")
 _YEAR_LAST = re.compile(r"\s*\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})\b")
+_MONDAY = 3  # days from a Monday to the first of 1970
 _MOST_BY_DEFAULT = 60  # periods, unless even quarters are more
 
 
@@ -30,12 +31,15 @@ def read_time(plan: Plan, column: int, options: ReadOptions) -> None:
     plan.derived["time"] = seconds = _seconds(plan, column)
     time = nw.col("time")
     plan.rules.append(Rule((time >= _EARLIEST) & (time < _LATEST), (column,), _WANTED, hint=_hint))
-    plan.derived["day"] = (seconds.clip(_EARLIEST, _LATEST) / DAY).floor().cast(nw.Int64)
-    plan.groups[PERIOD] = "day" if plan.period == "day" else "period"
-    if plan.period != "day":
-        days = np.arange(_EARLIEST // DAY, _LATEST // DAY + 1)
-        period = numbers(days.astype("datetime64[D]"), plan.period)
-        plan.calendar = plan.table.small({"day": days.tolist(), "period": period.tolist()})
+    plan.groups[PERIOD] = "period"
+    day = (seconds / DAY).floor()
+    if plan.period in ("day", "week"):
+        plan.derived["period"] = day if plan.period == "day" else ((day + _MONDAY) / 7).floor()
+        return
+    days = np.arange(_EARLIEST // DAY, _LATEST // DAY + 1)
+    period = numbers(days.astype("datetime64[D]"), plan.period)
+    plan.derived["day"] = day.clip(int(days[0]), int(days[-1])).cast(nw.Int64)
+    plan.calendar = plan.table.small({"day": days.tolist(), "period": period.tolist()})
 
 
 def _seconds(plan: Plan, column: int) -> nw.Expr:
@@ -70,7 +74,7 @@ def numbers(dates: Iterable[Any], period: str) -> np.ndarray:
     """Of the periods that hold those dates, counted from 1970. Weeks start on Monday."""
     days = np.asarray(dates if isinstance(dates, np.ndarray) else list(dates), "datetime64[D]")
     if period in ("day", "week"):
-        return (days.astype(np.int64) + 3) // 7 if period == "week" else days.astype(np.int64)
+        return (days.astype(np.int64) + _MONDAY) // 7 if period == "week" else days.astype(np.int64)
     return days.astype("datetime64[M]").astype(np.int64) // (3 if period == "quarter" else 1)
 
 
@@ -78,7 +82,7 @@ def first_days(numbers: np.ndarray, period: str) -> np.ndarray:
     """Periods' names: the ISO date on which each starts."""
     numbers = np.asarray(numbers).astype(np.int64)
     if period in ("day", "week"):
-        starts = (7 * numbers - 3 if period == "week" else numbers).astype("datetime64[D]")
+        starts = (7 * numbers - _MONDAY if period == "week" else numbers).astype("datetime64[D]")
     else:
         starts = (numbers * (3 if period == "quarter" else 1)).astype("datetime64[M]")
     return starts.astype("datetime64[D]").astype(str).astype(object)

@@ -17,7 +17,7 @@ from bayesope.tables.table import YEAR_FIRST, EngineTable, Field, Numerals, Tabl
 
 _FIRST_ROWS = 100  # that show which columns may hold numbers
 _UNIT = r"[$€£¥₹%]|[A-Z]{3}"
-_NUMBER = re.compile(rf"[-+−(\s]*({_UNIT})?[-+−\d.,'’\s]*\d(?:[eE][-+]?\d+)?\s*({_UNIT})?[)\s]*")  # noqa: RUF001
+_NUMBER = re.compile(rf"[-+−(\s]*({_UNIT})?[-+−\d.,'’\s]*\d(?:[eE][-+]?\d+)?\s*({_UNIT})?[-)\s]*")  # noqa: RUF001
 _ORDERS = "%d %m %Y", "%m %d %Y", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%Y%m%d"
 _DATE_FORMATS = (*_ORDERS, *(each.replace("%Y", "%y") for each in _ORDERS[:4]), "%y %m %d")
 

@@ -65,7 +65,7 @@ class Numerals(NamedTuple):
         whole = rf"(?:\d{{1,3}}(?:{between}\d{{2,3}})*{between}\d{{3}}|\d*)"
         digits = rf"{whole}(?:[{self.decimal}]\d*)?(?:[eE][-+]?\d+)?"
         number = f"{sign}(?:{unit}{gap}{sign}{digits}|{digits}{gap}{unit})"
-        return rf"^{gap}(?:{number}|\({number}\)){gap}$"  # accountants bracket a loss
+        return rf"^{gap}(?:{number}|\({number}\)|{number}-){gap}$"  # as accountants write a loss
 
 
 class Table(ABC):
@@ -153,6 +153,7 @@ class EngineTable(Table):
             ("[(\N{MINUS SIGN}]", "-"),
             (f"[^-0-9eE{spelt.decimal}]", ""),
             (",", "."),
+            ("^(.+)-$", r"-\1"),
         ):
             plain = self._replace(plain, pattern, new) if pattern else plain
         readings = [self._truth(text), self._if_matches(text, spelt.pattern, self._double(plain))]

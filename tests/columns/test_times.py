@@ -5,9 +5,10 @@ import pandas as pd
 import polars as pl
 import pytest
 
+import bayesope
 from bayesope import InputError
 from bayesope.columns import times
-from tests.cells.tables import reduce
+from tests.cells.tables import assert_same, reduce
 
 STAMPS = pd.Series(pd.to_datetime(["2024-02-29 23:30", "2025-12-31 00:00", "2026-03-01 00:10"]))
 IN_UTC = STAMPS.dt.tz_localize("UTC")
@@ -105,3 +106,14 @@ def test_periods_follow_the_calendar(period):
 def test_the_usual_period_suits_the_log(count, step, period):
     dates = pd.date_range("2026-01-01", periods=count, freq=step).strftime("%Y-%m-%d")
     assert times.usual_period(dates, "day") == period
+
+
+def test_a_large_log_gets_the_period_of_a_small_one(tmp_path):
+    log = timed(np.datetime64("2026-01-05") + np.arange(40_000) % 90).assign(
+        intent=["a", "b"] * 20_000
+    )
+    large, small = (reduce(each, time="when") for each in (log, [log[:19_999], log[19_999:]]))
+    assert large.strata.period == "week"
+    assert_same(large.strata, small.strata)
+    bayesope.reduce(log[["when", "intent"]], tmp_path / "target.csv", time="when", period="month")
+    assert reduce(log, tmp_path / "target.csv", time="when").strata.period == "month"
