@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from scipy import special, stats
+import pandas as pd
+from scipy import special
 
 from bayesope.options.model import SamplerSettings
 
@@ -123,5 +124,5 @@ def per_quantity(draws: np.ndarray) -> np.ndarray:
 
 def _normal_scores(draws: np.ndarray) -> np.ndarray:
     """Blom's, of the ranks over all chains: equation 14 of the paper."""
-    ranks = stats.rankdata(np.concatenate(draws), axis=0)
+    ranks = pd.DataFrame(np.concatenate(draws)).rank().to_numpy()  # scipy.stats is slow to import
     return np.asarray(special.ndtri((ranks - 3 / 8) / (len(ranks) + 1 / 4)).reshape(draws.shape))
