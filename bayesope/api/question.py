@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,9 +18,6 @@ from bayesope.records import joined
 from bayesope.results import summary
 from bayesope.results.provenance import describe_run
 from bayesope.value.draws import Aim
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(frozen=True)

@@ -60,9 +60,7 @@ class TableRead(NamedTuple):
     scanned: list[Scanned] | None  # None if any part is saved statistics
     made_with: StoredOptions | None  # None for statistics of version 1
     findings: tuple[Finding, ...] = ()
-    remembered: Mapping[
-        str, Any
-    ] = {}  # options that stored parts, or its times, added to those given
+    remembered: Mapping[str, Any] = {}  # options that stored parts, or its times, added
 
 
 def read_log_and_target(
@@ -160,9 +158,7 @@ def read_table(source: Any, request: Request, steps: Sequence[Step] = ()) -> Tab
     kind = request.part or (_kind(parts[0], options) if parts else "log")
     request = replace(request, options=options)
     kinds = {kind, *["decisions"] * (has_rows and _lack_propensities(parts[0], request))}
-    if (
-        earlier and earlier.propensity_errors and not has_rows
-    ):  # they were fitted when it was reduced
+    if earlier and earlier.propensity_errors and not has_rows:  # fitted when it was reduced
         steps = [step for step in steps if step.flag != "--estimate-propensity"]
     steps = [step for step in steps if kinds.intersection(step.tables)]
     if steps and saved:
@@ -201,9 +197,8 @@ def read_table(source: Any, request: Request, steps: Sequence[Step] = ()) -> Tab
         pairs = policy_pairs(table.contents.policies, options.baseline)  # a file may hold more
         table = table.narrowed(replace(table.contents, pairs=pairs))
     roles = fitted.named(total.roles) if fitted else total.roles
-    kept = (
-        made_with.warnings if made_with and "decisions" not in kinds else ()
-    )  # the log's say the same
+    # Those of a target's fitted propensities would repeat the log's.
+    kept = made_with.warnings if made_with and "decisions" not in kinds else ()
     findings = (*of_audits, *kept, *total.findings)
     return TableRead(table, roles, total.scanned, made_with, findings, remembered)
 

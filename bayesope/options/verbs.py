@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY, MISSING, dataclass
 from numbers import Integral
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from bayesope.limits import MAX_AUDITS
 from bayesope.options.declaration import number, option
@@ -26,10 +26,6 @@ from bayesope.options.reading import (
     feature_names,
 )
 from bayesope.options.verdict import VerdictOptions
-
-if TYPE_CHECKING:
-    pass
-
 
 LAMBDA_RULES = ("optimal", "tight", "empirical")
 _TARGET = "A sample of today's traffic: mapper_<name>."

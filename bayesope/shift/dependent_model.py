@@ -1,6 +1,6 @@
 """The dependent model, as NUTS samples it. docs/method.md gives it as formulas.
 
-It is the second of three modules: patterns.py centres its priors, and allocation.py draws what it
+It is the second stage: agreement.py centres its priors, and dependent_draws.py draws what it
 integrates out, which is each pattern's split over the intents and its share of the target.
 """
 

@@ -17,11 +17,12 @@ _KNOTS = np.linspace(-4.5, 4.5, 37)  # normal scores at which quantiles are work
 def beta_shapes(
     mean: np.ndarray, variance: np.ndarray, rows: np.ndarray, mixes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The two shapes, from each (intent, policy)'s mean, its variance and its effective rows.
+    """The two shapes, from each (intent, policy)'s mean m, its variance and its effective rows n.
 
-    Priors that pull many intents the same way would add up to a bias in the values of the `mixes`
-    (mix, intent), of which the last is the target. Intents with noisy rewards move back a little
-    to offset it. Where that is not enough, the intents share one half row, by their parts in it.
+    The prior pulls an intent's mean by (m n + 1/2) / (n + 1) - m. Over many intents those pulls
+    could add up to a bias in the values of the `mixes` (mix, intent), whose last is the target. So
+    each intent may move back by a quarter of its standard error, and if the net pull still passes
+    the largest single one, every prior is scaled down until it does not.
     """
     known = rows / (rows + 1)
 
@@ -58,14 +59,18 @@ def beta_draws(high: np.ndarray, low: np.ndarray, normal: np.ndarray) -> np.ndar
 def _shapes(
     mean: np.ndarray, variance: np.ndarray, rows: np.ndarray, prior: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`prior` is the rows added at each end of the range."""
+    """Beta(m n + prior, (1 - m) n + prior), loosened to the variance that was seen.
+
+    n is the number of 0/1 trials that would give that variance, m (1 - m) / variance: the effective
+    sample size of Korn and Graubard (1998).
+    """
     # Dispersion is the variance relative to that of 0/1 rewards. Sparse intents borrow it.
     seen, most = variance * rows**2, rows * mean * (1 - mean)
     overall = (seen.sum(0) + _JEFFREYS) / (most.sum(0) + _JEFFREYS)
     dispersion = (seen + _JEFFREYS * overall) / (most + _JEFFREYS)
     # However alike the rows were, the next one may lie at an end of the range.
     trials = np.minimum(rows / dispersion, rows * (rows + 1))
-    # Noise from parting mixed cells lowers `trials`, but must not add weight to the prior's mean.
+    # The prior is weighed against the rows even if they are worth fewer trials, as in mixed cells.
     evidence = np.maximum(trials, rows)
     high, low = mean * evidence + prior, (1 - mean) * evidence + prior
 

@@ -1,7 +1,10 @@
 """One regression of each policy's reward on the blocks, the joint strata and the scores.
 
-The blocks' and strata's effects centre the residuals. Read at the target's means, the strata's and
-scores' effects give what the weights left of the change in traffic.
+    E r = fitted(cell) + u(block) + v(stratum) + slopes . z
+
+u and v are normal random effects, and centre the residuals. The target's mean of v + slopes . z,
+less the weighted log's, is the change in traffic that the weights left: the generalised regression
+estimator (Sarndal, Swensson and Wretman, 1992, chapter 6).
 """
 
 import numpy as np
@@ -41,7 +44,7 @@ class Regression:
                 weights.intent,
             )
         )
-        # (entry, 1) a row's own part in that
+        # (entry, 1) d offset / d r for a row's own reward: the hat matrix's diagonal
         self.leverage = (
             self._plain * strata.rows / sums.rows * (blocks - whole + finest - intents)
         )[:, None]
@@ -94,7 +97,11 @@ class Regression:
     def _add_scores(
         self, sums: RewardSums, scores: Scores, target: Target, of_block: np.ndarray
     ) -> None:
-        """By what the other effects leave of both the reward and the scores (Frisch and Waugh)."""
+        """slopes = inv(Cov z') Cov(z', r'), where ' is what the other effects leave.
+
+        That is the joint regression's slope (Frisch and Waugh, 1933). It is found in directions of
+        unit variance, in which `strength` is the covariance and the slope at once.
+        """
         assert sums.scored is not None and target.scores
         rows, today, size = self._table.strata.rows, self._table.weights.today, len(self._mass)
         means = np.r_[scores.totals / rows[:, None], target.scores.totals / target.rows[:, None]]

@@ -1,8 +1,14 @@
 """Sums of per-row scores, and their sampling noise.
 
-A row's score under a policy is linear in its terms: w, w r and any control. The variance of a sum
-of scores with mean 0 is the sum of their squares (the sandwich estimate), which the stored products
-give. With units, the squares are those of each bucket's total (Liang and Zeger, 1986).
+A row's score under policy p is linear in its terms, e_p = a w_p + b w_p r + c control_p, with
+slopes that are constant within an entry. So the stored sums give its total, and the stored products
+give the sandwich estimate of the totals' covariance (White, 1980):
+
+    Cov(sum e_p, sum e_q) = sum over rows of e_p e_q
+
+With units, rows are first added up within each of the B buckets (Liang and Zeger, 1986):
+
+    Cov(sum e_p, sum e_q) = B / (B - 1) x sum over buckets of (E_p - mean E_p) (E_q - mean E_q)
 """
 
 from collections.abc import Callable, Iterator
@@ -26,14 +32,14 @@ Factor = np.ndarray | float  # that broadcasts to (entry, policy)
 
 @dataclass(frozen=True)
 class Score:
-    """For each entry and policy, a sum of slopes times terms."""
+    """A row's score under each policy: e = sum over terms of slope[entry, policy] x term."""
 
     sums: RewardSums
     slopes: dict[tuple[int, int], np.ndarray]  # by (policy or OWN, term); each (entry, policy)
 
     @classmethod
     def of(cls, sums: RewardSums, slopes: dict[int, Factor], policy: int = OWN) -> "Score":
-        """By term. The logging policy's weight is 1, so a slope on that is a constant."""
+        """From {term: slope}, on that `policy`'s terms. Policy 0 has w = 1, for a constant."""
         held = ((term, slope) for term, slope in slopes.items() if np.any(slope))
         return cls(sums, {(policy, t): np.broadcast_to(x, sums.totals.shape[:2]) for t, x in held})
 
@@ -48,7 +54,7 @@ class Score:
         return self + other * -1.0
 
     def of_policy(self, policy: int) -> "Score":
-        """That policy's score, for every policy."""
+        """With every policy's column replaced by that one's, so that a difference is a lift."""
         found = Score(self.sums, {})
         for (whose, term), slope in self.slopes.items():
             found += Score.of(self.sums, {term: slope[:, [policy]]}, policy if whose < 0 else whose)
@@ -57,7 +63,7 @@ class Score:
     def total(
         self, totals: np.ndarray | None = None, entry: np.ndarray | None = None
     ) -> np.ndarray:
-        """(entry, policy); or of other totals, whose rows belong to the given entries."""
+        """(entry, policy) the sum of e. Other `totals`, such as by bucket, each name an `entry`."""
         totals = self.sums.totals if totals is None else totals
         found = np.zeros(totals.shape[:2])
         for (whose, term), slope in self.slopes.items():
@@ -81,12 +87,12 @@ class Score:
         return found
 
     def squares(self) -> np.ndarray:
-        """(entry, policy)"""
+        """(entry, policy) the sum of e squared."""
         return np.maximum(self.products(self), 0)
 
 
 class Noise:
-    """Of the totals of a score by group, where its mean is near 0."""
+    """The sampling noise of a score's totals by group. The score's mean must be near 0."""
 
     def __init__(self, score: Score, group: np.ndarray, size: int) -> None:
         self._score, self._group, self._by_group = score, group, summing(group, size)
@@ -106,7 +112,7 @@ class Noise:
         return np.asarray(totals @ totals.T)
 
     def variance(self, loading: Loading) -> np.ndarray:
-        """(intent, policy) of the sums that weigh the groups so."""
+        """(intent, policy) Var of the sum over groups g of loading[intent, g] x total[g]."""
         if self._units is not None:
             return np.asarray((self._deviations(loading) ** 2).sum(-1))
         squares = list(enumerate(self.by_group().T))
@@ -116,7 +122,7 @@ class Noise:
     def draws(
         self, loading: Loading, draws: int, rng: np.random.Generator, of_units: list[int]
     ) -> np.ndarray:
-        """(intent, policy, draw): deviations of those sums, joint over all three axes."""
+        """(intent, policy, draw) normal errors of those sums, with their joint covariance."""
         if self._units is not None:
             deviations = self._deviations(loading)
             return np.asarray(deviations @ resampled_units(deviations.shape[-1], draws, of_units))
@@ -153,7 +159,7 @@ class Noise:
         return (self._used[at : at + step] for at in range(0, len(self._used), step))
 
     def _deviations(self, loading: Loading) -> np.ndarray:
-        """(intent, policy, bucket): each bucket's part of the sum, less the mean part."""
+        """(intent, policy, bucket) (E - mean E) sqrt(B / (B - 1)), with E a bucket's part."""
         tables = enumerate(self._by_bucket)
         summed = [sum(loading(p, at) @ x[at] for at in self._blocks()) for p, x in tables]
         parts = np.stack(summed, axis=1)
@@ -171,7 +177,11 @@ class Noise:
 
 
 def resampled_units(buckets: int, draws: int, seed: list[int]) -> np.ndarray:
-    """(bucket, draw) multipliers, the same for every metric. Few buckets make them Student's t."""
+    """(bucket, draw) multipliers of a wild cluster bootstrap, the same for every metric.
+
+    Each is N(0, 1) sqrt(f / chi-squared(f)) with f = B - 1, so that a sum is Student's t on f
+    degrees of freedom (Cameron, Gelbach and Miller, 2008).
+    """
     rng, freedom = np.random.default_rng(seed), max(buckets - 1, 1)
     return rng.standard_normal((buckets, draws)) * np.sqrt(freedom / rng.chisquare(freedom, draws))
 
@@ -183,7 +193,11 @@ def similarity(weight: Score) -> np.ndarray:
 
 
 def _square(products: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    """(group, policy, policy). Pairs not summed are independent, given those paired with all."""
+    """(group, policy, policy) from the products of `pairs`.
+
+    Past eight candidates only pairs with an anchor A, the logger or the baseline, are summed. Other
+    policies are taken as independent given those: C[p, q] = C[p, A] inv(C[A, A]) C[A, q].
+    """
     covariance = np.zeros((len(products), *(pairs.max() + 1,) * 2))
     covariance[:, *pairs.T] = covariance[:, *pairs.T[::-1]] = products
     known = np.zeros(covariance.shape[1:], bool)

@@ -20,21 +20,28 @@ def residuals(sums: RewardSums, weights: Factor, guess: Factor, policy: int = OW
 
 
 def paired(sums: RewardSums, weights: np.ndarray, guess: np.ndarray, baseline: int) -> Score:
-    """The baseline's residual, plus each policy's difference from it on that policy's weights."""
+    """a_p e_p + (a_b - a_p) e_b, with e = w (r - guess), a the weights and b the baseline.
+
+    So the lift over b is the sum of a_p (e_p - e_b), in which a row meets only itself.
+    """
     rest = residuals(sums, weights[:, [baseline]] - weights, guess[:, [baseline]], baseline)
     return residuals(sums, weights, guess) + rest
 
 
 def own_part(sums: RewardSums, leverage: np.ndarray, guess: np.ndarray) -> Score:
-    """A row's part in its own guess takes that part from the lift, and this puts it back."""
+    """h (w - 1) (r - guess), where the leverage h is a row's share in its own guess.
+
+    A fitted residual is (1 - h) times the left-out one, which would shrink the lift by as much.
+    """
     return residuals(sums, leverage, guess[:, :1]) - residuals(sums, leverage, guess[:, :1], 0)
 
 
 def controls(sums: RewardSums, weights: Factor, guess: np.ndarray, is_fitted: bool) -> Score:
     """Scores with mean 0 that take noise out: the user's reward model, and w - 1.
 
-    Each gets the amount that narrows both the value and the lift over the logger, or none. But
-    propensities that were fitted to these rows have taken all that they can from the value's noise.
+    The amount that minimises the variance of a score e is -Cov(control, e) / Var(control) (Owen,
+    "Monte Carlo theory, methods and examples", section 8.9). Each gets the median of the value's
+    best amount, the lift's and 0, so that neither widens; with fitted propensities, the value's.
     """
     excess = Score.of(sums, {WEIGHT: weights}) - Score.of(sums, {WEIGHT: weights}, 0)
     offered = [excess * (guess - sums.reward_range[0])]
@@ -91,7 +98,10 @@ class LevelValues:
 def level_values(
     sums: RewardSums, weights: Factor, guess: np.ndarray, level: np.ndarray, baseline: int = 0
 ) -> LevelValues:
-    """The estimate from each level's own rows. The guess is first moved by their mean."""
+    """In each level, mean(guess) + offset + mean(w (r - guess - offset)), with its variance.
+
+    The offset is the logger's own mean residual there, pooled towards 0.
+    """
     by_level, rows = summing(level, level.max() + 1), sums.totals[:, :1, WEIGHT]
     weights = np.broadcast_to(weights, guess.shape)
     size = by_level @ (weights * rows)

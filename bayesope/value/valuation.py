@@ -115,9 +115,13 @@ def _updated(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """`values` (chain, draw, series, intent) given the `gap` of one series to the target's.
 
-    The gap is put down in part to what `values` already doubt, and in part to a drift with a scale
-    in units of `spread` (intent,), half of it common to all intents. Each draw moves by its own gap
-    (Matheron's rule). Also gives that drift and its scale.
+    The gap has the covariance C over the draws, and holds a drift d ~ N(0, s^2 D), where D is in
+    units of `spread` (intent,) and half common to all intents. With s drawn from its grid, each
+    draw moves by Matheron's rule (Wilson and others, 2021):
+
+        pull = inv(C + s^2 D) (gap - d),   values - Cov(values, gap) pull,   d + s^2 D pull
+
+    The results are those two and s.
     """
     root = np.linalg.cholesky((1 + np.eye(len(spread))) / 2) * spread[:, None]
     mean, inverse = gap.mean((0, 1)), np.linalg.inv(root)
