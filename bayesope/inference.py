@@ -91,8 +91,10 @@ def value_policies(
         return Posterior(reduction, options, shifts)
     models = [shifts.shown, *([shifts.independent] * (shifts.independent is not shifts.shown))]
     priors, seed, errors = options.priors or Priors(), options.seed, reduction.propensity_errors
+    allowances = reduction.facts.design.allowances if reduction.facts.design else {}
     tables = [
-        WeightedLog(strata, reduction.cells, x, aim, priors, [seed, 3], errors) for x in models
+        WeightedLog(strata, reduction.cells, x, aim, priors, [seed, 3], errors, allowances)
+        for x in models
     ]
 
     def value(table: WeightedLog, metric: str) -> Valuation:

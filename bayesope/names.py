@@ -71,7 +71,13 @@ def column_key(name: Any) -> str:
 
 def after_prefix(column: str, prefix: str) -> str | None:
     """`new` for `policy_new`. A prefix in other than lower case shows that the case is stray."""
-    pattern = "(" + prefix.replace("_", r"[\s_-]+") + ")" + _GAPS.pattern + "(.+)"
+    pattern = (
+        "("
+        + r"[\s_-]+".join(map(re.escape, re.split(r"[\s_-]+", tidy(prefix))))
+        + ")"
+        + _GAPS.pattern
+        + "(.+)"
+    )
     found = re.fullmatch(pattern, tidy(column), re.IGNORECASE)
     if not found:
         return None

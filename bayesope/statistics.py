@@ -14,6 +14,9 @@ NO_INTENT = "none of these"  # a labeller's answer for a row of no known intent
 # The last axis of `RewardSums.totals`. With w = policy / propensity, a row's terms are w, w r and,
 # given a reward model, predicted_value - w predicted_reward, whose mean is 0 in every cell.
 WEIGHT, WEIGHTED_REWARD, CONTROL = 0, 1, 2
+# The last axis of `RewardSums.graded`: the graded rows, and what grading only those adds to the sum
+# of squares, as the calibration expects it and as it came out.
+GRADES, EXPECTED, REALISED = 0, 1, 2
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,8 @@ class RewardSums:
     units: UnitSums | None = None  # with a unit column: draw from these, not from `products`
     departed: np.ndarray | None = None  # (cell, policy) rows that surely leave the log, if any
     scored: np.ndarray | None = None  # (cell, policy, term, score) totals of w and w r, times z
+    own_rewards: bool = False  # the second term is each policy's own outcome, and not w times r
+    graded: np.ndarray | None = None  # (cell, policy, 3), if only some rows have a true reward
 
 
 @dataclass(frozen=True)
@@ -91,6 +96,7 @@ class Row:
     indicator: Callable[[Any], Any]  # a comparison as 0.0 or 1.0
     propensity: Any = None
     metrics: Mapping[str, Any] = field(default_factory=dict)  # by column: guardrails' and --per's
+    signed: bool = False  # whether the weight may be negative
 
 
 Term = Callable[[Row], Any]
@@ -99,3 +105,10 @@ Term = Callable[[Row], Any]
 class LoggedRows(Protocol):
     def sums(self, terms: Sequence[tuple[str, Term]], cell_factor: np.ndarray) -> np.ndarray:
         """For each (candidate, term), the sum of count x sample weight x term, in one pass."""
+
+
+def rounded(values: np.ndarray, bits: int = 38) -> np.ndarray:
+    """Drop the last digits, which depend on the order in which an engine added the rows."""
+    fraction, exponent = np.frexp(values)
+    coarse = np.ldexp(np.round(fraction * 2.0**bits), exponent - bits)
+    return np.where(values == np.round(values), values, coarse)

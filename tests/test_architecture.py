@@ -9,8 +9,8 @@ import bayesope
 
 PACKAGE = Path(bayesope.__file__).parent
 LAYERS = """records problems names wording limits statistics options arrays tables columns fitted
-cells sampling shift frequentist posterior value inference summaries checks results decision report
-api __init__ cli __main__""".split()  # noqa: SIM905
+designs cells sampling shift frequentist posterior value inference summaries checks results
+decision report api __init__ cli __main__""".split()  # noqa: SIM905
 HEIGHT = {name: height for height, name in enumerate(LAYERS)}
 ENGINES = {"duckdb", "narwhals", "polars", "pyarrow", "pyspark"}
 
@@ -37,7 +37,7 @@ def test_imports_point_down():
 
 def test_only_the_reading_layers_know_an_engine():
     knowing = {layer for _, layer, name in imports() if name.split(".")[0] in ENGINES}
-    assert knowing == {"tables", "columns", "cells"}
+    assert knowing == {"tables", "columns", "designs", "cells"}
 
 
 def test_every_public_name_loads():

@@ -4,7 +4,6 @@ A page's `python` and `sh` blocks run in order, in a folder with the demo's tabl
 folder of public data sets.
 """
 
-import argparse
 import ast
 import gzip
 import re
@@ -23,7 +22,7 @@ import pandas as pd
 import pytest
 
 import bayesope
-from bayesope import cli
+from bayesope.cli import arguments
 from bayesope.cli.demo import write_tables
 from bayesope.report.frames import PARTS
 from bayesope.results.summary import Policy, Review
@@ -119,7 +118,7 @@ def follow(request, tmp_path, monkeypatch, command, shared_fits):
             step()
         if words[:2] == ["python", "-m"]:
             monkeypatch.setattr(sys, "argv", words[2:])
-            monkeypatch.delitem(sys.modules, words[2], raising=False)
+            monkeypatch.delitem(sys.modules, f"{words[2]}.__main__", raising=False)
             runpy.run_module(words[2], run_name="__main__")
         else:
             assert words[0] == "bayesope", f"No way to run: {line}"
@@ -210,9 +209,7 @@ def missing_from(section, names):
 
 
 def test_the_reference_has_every_command_flag_and_keyword():
-    parsers = {command.__name__: argparse.ArgumentParser() for command in cli.COMMANDS}
-    for command in cli.COMMANDS:
-        command(parsers[command.__name__])
+    parsers = arguments.parsers()[1]
     flags = {flag for parser in parsers.values() for flag in parser._option_string_actions}
     assert missing_from("Commands", parsers) == set()
     assert missing_from(None, [*flags - {"-h"}, *bayesope.__all__]) == set()

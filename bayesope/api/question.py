@@ -42,7 +42,10 @@ def ask(verb: str, options: ModelOptions, reduction: Reduction) -> Question:
         loggers = dict.fromkeys(
             filter(None, [*strata.loggers, maturity.logger if maturity else None])
         )
-        baseline, logger = _baseline(str(named), strata.rewards.policies, tuple(loggers))
+        is_optional = reduction.facts.design is None or reduction.facts.design.has_logging_policy
+        baseline, logger = _baseline(
+            str(named), strata.rewards.policies, tuple(loggers), is_optional
+        )
     check_valuation_size(len(intents), len(rewards.policies) if rewards else 0)
     mixes = {}
     if asked.target_shares is not None:
@@ -81,17 +84,19 @@ def _guardrails(reduction: Reduction) -> list[Limit]:
 
 
 def _baseline(
-    given: str, candidates: tuple[str, ...], loggers: tuple[str, ...]
+    given: str, candidates: tuple[str, ...], loggers: tuple[str, ...], is_optional: bool
 ) -> tuple[str | None, str | None]:
     """The candidate and the logger of that name. A candidate serves better: all rows bear on it."""
     names = given, given.removeprefix("policy_")
-    candidate = next((name for name in names if name in candidates), None)
+    spelt = {label_key(name): name for name in candidates} | {name: name for name in candidates}
+    candidate = next((spelt[x] for x in (*names, *map(label_key, names)) if x in spelt), None)
     logger = next((name for name in loggers if label_key(name) in map(label_key, names)), None)
     if candidate is None and logger is None:
         raise InputError(
             f"--baseline is {given!r}, which is not a candidate{' or a logger' * bool(loggers)}. "
-            f"Choose from {listing(candidates + loggers)}, or leave it out to compare with the "
-            "logging policy."
+            f"Choose from {listing(candidates + loggers)}"
+            + ", or leave it out to compare with the logging policy" * is_optional
+            + "."
         )
     return candidate, logger
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from bayesope.cells.row_sums import LogPart, with_cell_factor
 from bayesope.cells.strata import UNFILLED, Strata
-from bayesope.cells.sums import group_codes, rounded, text_codes
+from bayesope.cells.sums import group_codes, text_codes
 from bayesope.columns import times
 from bayesope.columns.times import CLOSING, PERIOD
 from bayesope.names import label_key
-from bayesope.statistics import NOT_AUDITED, WEIGHT, CellStatistics
+from bayesope.statistics import NOT_AUDITED, WEIGHT, CellStatistics, rounded
 from bayesope.tables.table import NO_INTEGER, Field
 
 _MOST_ENTRIES = 500_000  # of one partition
@@ -45,6 +45,8 @@ def action_sums(
     """Within the groups of those roles; or why there are none."""
     if not parts:
         return "cell statistics keep no actions, so `reduce` makes this test"
+    if why := parts[0].plan.untestable:
+        return why
     if any(part.plan.action is None for part in parts):
         return "the log has no column of actions (see --action)"
     leading, intents = (_leading_intents(cells), cells.intents) if cells else (np.zeros(1), ())
@@ -54,7 +56,7 @@ def action_sums(
         return f"there are over {_MOST_ENTRIES:,} actions, counted once in each intent and group"
     joined = {name: np.concatenate([each[name] for each in found]) for name in found[0]}
     actions, action = text_codes(joined["action"])
-    groups = {"intent": ([*intents, ""], joined["cell_factor"].astype(int))}
+    groups = {"intent": ([*intents, ""], joined["cell_factor"].astype(int) % (len(intents) + 1))}
     for role in roles:
         levels = joined[role]
         if role == PERIOD and period:
@@ -112,7 +114,9 @@ def _leading_intents(cells: CellStatistics) -> np.ndarray:
 def _summed(part: LogPart, leading: np.ndarray, roles: Sequence[str]) -> dict[str, np.ndarray]:
     plan = part.plan
     assert plan.action is not None
-    rows = with_cell_factor(part, leading[part.cell], {"logged": Field(plan.action, "label")})
+    rows = plan.weighed({"logged": Field(plan.action, "label")})
+    intent = np.full(1, -1) if plan.is_gathered else leading[part.cell]  # a later step's may differ
+    rows = with_cell_factor(part, rows, intent)
     count, weight = (nw.col(each) if each in plan.fields else nw.lit(1.0) for each in "ns")
     inverse, keys = weight / nw.col("propensity"), ["logged", "cell_factor"]
     terms = {"count": count * 1.0, "rows": count * weight, "inverse": count * inverse}

@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesope.cells.input_summary import Carried, Facts, Input, LargestRows, RewardCap
 from bayesope.cells.row_sums import LogPart, largest_weighted_rewards
-from bayesope.cells.sums import NEVER_RUN, TableSums, combine, group_codes, rounded
+from bayesope.cells.sums import NEVER_RUN, TableSums, combine, group_codes
 from bayesope.cells.taxonomy import Labelling
 from bayesope.columns.roles import LOGGER
 from bayesope.columns.times import CLOSING, PERIOD
@@ -23,6 +23,7 @@ from bayesope.statistics import (
     CellStatistics,
     RewardSums,
     UnitSums,
+    rounded,
 )
 
 Tables = dict[
@@ -234,6 +235,8 @@ def summed_rewards(
         units=None if table.bucket is None else _unit_sums(table.sums.totals, table.bucket, cell),
         departed=_rounded_rows(sums.departed) if sums.departed.any() else None,
         scored=_rounded_rows(sums.scored[:, :, :2]) if contents.scores else None,
+        own_rewards=contents.own_rewards,
+        graded=_rounded_rows(sums.graded) if contents.graded else None,
     )
 
 
@@ -276,7 +279,8 @@ def describe(
     for policy, total in enumerate(totals):
         one = float(rewards.largest_weighted_reward[:, policy].max() / total) if total else None
         few = None
-        if parts and one and one >= _NEGLIGIBLE and rewards.reward_range != (0.0, 1.0):
+        is_open = rewards.reward_range != (0.0, 1.0) and rewards.graded is None
+        if parts and one and one >= _NEGLIGIBLE and is_open:
             few = float(largest_weighted_rewards(parts, policy, _FEW).sum() / total)
         shares.append(Carried(one, few))
     largest = LargestRows(shares[0], dict(zip(rewards.policies, shares[1:], strict=True)))

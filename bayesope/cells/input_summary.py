@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from bayesope.designs.design import DesignFacts
+
 
 @dataclass(frozen=True)
 class Input:
@@ -66,3 +68,4 @@ class Facts:
     largest_rows: LargestRows | None = None  # None without rewards
     reward_cap: RewardCap | None = None
     maturity: Maturity | None = None
+    design: DesignFacts | None = None  # None for logged decisions, each on a row

@@ -26,22 +26,25 @@ from bayesope.columns.roles import (
     decisions_unused,
     has_candidates,
     lacks_mappers,
-    make_plan,
     recogniser,
 )
 from bayesope.columns.survey import Survey
 from bayesope.columns.times import made_of
+from bayesope.designs.design import DesignFacts
+from bayesope.designs.pipeline import design_columns, designs_of, has_design_of_a_log, plan_table
 from bayesope.fitted.pipeline import Step, run_steps
 from bayesope.limits import MAX_CELLS, too_many_cells
-from bayesope.names import column_key, listing
+from bayesope.names import Recogniser, column_key, listing
 from bayesope.options.reading import ReadOptions
 from bayesope.problems import Finding, InputError
 from bayesope.tables.folders import copies
 from bayesope.tables.sources import is_path, open_parts, paths_in
 from bayesope.tables.table import Table
+from bayesope.tables.temporary import United
 
 _NAMES = {"log": "the log", "target": "the target", "labelled": "the labelled table"}
 _LARGEST_HASHED = 200_000_000  # bytes
+_USUAL_BASELINES = "control", "baseline"
 _TELLING_ENTRIES = 30  # two parts with fewer may have the same sums by chance
 _TELLING_ROWS = 100  # and with fewer rows than this, they often do
 
@@ -135,7 +138,12 @@ def _having(reading: TableRead, columns: Sequence[str]) -> list[str]:
 def read_table(source: Any, request: Request, steps: Sequence[Step] = ()) -> TableRead:
     name = str(source) if is_path(source) else _NAMES.get(request.part or "", "the table")
     source, options = apply_models(source, request)
-    tests = [recogniser(options), stored.claims, *(step.reads for step in steps)]
+    tests = [
+        recogniser(options),
+        design_columns(options),
+        stored.claims,
+        *(step.reads for step in steps),
+    ]
 
     def ours(column: str) -> bool:
         return any(test(column) for test in tests)
@@ -148,7 +156,7 @@ def read_table(source: Any, request: Request, steps: Sequence[Step] = ()) -> Tab
         remembered = recalled(shown, earlier, replace(request, options=options), has_rows)
         options = replace(options, **remembered)
         if remembered and has_rows:  # a frame is opened with only the columns that are wanted
-            tests.append(recogniser(options))
+            tests += [recogniser(options), design_columns(options)]
             parts = list(open_parts(source, name, options.encoding, ours))
     for flag in ("period", "matures") if options.time is None else ():
         if getattr(options, flag) is not None:
@@ -157,6 +165,7 @@ def read_table(source: Any, request: Request, steps: Sequence[Step] = ()) -> Tab
         options = replace(options, period=None)
     kind = request.part or (_kind(parts[0], options) if parts else "log")
     request = replace(request, options=options)
+    parts = _united(parts, name, options, ours)
     kinds = {kind, *["decisions"] * (has_rows and _lack_propensities(parts[0], request))}
     if earlier and earlier.propensity_errors and not has_rows:  # fitted when it was reduced
         steps = [step for step in steps if step.flag != "--estimate-propensity"]
@@ -191,7 +200,9 @@ def read_table(source: Any, request: Request, steps: Sequence[Step] = ()) -> Tab
     )
     if made_with and fitted:
         errors = fitted.propensity_errors or {}
-        made_with = replace(made_with, propensity_errors=errors, warnings=[*fitted.findings])
+        made_with = replace(
+            made_with, propensity_errors=errors, warnings=[*made_with.warnings, *fitted.findings]
+        )
     table = replace(total.table, name=name, fingerprint=_fingerprint(source, total.table))
     if request.part and table.contents.policies and total.scanned is None:
         pairs = policy_pairs(table.contents.policies, options.baseline)  # a file may hold more
@@ -200,7 +211,29 @@ def read_table(source: Any, request: Request, steps: Sequence[Step] = ()) -> Tab
     # Those of a target's fitted propensities would repeat the log's.
     kept = made_with.warnings if made_with and "decisions" not in kinds else ()
     findings = (*of_audits, *kept, *total.findings)
+    if made_with and made_with.design and request.part == "log":
+        remembered |= _of_design(made_with.design, table.contents.policies, request.options)
     return TableRead(table, roles, total.scanned, made_with, findings, remembered)
+
+
+def _united(parts: list[Table], name: str, options: ReadOptions, ours: Recogniser) -> list[Table]:
+    """A design sees all the raw parts at once: an episode's steps may lie in any of them."""
+    raw = [part for part in parts if not stored.is_stored(part)]
+    if not (raw and designs_of(Header(raw[0]), options)) or len(raw) < 2:
+        return parts
+    whole = United(name, raw, ours, lambda key: options.not_run * key.startswith("mapper_"))
+    return [*filter(stored.is_stored, parts), whole]
+
+
+def _of_design(
+    design: DesignFacts, policies: Sequence[str], options: ReadOptions
+) -> dict[str, Any]:
+    """What the log's design adds to the options."""
+    found: dict[str, Any] = {"eval_set": True} if "eval_set" in design.kinds else {}
+    usual = [name for name in policies if column_key(name) in _USUAL_BASELINES]
+    if len(usual) == 1 and not design.has_logging_policy and options.baseline is None:
+        found["baseline"] = usual[0]
+    return found
 
 
 def _read_parts(parts: Sequence[Table], request: Request, name: str) -> TableRead | None:
@@ -238,7 +271,7 @@ def _kind(table: Table, options: ReadOptions) -> Part:
     is_log = (
         has_chances or header.prefixed("policy") or (options.estimate_propensity and has_choices)
     )
-    return "log" if is_log else "target"
+    return "log" if is_log or has_design_of_a_log(header, options) else "target"
 
 
 def _read_rows(source: Table, request: Request, asked: dict[str, str], survey: Survey) -> TableRead:
@@ -250,10 +283,11 @@ def _read_rows(source: Table, request: Request, asked: dict[str, str], survey: S
         labels = labels or header.find(options.intent or "intent") is not None
         labels = labels or bool(header.find_named(options.mappers, "mapper"))
         request = replace(request, with_labels=labels)
-    plan = make_plan(header, part, request, survey)
+    plan, design, findings = plan_table(header, part, request, survey)
     table, keys = scan(plan, options)
     scanned = Scanned(plan, keys, table.narrowed(Contents()))
     made_with = options_to_store(plan, header.roles, asked)
+    made_with = replace(made_with, design=design, warnings=[*findings] * (part == "log"))
     roles = header.roles | (source.roles if isinstance(source, AuditedTable) else {})
     return TableRead(table.compact(), roles, [scanned], made_with, tuple(plan.findings))
 

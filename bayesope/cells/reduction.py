@@ -26,6 +26,8 @@ from bayesope.columns.audit_sheet import read_sheets
 from bayesope.columns.plan import Request
 from bayesope.columns.roles import LOGGER, SEGMENT
 from bayesope.columns.times import PERIOD
+from bayesope.designs.arms import intended_split
+from bayesope.designs.design import DesignFacts
 from bayesope.fitted.pipeline import Errors, plan_steps
 from bayesope.names import column_key, label_key, listing
 from bayesope.options.declaration import no_effect
@@ -79,7 +81,8 @@ class Reduction:
         found = _reduction(
             self.assembly.period_as_target(period), self.roles, self._given_range, ()
         )
-        return replace(found, propensity_errors=self.propensity_errors)
+        facts = replace(found.facts, design=self.facts.design)
+        return replace(found, propensity_errors=self.propensity_errors, facts=facts)
 
     def without_labels(self) -> "Reduction":
         """As if only the log had been given, whose labels then only describe its periods."""
@@ -161,7 +164,7 @@ def reduce_tables(
     found = replace(
         found,
         findings=(*findings, *found.findings),
-        facts=replace(found.facts, maturity=made_with.maturity),
+        facts=replace(found.facts, maturity=made_with.maturity, design=_design(made_with, options)),
         period_labels=described or _period_labels(assembly),
         propensity_errors=made_with.propensity_errors,
         options=options,
@@ -183,6 +186,16 @@ def reduce_tables(
         actions=_FITTED if made_with.propensity_errors else actions("log"),
         target_actions=None if isinstance(today, str) else today,
     )
+
+
+def _design(made_with: StoredOptions, options: ReadOptions) -> DesignFacts | None:
+    """A split may be given when statistics are reviewed."""
+    design = made_with.design
+    if options.split is None:
+        return design
+    if not (design and design.arms):
+        raise InputError("--split needs the column of arms. Name it with --arm.")
+    return replace(design, split=intended_split(options.split, design.arms))
 
 
 def _not_applied(tables: Tables, options: ReadOptions) -> list[Finding]:

@@ -10,8 +10,8 @@ from bayesope.cells import sums
 from bayesope.cells.scan import Columns
 from bayesope.columns.plan import Plan
 from bayesope.names import column_key
-from bayesope.statistics import Row, Term
-from bayesope.tables.table import Field, Frame
+from bayesope.statistics import Row, Term, rounded
+from bayesope.tables.table import Frame
 
 
 @dataclass(frozen=True)
@@ -31,23 +31,27 @@ class EngineRows:
         if not terms:
             return np.zeros(0)
         factor = np.asarray(cell_factor, dtype=float)
-        return sums.rounded(np.sum([_sums(part, terms, factor) for part in self.parts], axis=0), 42)
+        return rounded(np.sum([_sums(part, terms, factor) for part in self.parts], axis=0), 42)
 
 
 def _sums(part: LogPart, terms: Sequence[tuple[str, Term]], factor: np.ndarray) -> np.ndarray:
     plan = part.plan
-    frame = with_cell_factor(part, factor[part.cell]).with_columns(**plan.factors())
+    frame = with_cell_factor(part, plan.decisions(), factor[part.cell])
     values = {}
     for number, (candidate, term) in enumerate(terms):
         policy = plan.policies.index(candidate) + 1
+        weight, reward = nw.col(f"w{policy}"), nw.col("r")
+        if plan.own_rewards:
+            reward = nw.when(weight != 0).then(nw.col(f"y{policy}") / weight).otherwise(0.0)
         row = Row(
-            weight=nw.col(f"w{policy}"),
-            reward=nw.col("r"),
+            weight=weight,
+            reward=reward,
             cell_factor=nw.col("cell_factor"),
             sample_weight=nw.col("s") if "s" in plan.fields else nw.lit(1.0),
             predicted_reward=nw.col("predicted") if policy in plan.modelled else None,
             predicted_value=nw.col(f"v{policy}") if policy in plan.modelled else None,
             indicator=lambda comparison: comparison.cast(nw.Float64),
+            signed=plan.is_gathered,
             propensity=nw.col("propensity"),
             metrics={column_key(name): nw.col(f"k{n}") for n, name in enumerate(plan.metrics, 1)},
         )
@@ -60,11 +64,9 @@ def _sums(part: LogPart, terms: Sequence[tuple[str, Term]], factor: np.ndarray) 
     return np.array([column[0] for column in plan.table.fetch(totals).values()], dtype=float)
 
 
-def with_cell_factor(
-    part: LogPart, factor: np.ndarray, extra: dict[str, Field] | None = None
-) -> Frame:
+def with_cell_factor(part: LogPart, rows: Frame, factor: np.ndarray) -> Frame:
     """The rows, with `factor` (entry,) as the column `cell_factor`."""
-    rows, factor = part.plan.rows(extra), factor.astype(float)
+    factor = factor.astype(float)
     if (factor == factor[0]).all():
         return rows.with_columns(cell_factor=nw.lit(float(factor[0])))
     # A cell has an entry for each bucket of units and each level of a group.
@@ -79,9 +81,8 @@ def largest_weighted_rewards(parts: Sequence[LogPart], policy: int, most: int) -
     """The largest values of |s w r| over the rows, in falling order."""
     found = []
     for plan in (part.plan for part in parts):
-        factors = plan.factors()
-        size = factors["size"] * factors.get("s", 1.0) * factors.get(f"w{policy}", 1.0)
-        frame = plan.rows().with_columns(size=size, copies=factors.get("n", nw.lit(1.0)))
+        size = nw.col(f"size{policy}") * (nw.col("s") if "s" in plan.fields else 1.0)
+        frame = plan.decisions().with_columns(size=size)
         top = plan.table.fetch(
             frame.select("size", "copies").sort("size", descending=True).head(most)
         )

@@ -10,7 +10,7 @@ import numpy as np
 from bayesope import limits
 from bayesope.cells import sums
 from bayesope.cells.sums import BUCKETS, RARE, ROWS, Aggregate, Contents, Sums, TableSums
-from bayesope.columns.plan import Plan, check_values
+from bayesope.columns.plan import Plan, refuse_bad_rows
 from bayesope.columns.roles import LOGGER, SEGMENT
 from bayesope.columns.times import PERIOD, check_periods, first_days
 from bayesope.limits import MAX_CELLS, MAX_INTENTS, MAX_LEVELS, MAX_SUMS
@@ -45,6 +45,8 @@ def scan(plan: Plan, options: ReadOptions) -> tuple[TableSums, Columns]:
         period=plan.period,
         scores=plan.scores,
         reward_floor=plan.reward_floor if has_rewards else None,
+        own_rewards=plan.own_rewards,
+        graded=plan.graded,
     )
     places = sums.layout(contents)
     wanted = sums.aggregates(places)
@@ -78,30 +80,19 @@ def _products(plan: Plan, wanted: Sequence[Aggregate], buckets: int) -> Frame:
     for each in wanted:
         names = ("n",) * (each.merge == "sum" and "n" in plan.fields) + each.factors
         values[each.name] = reduce(mul, map(nw.col, names)) if names else nw.lit(1.0)
-    rows, factors = plan.rows(), plan.factors()
-    return (rows.with_columns(**factors) if factors else rows).with_columns(**values)
+    return plan.decisions().with_columns(**values)
 
 
 def summed(plan: Plan, rows: Frame, wanted: Sequence[Aggregate], most: int) -> Columns:
-    """One pass that checks the plan's rules and merges rows into entries, up to one past `most`."""
+    """One pass that refuses bad rows and merges the others into entries, up to one past `most`."""
     bucket = ["bucket"] if plan.fields.keys() & {"unit", "bucket"} else []
     keys = [*plan.label_keys, *plan.groups.values(), *bucket] or ["whole"]
-    bad = nw.lit(0.0)
-    if plan.rules:
-        bad = nw.when(_all([rule.holds for rule in plan.rules])).then(bad).otherwise(nw.lit(1.0))
-    rows = rows.with_columns(bad=bad, whole=nw.lit(0))
+    rows = rows.with_columns(whole=nw.lit(0))
     merged = [getattr(nw.col(each.name), each.merge)() for each in [*wanted, Aggregate("bad")]]
     found = plan.table.fetch(rows.group_by(*keys).agg(*merged).head(most + 1))
     if found["bad"].any():
-        check_values(plan)
-        raise InputError(f"{plan.table.name} changed while it was being read. Try again.")
+        refuse_bad_rows(plan)
     return found
-
-
-def _all(conditions: Sequence[nw.Expr]) -> nw.Expr:
-    """As a balanced tree, since engines recurse through a chain, and statistics have thousands."""
-    half = len(conditions) // 2
-    return _all(conditions[:half]) & _all(conditions[half:]) if half else conditions[0]
 
 
 def table_sums(plan: Plan, found: Columns, contents: Contents, of: Sums, buckets: int) -> TableSums:

@@ -18,7 +18,7 @@ from bayesope.cells.stored_options import StoredOptions, merged_options
 from bayesope.cells.sums import BUCKETS, ROWS, Aggregate, Contents, Merge, Sums, TableSums
 from bayesope.columns.header import Header, named_sources
 from bayesope.columns.plan import Plan, Request, Rule
-from bayesope.columns.roles import LOGGER, SEGMENT
+from bayesope.columns.roles import DESIGN_ROLES, LOGGER, SEGMENT
 from bayesope.columns.times import PERIOD
 from bayesope.limits import MAX_MAPPERS, MAX_POLICIES, MAX_SUMS, check_limit
 from bayesope.names import column_key, listing, quoted, tidy
@@ -32,11 +32,11 @@ from bayesope.tables.table import Table
 from bayesope.tables.text import replacing
 
 MARK = "bayesope_cells"  # the column that holds the version
-VERSION = 4
+VERSION = 5
 MADE_WITH = "made_with"  # `StoredOptions` as JSON
 
 _NUMBER = re.compile(
-    r"row_count|sum(_(s|r|[wcvdzk][1-9]\d*))+|m(in|ax)_r|max_w\d+|max_abs_w\d+_r"
+    r"row_count|sum(_(s|r|[wcvdzk][1-9]\d*|y\d+(k\d+)?|[gue]\d+))+|m(in|ax)_r|max_w\d+|max_abs_w\d+_r"
     r"|min_propensity|min_unit_hash|capped_(rows|amount)|max_time|m(in|ax)_k[1-9]\d*"
 )
 _SETTING = re.compile(rf"{MARK}|{MADE_WITH}|policy_\d+|reward_cap|reward_floor|buckets")
@@ -105,7 +105,7 @@ def options_shown(table: Table, request: Request) -> dict[str, Any]:
     header = Header(table)
     settings, made_with = _settings(header, request)
     sources = made_with.sources if made_with else {}
-    roles = ("reward", "propensity", "unit", "sample_weight")
+    roles = ("reward", "propensity", "unit", "sample_weight", *DESIGN_ROLES)
     found: dict[str, Any] = {role: sources.get(role) for role in roles}
     for option, role in {"time": PERIOD, "logger": LOGGER}.items():
         if header.find(f"by_{role}") is not None:
@@ -131,10 +131,10 @@ def read_stored(table: Table, request: Request) -> tuple[TableSums, StoredOption
     header = Header(table)
     settings, made_with = _settings(header, request)
     buckets = int(settings.get("buckets", BUCKETS))
-    plan, names = _plan(header, buckets)
+    plan, names = _plan(header, buckets, bool(made_with and "slate" in made_with.sources))
     _plan_groups(plan, header, request, settings)
     wanted = [Aggregate(name, merge=_MERGES.get(name[:3], "sum")) for name in names]
-    found = summed(plan, plan.rows(), wanted, MAX_SUMS // len(names))
+    found = summed(plan, plan.weighed(), wanted, MAX_SUMS // len(names))
     check_limit(len(found[ROWS]) * len(names), MAX_SUMS, "or more sums", "Merge fewer parts.")
     held = _contents(table.name, settings, found)
     # Earlier versions, and queries, do not count departures.
@@ -199,7 +199,7 @@ def _decoded(text: str, name: str) -> StoredOptions:
         raise InputError(f"{name} has a bad `{MADE_WITH}`. {_AGAIN}") from None
 
 
-def _plan(header: Header, buckets: int) -> tuple[Plan, list[str]]:
+def _plan(header: Header, buckets: int, signed_weights: bool) -> tuple[Plan, list[str]]:
     plan = Plan(header.table)
     mappers = header.prefixed("mapper")
     check_limit(len(mappers), MAX_MAPPERS, "mappers", "Reduce with fewer (--mappers).")
@@ -214,7 +214,8 @@ def _plan(header: Header, buckets: int) -> tuple[Plan, list[str]]:
     if ROWS not in numbers:
         raise InputError(f"{plan.table.name} lacks the column {ROWS!r}. {_AGAIN}")
     for name in numbers:
-        signed = bool(re.search(r"_(r|[cvzk]\d+|time|amount)(_|$)", name))
+        signed = re.search(r"_(r|[cvzky][\dk]+|time|amount)(_|$)", name)
+        signed = signed or (signed_weights and re.search(r"_w\d", name))
         low, wanted = (-1e300, "a finite number") if signed else (0, "a finite number, 0 or more")
         plan.read_number(name, header.require(name, name), low, 1e300, wanted)
     return plan, numbers
@@ -291,6 +292,8 @@ def _contents(name: str, settings: dict[str, str], columns: Collection[str]) -> 
         scores=_numbered(settings, "score"),
         per=settings.get("per_metric"),
         period=settings.get("period_length"),
+        own_rewards=f"sum{'_s' * weighted}_y1" in columns,
+        graded="sum_g0" in columns,
     )
 
 

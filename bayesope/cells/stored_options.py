@@ -11,7 +11,8 @@ from bayesope.columns.header import named_sources
 from bayesope.columns.plan import Plan, Request
 from bayesope.columns.policies import POLICY_KEYS, policy_sources
 from bayesope.columns.roles import ROLES, Role
-from bayesope.names import column_key, quoted
+from bayesope.designs.design import DesignFacts
+from bayesope.names import column_key, listing, quoted
 from bayesope.options.declaration import flag_of
 from bayesope.options.reading import ReadOptions
 from bayesope.options.verdict import parse_guardrail
@@ -32,6 +33,7 @@ class StoredOptions:
     # By metric and candidate: how far one standard error of fitted propensities moves its value.
     propensity_errors: dict[str, dict[str, float]] = field(default_factory=dict)
     warnings: list[Finding] = field(default_factory=list)  # that only the rows could give
+    design: DesignFacts | None = None
 
     def passed_over(self, column: str) -> bool:
         return column_key(column) in map(column_key, self.ignored)
@@ -90,6 +92,7 @@ def merged_options(
         max(maturities, key=lambda each: each.latest, default=None),
         first.propensity_errors | errors,
         list({(x.code, x.policy): x for x in (*second.warnings, *first.warnings)}.values()),
+        first.design.merged(second.design) if first.design and second.design else None,
     )
 
 
@@ -104,6 +107,9 @@ def _differences(
             column = one.sources.get(role)
             if column and role not in other.sources and other.passed_over(column):
                 yield _option(role), quoted(column), "none"
+    designs = [_described(each.design) for each in (first, second)]
+    if designs[0] != designs[1]:
+        yield "their design", *designs
     if len({first.baseline, second.baseline} - {None}) > 1 and not request.options.baseline:
         yield "--baseline", quoted(first.baseline), quoted(second.baseline)
     ranges = {first.reward_range, second.reward_range} - {None}
@@ -111,10 +117,15 @@ def _differences(
         yield "--reward-range", str(first.reward_range), str(second.reward_range)
 
 
+def _described(design: DesignFacts | None) -> str:
+    return listing([*design.kinds, *map(column_key, design.proxies)] if design else [])
+
+
 def check_asked(
     made_with: StoredOptions, asked: Mapping[str, str], request: Request, name: str
 ) -> None:
     """Refuse options under which the rows would have given other sums."""
+    _check_design(made_with.design or DesignFacts([]), request, name)
     required = {role.name for role in _single_roles(request) if request.part in role.required}
     for role, wanted in asked.items():
         if (used := made_with.sources.get(role)) is not None:
@@ -127,6 +138,20 @@ def check_asked(
                 f"{name} was reduced {made} {_option(role)}, not with {quoted(wanted)}. Reduce the "
                 "rows again with that option, or leave it out."
             )
+
+
+def _check_design(design: DesignFacts, request: Request, name: str) -> None:
+    options, proxies = request.options, list(map(column_key, design.proxies))
+    differs = {
+        "proxy": options.proxy and list(map(column_key, options.proxy)) != proxies,
+        "continuous": options.continuous and "continuous" not in design.kinds,
+        "bandwidth": options.bandwidth and {options.bandwidth} != set(design.bandwidths.values()),
+    }
+    for option in filter(differs.get, differs) if request.part == "log" else ():
+        raise InputError(
+            f"{name} was not reduced with this {flag_of(option)}. Reduce the rows again with that "
+            "option, or leave it out."
+        )
 
 
 def _single_roles(request: Request) -> list[Role]:
@@ -160,10 +185,14 @@ def recalled(
     if made_with:
         # Raw parts may be of a later logger than the one that was running.
         found["baseline"] = made_with.baseline or (None if has_rows else made_with.running)
+        if design := made_with.design:
+            found |= {"proxy": tuple(design.proxies) or None, "split": design.split or None}
         if cut := made_with.maturity:
             hours = (np.datetime64(cut.latest) - np.datetime64(cut.until)) / np.timedelta64(1, "h")
             found["matures"] = f"{hours:f}h"
     changes = {n: x for n, x in found.items() if x is not None and getattr(options, n) is None}
+    if made_with and made_with.design and "continuous" in made_with.design.kinds:
+        changes["continuous"] = True
     for name in found.keys() & {"segment", "scores"} - changes.keys():
         given = getattr(options, name)
         if further := [x for x in found[name] if column_key(x) not in map(column_key, given)]:

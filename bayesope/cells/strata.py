@@ -10,13 +10,13 @@ import numpy as np
 
 from bayesope.cells.assembly import Assembly, Range, range_of, summed_rewards
 from bayesope.cells.input_summary import Maturity
-from bayesope.cells.sums import Contents, TableSums, group_codes, rounded, text_codes
+from bayesope.cells.sums import Contents, TableSums, group_codes, text_codes
 from bayesope.columns import times
 from bayesope.columns.roles import LOGGER, SEGMENT
 from bayesope.columns.times import CLOSING, PERIOD
 from bayesope.names import column_key, label_key
 from bayesope.options.reading import REWARD
-from bayesope.statistics import WEIGHT, WEIGHTED_REWARD, RewardSums
+from bayesope.statistics import WEIGHT, WEIGHTED_REWARD, RewardSums, rounded
 
 UNFILLED = "(empty)"  # the segment of rows that have none
 
@@ -63,7 +63,7 @@ class Strata:
     levels: dict[str, Levels]  # by grouping role
     metrics: dict[str, RewardSums]  # REWARD, and the others by their columns' keys
     per: str | None  # the column that divides the reward
-    per_products: np.ndarray | None  # (entry, pair) of w w r k, with k that column
+    per_products: np.ndarray | None  # (entry, pair, 2) of (w k)(w r) and (w r)(w k), for that k
     period: str | None  # day, week, month or quarter
     scores: Scores | None = None
     target: Target | None = None
@@ -184,9 +184,10 @@ def _strata(
     metrics, across = {REWARD: summed(table, limits)}, None
     for at, name in enumerate(contents.metrics):
         own = _as_reward(table, at)
-        metrics[column_key(name)] = summed(own, range_of([own], None))
+        sums = summed(own, range_of([own], None))
+        metrics[column_key(name)] = replace(sums, own_rewards=contents.own_rewards)
     if contents.per:
-        products = table.sums.metric_products[:, contents.metrics.index(contents.per), :, 2]
+        products = table.sums.metric_products[:, contents.metrics.index(contents.per), :, 3:]
         across = _added(products, entry)
     return Strata(
         cell=cell[first],
@@ -264,8 +265,8 @@ def _as_reward(table: TableSums, metric: int) -> TableSums:
     sums, held = table.sums, table.contents
     totals, products = sums.totals[..., :2].copy(), sums.products[..., :2, :2].copy()
     totals[..., WEIGHTED_REWARD] = sums.metric_totals[:, metric]
-    plain, squared, _ = np.moveaxis(sums.metric_products[:, metric], -1, 0)
-    products[..., WEIGHT, WEIGHTED_REWARD] = products[..., WEIGHTED_REWARD, WEIGHT] = plain
+    first, second, squared, *_ = np.moveaxis(sums.metric_products[:, metric], -1, 0)
+    products[..., WEIGHTED_REWARD, WEIGHT], products[..., WEIGHT, WEIGHTED_REWARD] = first, second
     products[..., WEIGHTED_REWARD, WEIGHTED_REWARD] = squared
     least, greatest = sums.metric_range[:, metric].T
     own = sums._replace(
@@ -276,4 +277,5 @@ def _as_reward(table: TableSums, metric: int) -> TableSums:
         scored=sums.scored[:, :, [0, 2 + metric]],
     )
     contents = Contents(held.weighted, held.has_units, held.policies, held.pairs)
-    return replace(table, contents=replace(contents, scores=held.scores), sums=own)
+    contents = replace(contents, scores=held.scores)
+    return replace(table, contents=contents, sums=own)

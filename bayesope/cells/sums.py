@@ -4,6 +4,7 @@ An entry is the rows that share their labels, their bucket of units and their le
 """
 
 import hashlib
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -15,6 +16,7 @@ import numpy as np
 from bayesope.limits import MAX_POLICIES
 from bayesope.names import column_key, listing
 from bayesope.problems import InputError
+from bayesope.statistics import rounded
 
 Pairs = tuple[tuple[int, int], ...]  # of policies p <= q; policy 0 is the logging policy
 Merge = Literal["sum", "min", "max"]
@@ -45,11 +47,13 @@ class Sums(NamedTuple):
     departed: np.ndarray  # (entry, policy) its chance of other actions, where the propensity is 1
     latest_time: np.ndarray  # (entry,) in seconds since 1970
     metric_totals: np.ndarray  # (entry, metric, policy) of w k
-    metric_products: np.ndarray  # (entry, metric, pair, 3) of w w times k, k k and, for `per`, k r
+    # (entry, metric, pair, 5) of wk w, w wk, wk wk and, for `per`, wk wr and wr wk
+    metric_products: np.ndarray
     metric_range: np.ndarray  # (entry, metric, 2)
     score_totals: np.ndarray  # (entry, score) of s z
     score_products: np.ndarray  # (entry, score, score) of s z z
     scored: np.ndarray  # (entry, policy, factor, score) of s w z times 1, r and each metric
+    graded: np.ndarray  # (entry, policy, 3), or with no policies
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,8 @@ class Contents:
     period: str | None = None
     scores: tuple[str, ...] = ()  # numbers that the other table may hold too: z1, z2...
     reward_floor: float | None = None
+    own_rewards: bool = False  # each candidate's w r is a factor y1, y2..., and its w k1 is y1k1
+    graded: bool = False
 
     @property
     def of_traffic(self) -> "Contents":
@@ -84,7 +90,7 @@ class Aggregate:
     """A column of the query, and of saved statistics. Several places in `Sums` may share one."""
 
     name: str
-    factors: tuple[str, ...] = ()  # of `Plan.factors`; a sum's product also takes `count`
+    factors: tuple[str, ...] = ()  # of `Plan.decisions`; a sum's product also takes `count`
     merge: Merge = "sum"
 
 
@@ -103,27 +109,40 @@ def layout(
     w = [(f"w{number[p]}",) if p else () for p in policies]
     control = [(f"c{number[p]}",) if p in modelled else None for p in policies]
     predicted = [(f"v{number[p]}",) if p in modelled else None for p in policies]
-    terms = [[w[p], (*w[p], "r"), control[p]][: 3 if modelled else 2] for p in policies]
+
+    def weighted(p: int, outcome: str) -> tuple[str, ...]:
+        own = f"y{number[p]}{outcome.removeprefix('r')}"
+        return (own,) if p and contents.own_rewards else (*w[p], outcome)
+
+    terms = [[w[p], weighted(p, "r"), control[p]][: 3 if modelled else 2] for p in policies]
 
     def total(*parts: tuple[str, ...] | None) -> Aggregate | None:
         return None if None in parts else _sum(f for part in (s, *parts) for f in part or ())
 
     def largest(p: int) -> list[Aggregate | None]:
         weight = Aggregate(f"max_w{number[p]}", s + w[p], "max")
-        size = Aggregate(f"max_abs_w{number[p]}_r", (*s, *w[p], "size"), "max")
+        size = Aggregate(f"max_abs_w{number[p]}_r", (*s, f"size{number[p]}"), "max")
         return [weight, size] if p or s else [None, None]
 
     def only(held: object, name: str, factors: tuple[str, ...], merge: Merge) -> np.ndarray:
         return np.array(Aggregate(name, factors, merge) if held else None)
 
     def metric_products(k: str, name: str) -> list[list[Aggregate | None]]:
-        others = (), (k,), ("r",) if name == contents.per else None
-        return [[total(s, w[p], w[q], (k,), each) for each in others] for p, q in contents.pairs]
+        def five(p: int, q: int) -> list[Aggregate | None]:
+            first, second = weighted(p, k), weighted(q, k)
+            rewards = [weighted(at, "r") if name == contents.per else None for at in (p, q)]
+            both = (first, w[q]), (w[p], second), (first, second), (first, rewards[1])
+            return [total(s, *each) for each in (*both, (rewards[0], second))]
+
+        return [five(p, q) for p, q in contents.pairs]
+
+    def grading(n: int) -> list[Aggregate | None]:
+        return [_sum([f"g{n}"]), total(s, (f"u{n}",)), total(s, (f"e{n}",))]
 
     capped = (contents.reward_floor, contents.reward_cap) != (None, None)
     metrics = [f"k{n}" for n in metric_numbers or range(1, len(contents.metrics) + 1)]
     scores = [(f"z{n}",) for n in range(1, len(contents.scores) + 1)]
-    outcomes = [(), ("r",), *((k,) for k in metrics)]
+    outcomes = [[w[p], *(weighted(p, each) for each in ("r", *metrics))] for p in policies]
     ends: tuple[Merge, ...] = "min", "max"
     return Sums(
         rows=np.array(Aggregate(ROWS)),
@@ -134,8 +153,8 @@ def layout(
         products=np.array(
             [[[total(s, a, b) for b in terms[q]] for a in terms[p]] for p, q in contents.pairs]
         ),
-        least_reward=only(policies, "min_r", ("r",), "min"),
-        greatest_reward=only(policies, "max_r", ("r",), "max"),
+        least_reward=only(policies, "min_r", ("min_r",), "min"),
+        greatest_reward=only(policies, "max_r", ("max_r",), "max"),
         largest=np.array([largest(p) for p in policies]),
         least_propensity=only(contents.policies, "min_propensity", ("propensity",), "min"),
         least_unit_hash=only(contents.has_units, "min_unit_hash", ("unit_hash",), "min"),
@@ -143,19 +162,23 @@ def layout(
         capped_amount=only(capped, "capped_amount", (*s, "excess"), "sum"),
         departed=np.array([total((f"d{number[p]}",)) if p else None for p in policies]),
         latest_time=only(contents.period, "max_time", ("time",), "max"),
-        metric_totals=np.array([[total(w[p], (k,)) for p in policies] for k in metrics]),
+        metric_totals=np.array([[total(weighted(p, k)) for p in policies] for k in metrics]),
         metric_products=np.array(list(map(metric_products, metrics, contents.metrics))),
-        metric_range=np.array([[Aggregate(f"{e}_{k}", (k,), e) for e in ends] for k in metrics]),
+        metric_range=np.array(
+            [[Aggregate(x := f"{e}_{k}", (x,), e) for e in ends] for k in metrics]
+        ),
         score_totals=np.array([total(z) for z in scores]),
         score_products=np.array([[total(z, other) for other in scores] for z in scores]),
-        scored=np.array(
-            [[[total(w[p], y, z) for z in scores] for y in outcomes] for p in policies]
-        ),
+        scored=np.array([[[total(y, z) for z in scores] for y in each] for each in outcomes]),
+        graded=np.array([grading(number[p]) for p in policies if contents.graded]),
     )
 
 
 def _sum(factors: Iterable[str]) -> Aggregate:
-    ordered = sorted(factors, key=lambda each: ("swcvdzkr".index(each[0]), int(each[1:] or 0)))
+    def place(factor: str) -> list[int]:
+        return ["swycvdzkrgue".index(factor[0]), *map(int, re.findall(r"\d+", factor))]
+
+    ordered = sorted(factors, key=place)
     return Aggregate("_".join(["sum", *ordered]) if ordered else ROWS, tuple(ordered))
 
 
@@ -291,6 +314,8 @@ def _check_alike(first: TableSums, second: TableSums) -> None:
     traits: dict[str, list[object]] = {
         "their policies": [listing(each.policies, MAX_POLICIES) for each in (one, other)],
         "having rewards": [bool(one.pairs), bool(other.pairs)],
+        "having each policy's own reward": [one.own_rewards, other.own_rewards],
+        "having rows without a grade": [one.graded, other.graded],
         "having --unit": [one.has_units, other.has_units],
         "having --sample-weight": [one.weighted, other.weighted],
         "--reward-cap": [one.reward_cap, other.reward_cap],
@@ -310,13 +335,6 @@ def _check_alike(first: TableSums, second: TableSums) -> None:
             f"{first.name} and {second.name} do not merge: {reasons[0]}. Reduce every part with "
             "the same columns and options."
         )
-
-
-def rounded(values: np.ndarray, bits: int = 38) -> np.ndarray:
-    """Drop the last digits, which depend on the order in which an engine added the rows."""
-    fraction, exponent = np.frexp(values)
-    coarse = np.ldexp(np.round(fraction * 2.0**bits), exponent - bits)
-    return np.where(values == np.round(values), values, coarse)
 
 
 def text_codes(texts: np.ndarray) -> tuple[list[str], np.ndarray]:

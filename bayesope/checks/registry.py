@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from bayesope.checks import (
     audits,
+    designs,
     drift,
     history,
     loggers,
@@ -55,6 +56,7 @@ CHECKS = [
     Check(drift.strange_traffic, drift.strange_doubts, precedence=2),
     Check(support.unsupported_intents, support.intent_doubts, precedence=1),
     Check(lambda evidence: evidence.mappers.findings, faulty_mapper_doubts),
+    Check(designs.poor_design, designs.design_doubts, precedence=1),
     Check(support.few_rewards),
     Check(support.heavy_metrics),
     Check(support.poor_weights, support.weight_doubts),

@@ -18,6 +18,7 @@ from bayesope.wording import listing, percent
 
 _FEW_EFFECTIVE_ROWS = 30
 _HEAVY_ROW = 0.1  # of the total weight
+_CATALOGUE = 0.005  # a propensity
 _FEW_REWARDS = 10
 _FEW_CLEAR_ROWS = 5  # of an intent
 _FEWEST_ROWS = 2  # with fewer in the log, an intent's reward is the prior's guess
@@ -121,6 +122,7 @@ def _weights_off(
             "one had propensity 1. "
         )
         message = certain if abs(mean - 1) < ALARM * error else message + certain
+        message += "If the other rows are an exploration bucket, mark them with --explored. "
     if mean - 1 > ALARM * error:
         message += (
             "The propensities are too small or the policy's probabilities too large, so the "
@@ -159,9 +161,10 @@ def _weak_overlap(
         "largest_weight_share": heaviest,
         "largest_row_share": carried,
     }
-    return Finding(
-        "weak_overlap", message + "Log more of the actions that it takes.", name, details
-    )
+    message += "Log more of the actions that it takes."
+    if sums.smallest_propensity < _CATALOGUE:
+        message += " In a large catalogue, weigh by category with --action-group."
+    return Finding("weak_overlap", message, name, details)
 
 
 def heavy_metrics(evidence: Evidence) -> Iterator[Finding]:

@@ -4,7 +4,7 @@ import argparse
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, fields
 from inspect import get_annotations
 from pathlib import Path
@@ -96,6 +96,14 @@ def remark(message: str) -> None:
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
     """Its `command` names a function of commands.py."""
+    parser, commands = parsers()
+    if arguments and arguments[0] in commands:  # so that a flag may stand between two tables
+        return commands[arguments[0]].parse_intermixed_args(arguments[1:])
+    return parser.parse_args(arguments)
+
+
+def parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentParser]]:
+    """The program's, and each command's."""
     parser = _Parser(
         prog="bayesope",
         description="Should a new policy ship, now that the mix of intents has moved?",
@@ -110,9 +118,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         _add_own_flags(own, name)
         if options:
             _add_options(own, options)
-    if arguments and arguments[0] in _COMMANDS:  # so that a flag may stand between two tables
-        return commands.choices[arguments[0]].parse_intermixed_args(arguments[1:])
-    return parser.parse_args(arguments)
+    return parser, commands.choices
 
 
 def _add_own_flags(parser: argparse.ArgumentParser, command: str) -> None:

@@ -8,7 +8,9 @@ from bayesope.problems import InputError
 from bayesope.tables.table import Table
 
 _OTHERWISE = {
-    "propensity": " If none was logged, `evaluate --estimate-propensity --features A,B` fits them.",
+    "propensity": " For an A/B test, name the column of arms with --arm. If none was logged, "
+    "`evaluate --estimate-propensity --features A,B` fits them.",
+    "reward": " An eval set has a column reward_<name> for each model, and no propensity.",
     "mappers": " With only text, `evaluate --text COLUMN --examples FILE` builds them.",
 }
 
@@ -16,7 +18,7 @@ _OTHERWISE = {
 def recognising(names: Iterable[Any], prefixes: Iterable[str] = ()) -> Recogniser:
     """Whether a column has one of those names, or starts with one of those prefixes."""
     keys = {column_key(name) for name in names if isinstance(name, str)}
-    starts = tuple(f"{prefix}_" for prefix in prefixes)
+    starts = tuple(f"{column_key(prefix)}_" for prefix in prefixes)
     return lambda column: column_key(column) in keys or column_key(column).startswith(starts)
 
 

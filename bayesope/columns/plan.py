@@ -1,11 +1,12 @@
 """What to read from one table, the rules that its values must keep, and which rows break them."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NoReturn
 
 import narwhals as nw
+import numpy as np
 
 from bayesope.columns.survey import Survey
 from bayesope.names import HASH_DIGITS, listing, quoted, rows_phrase
@@ -14,6 +15,7 @@ from bayesope.problems import Finding, InputError
 from bayesope.tables.table import ROW, Field, Frame, Kind, Table
 
 Part = Literal["log", "target", "labelled"]
+Stage = Callable[[Frame], Frame]
 
 LARGEST = 1e100  # so that squares stay finite
 ALMOST_ONE = 1 + 1e-6  # a probability of 1 that was rounded in single precision
@@ -57,12 +59,12 @@ class Rule:
         return ~self.holds.fill_null(False)
 
 
-@dataclass
+@dataclass(eq=False)
 class Plan:
     """Our names for a row's values: m0, m1... (mappers), audited, n (count), s (sample weight),
     unit (its hash), reward, propensity, p1, p2... (candidates' probabilities), predicted,
     v1, v2... (predicted values), k1, k2... (metrics), z1, z2... (scores), time, day, period and
-    g0, g1... (other groups)."""
+    g_0, g_1... (other groups). `weighed` and `decisions` add the factors that are summed."""
 
     table: Table
     part: Part = "log"
@@ -88,14 +90,37 @@ class Plan:
     survey: Survey = field(default_factory=lambda: Survey(()))  # of all the table's partitions
     findings: list[Finding] = field(default_factory=list)
     is_whole: bool = True  # false while reducing, when more of the log may lie elsewhere
+    listed: dict[str, np.ndarray] = field(default_factory=dict)  # the policy table's columns
+    # What a design adds (see designs/):
+    weighing: list[Stage] = field(default_factory=list)  # that rewrite each row's factors
+    deciding: list[Stage] = field(default_factory=list)  # and then lead to a row for each decision
+    carried: list[str] = field(default_factory=list)  # further fields of a whole decision
+    faults: list[Callable[[], None]] = field(default_factory=list)  # that raise for a bad decision
+    is_gathered: bool = False  # a decision has several rows
+    own_rewards: bool = False  # the stages give y1, y2... and y1k1...
+    graded: bool = False  # and g0, u0, e0, g1...
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)  # of r, k1..., if known
+    untestable: str = ""  # why the propensities cannot be tested
+    _built: dict[object, Frame] = field(default_factory=dict, repr=False)
 
     @property
     def label_keys(self) -> list[str]:
         return [*self.mappers.values(), *(["audited"] if "audited" in self.fields else [])]
 
     @property
+    def numbers(self) -> range:
+        """Of the candidates."""
+        return range(1, len(self.policies) + 1)
+
+    @property
+    def outcomes(self) -> list[str]:
+        """The reward and the metrics, as factors."""
+        metrics = [f"k{number}" for number in range(1, len(self.metrics) + 1)]
+        return ["r", *metrics] if "reward" in self.fields else []
+
+    @property
     def modelled(self) -> frozenset[int]:
-        return frozenset(n for n in range(1, len(self.policies) + 1) if f"v{n}" in self.fields)
+        return frozenset(n for n in self.numbers if f"v{n}" in self.fields)
 
     def read(self, alias: str, column: int, kind: Kind) -> nw.Expr:
         self.fields[alias] = Field(column, kind)
@@ -123,7 +148,7 @@ class Plan:
 
     def group_by(self, role: str, column: int) -> None:
         """Keep the sums apart for each value of a column."""
-        self.read(self.groups.setdefault(role, f"g{len(self.groups)}"), column, "label")
+        self.read(self.groups.setdefault(role, f"g_{len(self.groups)}"), column, "label")
 
     def rows(self, extra: dict[str, Field] | None = None, *, numbered: bool = False) -> Frame:
         """The rows that count for anything, under our names."""
@@ -139,31 +164,73 @@ class Plan:
             frame = frame.join(self.calendar, on="day", how="left")
         return frame.filter(*self.conditions) if self.conditions else frame
 
-    def factors(self) -> dict[str, nw.Expr]:
-        """What the sums multiply. r is the capped reward, w a weight and c a control term.
+    def capped(self, reward: nw.Expr) -> nw.Expr:
+        limits = self.reward_floor, self.reward_cap
+        return reward if limits == (None, None) else reward.clip(*limits)
 
-        d is a candidate's chance of departing from a logged action that was certain. An empty
-        score counts as 0: no confidence.
+    def weighed(self, extra: dict[str, Field] | None = None) -> Frame:
+        """The rows with their factors, and with `bad`, which is 1 where a rule is broken."""
+        return self._staged(self.weighing, extra)
+
+    def decided(self, extra: dict[str, Field] | None = None) -> Frame:
+        """A row for each decision, by the stages so far."""
+        return self._staged([*self.weighing, *self.deciding], extra)
+
+    def decisions(self) -> Frame:
+        """With all that the sums multiply."""
+        return self._staged([*self.weighing, *self.deciding, self._finished], None)
+
+    def _staged(self, stages: Sequence[Stage], extra: dict[str, Field] | None) -> Frame:
+        """Queries are kept, since building a long one costs as much as running it on few rows."""
+        reads = *(self.fields | (extra or {})).items(), *self.derived, len(self.conditions)
+        if (key := (reads, len(self.rules), *stages)) not in self._built:
+            earlier = self._staged(stages[:-1], extra) if stages else self.rows(extra)
+            self._built[key] = (stages[-1] if stages else self._with_factors)(earlier)
+        return self._built[key]
+
+    def _with_factors(self, rows: Frame) -> Frame:
+        """r is the capped reward, w a weight, and d a candidate's chance of departing from a
+        logged action that was certain. An empty score counts as 0: no confidence.
         """
-        found = {alias: nw.col(alias) for alias in self.fields if alias in ("n", "s")}
-        if "unit" in self.fields:
-            found["unit_hash"] = nw.col("unit").cast(nw.Float64) / 16.0**HASH_DIGITS
+        copies, weight = (nw.col(each) if each in self.fields else nw.lit(1.0) for each in "ns")
+        found = {"bad": nw.lit(0.0), "copies": copies, "mass": copies * weight}
+        if self.rules:
+            holds = _all([rule.holds for rule in self.rules])
+            found["bad"] = nw.when(holds).then(found["bad"]).otherwise(nw.lit(1.0))
         if "reward" in self.fields:
-            found["r"] = reward = nw.col("reward")
-            if (limits := (self.reward_floor, self.reward_cap)) != (None, None):
-                found["r"] = reward.clip(*limits)
-                found["excess"] = reward - found["r"]
-                found["is_capped"] = (found["excess"] != 0).cast(nw.Float64)
-            found["size"] = found["r"].abs()
+            found["r"] = self.capped(nw.col("reward"))
+            found["excess"] = nw.col("reward") - found["r"]
         for alias in (f"z{number}" for number in range(1, len(self.scores) + 1)):
             found[alias] = nw.when(nw.col(alias).is_finite()).then(nw.col(alias)).otherwise(0.0)
-        for number in range(1, len(self.policies) + 1):
-            found[f"w{number}"] = weight = nw.col(f"p{number}") / nw.col("propensity")
+        for number in self.numbers:
+            found[f"w{number}"] = nw.col(f"p{number}") / nw.col("propensity")
             departs = (1 - nw.col(f"p{number}")).clip(0.0, None)
             found[f"d{number}"] = nw.when(nw.col("propensity") >= 1).then(departs).otherwise(0.0)
+        return rows.with_columns(**found)
+
+    def _finished(self, rows: Frame) -> Frame:
+        """c is a control term, and size the size of w r."""
+        found = {}
+        if "unit" in self.fields:
+            found["unit_hash"] = nw.col("unit").cast(nw.Float64) / 16.0**HASH_DIGITS
+        for alias in self.outcomes:
+            ends = map(nw.lit, self.ranges[alias]) if alias in self.ranges else [nw.col(alias)] * 2
+            found |= dict(zip((f"min_{alias}", f"max_{alias}"), ends, strict=True))
+        if self.outcomes:
+            reward = nw.col("r").clip(*self.ranges["r"]) if self.ranges else nw.col("r")
+            found |= {"size0": reward.abs(), "is_capped": (nw.col("excess") != 0).cast(nw.Float64)}
+        for number in self.numbers:
+            weight, is_own = nw.col(f"w{number}"), self.own_rewards and not self.graded
+            found[f"size{number}"] = (nw.col(f"y{number}") if is_own else weight * reward).abs()
             if number in self.modelled:
                 found[f"c{number}"] = nw.col(f"v{number}") - weight * nw.col("predicted")
-        return found
+        return rows.with_columns(**found) if found else rows
+
+
+def _all(conditions: Sequence[nw.Expr]) -> nw.Expr:
+    """As a balanced tree, since engines recurse through a chain, and statistics have thousands."""
+    half = len(conditions) // 2
+    return _all(conditions[:half]) & _all(conditions[half:]) if half else conditions[0]
 
 
 def check_values(plan: Plan) -> None:
@@ -172,6 +239,14 @@ def check_values(plan: Plan) -> None:
     for rule, (count,) in zip(plan.rules, counts.values(), strict=True):
         if count > 0:
             raise InputError(_message(plan, rule, count))
+
+
+def refuse_bad_rows(plan: Plan) -> NoReturn:
+    """After a pass that found some."""
+    check_values(plan)
+    for fault in plan.faults:
+        fault()
+    raise InputError(f"{plan.table.name} changed while it was being read. Try again.")
 
 
 def _message(plan: Plan, rule: Rule, count: float) -> str:

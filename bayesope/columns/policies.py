@@ -3,10 +3,10 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import narwhals as nw
 import numpy as np
@@ -21,6 +21,7 @@ from bayesope.problems import InputError
 from bayesope.tables.sources import open_one
 
 Planner = Callable[[str], None]  # makes the plan give a candidate's probability under that name
+Picked = TypeVar("Picked")
 
 POLICY_KEYS = ("action", "position")  # what a policy table is looked up by
 FROM_TABLE = "a policy table with the digest"
@@ -50,13 +51,17 @@ class _Log:
         return self.plan.survey.once(question, names[column], names[self.action], *more)
 
 
-def plan_policies(plan: Plan, header: Header, options: ReadOptions) -> None:
+def plan_policies(
+    plan: Plan, header: Header, options: ReadOptions, further: Mapping[str, Planner] = {}
+) -> None:
+    """`further` are candidates that no column states, such as the arms of a test."""
     named = options.action is not None or options.policy_table is not None
     action = header.require("action", options.action) if named else header.find("action")
     log, plan.action = _Log(plan, header, action, options), action
     table = read_policy_table(options)
     wanted = None if options.policies is None else named_sources(options.policies, "policy")
-    planners = _in_the_log(log, wanted, other_use=table is not None)
+    planners = _in_the_log(log, wanted, other_use=table is not None or bool(further))
+    planners |= picked(further, wanted)
     in_table = {} if table is None else table.header.find_named(wanted, "policy")
     if table is not None and wanted is None and not in_table:
         raise table.header.lacks("policy_<name> column", "policies")
@@ -81,6 +86,14 @@ def plan_policies(plan: Plan, header: Header, options: ReadOptions) -> None:
         join_policy_table(plan, header, options, table, {aliases[n]: in_table[n] for n in in_table})
 
 
+def picked(offered: Mapping[str, Picked], wanted: Mapping[str, str] | None) -> dict[str, Picked]:
+    """Those that --policies names, under the names that it gives them."""
+    if wanted is None:
+        return dict(offered)
+    keyed = {column_key(name): each for name, each in offered.items()}
+    return {n: keyed[column_key(s)] for n, s in wanted.items() if column_key(s) in keyed}
+
+
 def _in_the_log(log: _Log, wanted: dict[str, str] | None, other_use: bool) -> dict[str, Planner]:
     header = log.header
     columns = header.prefixed("policy")
@@ -94,9 +107,7 @@ def _in_the_log(log: _Log, wanted: dict[str, str] | None, other_use: bool) -> di
         for name, column in header.prefixed("choice").items():
             planners[name] = partial(_plan_choice, log, column)
     if wanted is not None:
-        keyed = {column_key(name): planner for name, planner in planners.items()}
-        planners = {n: keyed[column_key(s)] for n, s in wanted.items() if column_key(s) in keyed}
-        columns = stated
+        planners, columns = picked(planners, wanted), stated
     if twice := [name for name in columns if name in planners and wanted is None]:
         raise InputError(f"{header.table.name} gives {listing(twice)} in two forms. Keep one.")
     return planners | _single_columns(log, columns, other_use or bool(planners))
@@ -165,7 +176,7 @@ def _plan_number(log: _Log, column: int, alias: str) -> None:
 
 
 def _plan_choice(log: _Log, column: int, alias: str) -> None:
-    if log.plan.is_whole:
+    if log.plan.is_whole and not log.options.action_group:
         log.ask(policy_forms.check_choices, column, log.plan.survey.tables[0].name)
     log.header.give(column, "chosen action")
     logged = log.logged_action()
@@ -197,6 +208,7 @@ def _plan_by_action(log: _Log, group: dict[str, int], alias: str) -> None:
 class PolicyTable:
     header: Header
     keys: dict[str, int]  # "action" and perhaps "position": the column
+    group: int | None = None  # the column of --action-group
 
 
 def read_policy_table(options: ReadOptions) -> PolicyTable | None:
@@ -206,16 +218,18 @@ def read_policy_table(options: ReadOptions) -> PolicyTable | None:
         return None
     names = {role: getattr(options, role) for role in POLICY_KEYS}
     listed = named_sources(options.policies, "policy").values()
-    ours = recognising([*(name or role for role, name in names.items()), *listed], ["policy"])
+    named = [*(name or role for role, name in names.items()), *listed, options.action_group]
+    ours = recognising(named, ["policy"])
     header = Header(open_one(options.policy_table, "the policy table", options.encoding, ours))
-    keys = {}
+    keys, group = {}, header.find(options.action_group) if options.action_group else None
     for role, name in names.items():
         column = header.find_any(name or role, role)
+        column = group if column is None and role == "action" else column
         if column is not None:
             keys[role] = header.give(column, role)
         elif role == "action" or name is not None:
             raise header.lacks(f"{role} column {quoted(name or role)}", role)
-    return PolicyTable(header, keys)
+    return PolicyTable(header, keys, group)
 
 
 def policy_sources(options: ReadOptions) -> dict[str, str]:
@@ -237,7 +251,13 @@ def join_policy_table(
         plan.read("position", header.require("position", options.position), "key")
     found = _read(table, columns, plan.actions_are_numbers)
     _check_distributions(table, columns, found)
-    plan.lookup = plan.table.small({alias: values.tolist() for alias, values in found.items()})
+    plan.listed = found
+    plan.lookup = plan.table.small(
+        {alias: found[alias].tolist() for alias in (*table.keys, *columns)}
+    )
+    if options.action_group:  # of a catalogue, it may list only what the candidates choose
+        plan.derived |= {alias: nw.col(alias).fill_null(0.0) for alias in columns}
+        return
     known = "; ".join(f"{key}s {listing(sorted(set(found[key])), 6)}" for key in table.keys)
     wanted = f"keys that are in {table.header.table.name} (it has {known})"
     keys = tuple(plan.fields[key].column for key in table.keys)
@@ -250,6 +270,8 @@ def _read(
     plan = Plan(table.header.table, actions_are_numbers=are_numbers)
     for role, column in table.keys.items():
         (plan.read_action if role == "action" else plan.read_filled)(role, column, f"the {role}")
+    if table.group is not None:
+        plan.read_filled("action_group", table.group, "the action's group")
     for alias, column in columns.items():
         plan.read_number(alias, column, 0, ALMOST_ONE, PROBABILITY)
     check_values(plan)

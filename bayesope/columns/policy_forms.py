@@ -15,6 +15,7 @@ from bayesope.tables.spellings import first_value
 
 GAPS = r"[ _-]+"
 _ENOUGH_ROWS = 100  # with fewer, a policy may never match the log by chance
+_MANY_NUMBERS = 50  # of distinct actions
 _CLEAR = 3.0  # standard errors
 _NO_ACTION = sorted({*NULL_SPELLINGS} - {"none", "nil"})  # those two often name doing nothing
 
@@ -60,11 +61,19 @@ def check_choices(survey: Survey, column: str, action: str, place: str) -> None:
     ):
         return
     keys, actions = survey.once(Survey.keys, column), survey.once(Survey.keys, action)
-    if keys.total() >= _ENOUGH_ROWS and not keys.keys() & actions.keys():
-        raise InputError(
-            f"In {place}, column {quoted(column)} chooses {listing(sorted(keys))}, but the logged "
-            f"actions are {listing(sorted(actions))}. Write the actions alike."
-        )
+    if keys.total() < _ENOUGH_ROWS or keys.keys() & actions.keys():
+        return
+    remedy = (
+        "The log never took those, so it cannot value them. Run them on an eval set, with a column "
+        "reward_<name> for each, or give like actions an --action-group. If they are the logged "
+        "actions under other names, write them alike."
+    )
+    if len(actions) > _MANY_NUMBERS and survey.mostly_numbers(action):
+        remedy = "Those are drawn from a range, so no two are equal. Give --continuous."
+    raise InputError(
+        f"In {place}, column {quoted(column)} chooses {listing(sorted(keys), 6)}, but the logged "
+        f"actions are {listing(sorted(actions), 6)}. {remedy}"
+    )
 
 
 def gap_like_actions(survey: Survey, *columns: str) -> list[Finding]:

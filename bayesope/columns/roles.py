@@ -1,6 +1,6 @@
 """The roles that a table's columns can have. A new one is a `Role` and its line in `ROLES`."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -26,8 +26,12 @@ from bayesope.problems import Finding, InputError
 
 Purpose = Literal["rows", "rewards", "labels"]
 
+Reader = Callable[[Plan, Header, ReadOptions], None]
+
+DESIGN_ROLES = "arm", "explored", "episode", "step", "slate", "action_group"  # see designs/
 LOGGER, SEGMENT = "logger", "segment "  # grouping roles; the second is followed by the column
 _EVERY_TABLE: tuple[Part, ...] = ("log", "target", "labelled")
+_IF_BLANK = "If only some rows were graded, name a judge's score on every row with --proxy. "
 
 
 @dataclass(frozen=True)
@@ -61,8 +65,9 @@ class Role:
 class Family:
     """Columns that are found together, as `<prefix>_<name>` or by the names that options give."""
 
+    name: str
     prefixes: tuple[str, ...]
-    plan: Callable[[Plan, Header, ReadOptions], None]
+    plan: Reader
     parts: tuple[Part, ...]  # the tables that they are read from
     purpose: Purpose
     option: str = ""  # the one that lists such columns
@@ -76,6 +81,7 @@ def recogniser(options: ReadOptions) -> Recogniser:
         *options.metrics,
         *(options.segment or ()),
         *(options.scores or ()),
+        *(options.proxy or ()),
     ]
     prefixes: list[str] = []
     for role in ROLES:
@@ -89,18 +95,21 @@ def recogniser(options: ReadOptions) -> Recogniser:
     return recognising(names, prefixes)
 
 
-def make_plan(header: Header, part: Part, request: Request, survey: Survey) -> Plan:
+def make_plan(
+    header: Header, part: Part, request: Request, survey: Survey, readers: Mapping[str, Reader] = {}
+) -> Plan:
+    """`readers` stand in for the roles of those names."""
     options = request.options
     plan = Plan(header.table, part, survey=survey, remembered=request.remembered)
     plan.reward_floor, plan.reward_cap = options.reward_floor, options.reward_cap
     plan.is_whole = request.part is not None
     for role in ROLES:
         if role.purpose in request.purposes and part in role.parts:
-            role.plan(plan, header, options)
+            readers.get(role.name, role.plan)(plan, header, options)
     if part == "target" and "reward" in plan.fields:
         _plan_metrics(plan, header, options)
     if request.with_decisions and "reward" in plan.fields:
-        _plan_decisions(plan, header, options)
+        _plan_decisions(plan, header, options, readers)
     if request.with_predictions:
         _plan_predictions_as_scores(plan, header)
     if not plan.fields and request.with_labels:
@@ -112,20 +121,25 @@ def make_plan(header: Header, part: Part, request: Request, survey: Survey) -> P
     return plan
 
 
-def _plan_decisions(plan: Plan, header: Header, options: ReadOptions) -> None:
+def _plan_decisions(
+    plan: Plan, header: Header, options: ReadOptions, readers: Mapping[str, Reader]
+) -> None:
     """A target's logger and, if it has propensities, its candidates."""
     if options.logger and (column := header.take("logger", options.logger)) is not None:
         _read_logger(plan, column, options)
+    if "decisions" in readers:
+        readers["decisions"](plan, header, options)
+        return
     chance = header.find(options.propensity or "propensity")
     if chance is None or not has_candidates(header, options):
         return
     listed = header.find_named(options.policies, "policy") | header.prefixed("choice")
     needed = [plan.table.columns[at] for at in (chance, *listed.values())]
     if _without_gaps(plan, needed) == needed:
-        _read_propensity(plan, header.give(chance, "propensity"), options)
+        readers.get("propensity", PROPENSITY.plan)(plan, header, options)
         has_action = header.find(options.action or "action") is not None
         without = replace(options, action=None, policy_table=None, position=None)
-        plan_policies(plan, header, options if has_action else without)
+        readers.get("policies", plan_policies)(plan, header, options if has_action else without)
 
 
 def has_candidates(header: Header, options: ReadOptions) -> bool:
@@ -176,7 +190,7 @@ def _plan_segments(plan: Plan, header: Header, options: ReadOptions) -> None:
 
 
 def _plan_metrics(plan: Plan, header: Header, options: ReadOptions) -> None:
-    held = [n for n in options.metrics if plan.part == "log" or plan.survey.once(_is_filled, n)]
+    held = [n for n in options.metrics if plan.part == "log" or plan.survey.once(is_filled, n)]
     held = held if plan.part == "log" else _without_gaps(plan, held)
     plan.metrics = tuple(sorted(held, key=column_key))
     for number, name in enumerate(plan.metrics, start=1):
@@ -237,24 +251,43 @@ def _read_sample_weight(plan: Plan, column: int, options: ReadOptions) -> None:
 
 
 def _read_reward(plan: Plan, column: int, options: ReadOptions) -> None:
-    if plan.part == "target" and not plan.survey.once(_is_filled, plan.table.columns[column]):
+    if plan.part == "target" and not plan.survey.once(is_filled, plan.table.columns[column]):
         return
     wanted = "a finite number" + (" (the target may go without it)" * (plan.part == "target"))
     plan.read_number("reward", column, -LARGEST, LARGEST, wanted)
-    if options.reward_range is not None:
-        low, high = options.reward_range
-        reward = plan.factors()["r"]
-        wanted = f"a reward within --reward-range, {low:g} to {high:g}"
-        plan.rules.append(Rule((reward >= low) & (reward <= high), (column,), wanted))
+    plan.rules[-1] = replace(plan.rules[-1], hint=lambda value: "" if value.strip() else _IF_BLANK)
+    plan.rules += within_range(plan, "reward", options)
 
 
-def _is_filled(survey: Survey, column: str) -> bool:
+def within_range(
+    plan: Plan, alias: str, options: ReadOptions, blank: nw.Expr | None = None
+) -> list[Rule]:
+    if options.reward_range is None:
+        return []
+    (low, high), reward = options.reward_range, plan.capped(nw.col(alias))
+    wanted = f"a reward within --reward-range, {low:g} to {high:g}"
+    holds = (reward >= low) & (reward <= high)
+    return [Rule(holds if blank is None else holds | blank, (plan.fields[alias].column,), wanted)]
+
+
+def is_filled(survey: Survey, column: str) -> bool:
     return survey.any([column], ~nw.col("k0").is_in(["", *NULL_SPELLINGS]))
 
 
 def _read_propensity(plan: Plan, column: int, options: ReadOptions) -> None:
     wanted = "a probability above 0 and at most 1 (not a percentage)"
     plan.read_number("propensity", column, SMALLEST_PROPENSITY, ALMOST_ONE, wanted)
+    plan.rules[-1] = replace(plan.rules[-1], hint=_propensity_hint)
+
+
+def _propensity_hint(value: str) -> str:
+    if not value.strip():
+        return "If only an exploration bucket has propensities, mark its rows with --explored. "
+    return "For the density of a numeric action, give --continuous. " * (value[:1] in "123456789")
+
+
+def _by_design(plan: Plan, column: int, options: ReadOptions) -> None:
+    """Its design reads it."""
 
 
 def _read_intent(plan: Plan, column: int, options: ReadOptions) -> None:
@@ -308,6 +341,7 @@ def _plan_predictions(plan: Plan, header: Header, options: ReadOptions) -> None:
         plan.read_number(f"v{number}", column, -LARGEST, LARGEST, "a finite number")
 
 
+PROPENSITY = Role("propensity", _read_propensity, ("log",), usual=True, purpose="rewards")
 # In the order in which they claim columns: first those that only an option can name, so that no
 # prefix or usual name takes theirs.
 ROLES: list[Role | Family] = [
@@ -315,14 +349,31 @@ ROLES: list[Role | Family] = [
     Role("sample_weight", _read_sample_weight, optional=_EVERY_TABLE),
     Role("time", read_time, ("log",), optional=("target",)),
     Role("logger", _read_logger, ("log",), purpose="rewards"),
-    Family((), _plan_segments, ("log", "target"), "rows"),
-    Family((), _plan_metrics, ("log",), "rewards"),
-    Family((), _plan_scores, ("log", "target"), "rows"),
+    *(Role(name, _by_design, ("log",), optional=("target",)) for name in DESIGN_ROLES),
+    Family("segments", (), _plan_segments, ("log", "target"), "rows"),
+    Family("metrics", (), _plan_metrics, ("log",), "rewards"),
+    Family("scores", (), _plan_scores, ("log", "target"), "rows"),
     Role("reward", _read_reward, ("log",), optional=("target",), usual=True, purpose="rewards"),
-    Role("propensity", _read_propensity, ("log",), usual=True, purpose="rewards"),
+    PROPENSITY,
     Role("intent", _read_intent, ("labelled",), ("log", "target"), usual=True, purpose="labels"),
-    Family(("mapper",), _plan_mappers, _EVERY_TABLE, "labels", "mappers"),
-    Family(("policy", "choice"), plan_policies, ("log",), "rewards", "policies", POLICY_KEYS),
-    Family(("predicted_value",), _plan_predictions, ("log",), "rewards", "", ("predicted_reward",)),
+    Family("mappers", ("mapper",), _plan_mappers, _EVERY_TABLE, "labels", "mappers"),
+    Family(
+        "policies",
+        ("policy", "choice"),
+        plan_policies,
+        ("log",),
+        "rewards",
+        "policies",
+        POLICY_KEYS,
+    ),
+    Family(
+        "predictions",
+        ("predicted_value",),
+        _plan_predictions,
+        ("log",),
+        "rewards",
+        "",
+        ("predicted_reward",),
+    ),
     Role("count", _read_count, optional=_EVERY_TABLE, usual=True),
 ]

@@ -43,7 +43,7 @@ def decide(contest: Contest, judged: Mapping[str, Judgement]) -> Decision:
 
 def cautions(contest: Contest, judged: Mapping[str, Judgement]) -> Iterator[Finding]:
     fit, criteria = contest.fit, contest.fit.criteria
-    for name, each in judged.items() if criteria.baseline is not None else ():
+    for name, each in judged.items() if criteria.baseline and fit.has_logging_policy else ():
         at = contest.draws.index(name)
         lift = interval(contest.value[:, at] - contest.value[:, 0], fit.level)
         loses = max(criteria.direction * lift.lower, criteria.direction * lift.upper) < 0

@@ -94,7 +94,8 @@ class Contest:
 def judge(contest: Contest, doubts: Mapping[str, Sequence[Doubt]]) -> dict[str, Judgement]:
     """Each candidate's value, paired lift and verdict."""
     gain, limits = contest.gain, contest.fit.reward_range
-    best = gain == gain.max(axis=1, keepdims=True)
+    entered = np.arange(gain.shape[1]) >= (not contest.fit.has_logging_policy)
+    best = entered & (gain == gain[:, entered].max(axis=1, keepdims=True))
     prob_best = (best / best.sum(axis=1, keepdims=True)).mean(axis=0)
     judged = {}
     for index, name in enumerate(contest.draws.policies, 1):

@@ -13,7 +13,15 @@ from bayesope.frequentist.bounds import WeightSums
 from bayesope.frequentist.estimators import ESTIMATORS, Estimator, Means, RowTerm, WeightedRow
 from bayesope.frequentist.reported import Strengths
 from bayesope.problems import InputError
-from bayesope.statistics import CONTROL, WEIGHT, WEIGHTED_REWARD, LoggedRows, RewardSums, Row
+from bayesope.statistics import (
+    CONTROL,
+    GRADES,
+    WEIGHT,
+    WEIGHTED_REWARD,
+    LoggedRows,
+    RewardSums,
+    Row,
+)
 
 Estimates = dict[str, float | None]
 _PULLS = np.geomspace(1e-7, 0.99, 24)  # where the empirical rule looks at the weights
@@ -77,9 +85,11 @@ class Candidate:
         rows, totals = float(self.rewards.rows.sum()), self.rewards.totals
         squares = np.tensordot(self.factor**2, self.products(self.policy, self.policy), 1)
         moments = squares * (rows / self.mass**2)
+        if self.rewards.own_rewards or self.rewards.graded is not None:  # as if in the range
+            moments = moments.clip(0, moments[0, 0])
         largest = (self.factor * self.rewards.largest_weight[:, self.policy]).max()
         return WeightSums(
-            rows=rows / self._design_effect(squares),
+            rows=rows / max(self._design_effect(squares), self._grading_effect(squares)),
             reward=float(self.scaled_value(totals[:, 0]).sum()) / self.mass,
             weight=self.mean(totals[:, self.policy, WEIGHT]),
             weight_squared=moments[0, 0],
@@ -89,6 +99,14 @@ class Candidate:
             largest=max(1.0, largest * rows / self.mass),
             weighting_loss=float(self.products(0, 0)[:, 0, 0].sum() * rows) / self.mass**2,
         )
+
+    def _grading_effect(self, squares: np.ndarray) -> float:
+        """The effective rows for each that is graded."""
+        if self.rewards.graded is None:
+            return 1.0
+        total = self.factor @ self.rewards.totals[:, self.policy, WEIGHT]
+        grades = self.rewards.graded[:, self.policy, GRADES].sum()
+        return float(total**2 / (squares[0, 0] + 1e-300) / max(grades, 1))
 
     def _design_effect(self, squares: np.ndarray) -> float:
         """How many times more w and w r vary between units than independent rows would."""
@@ -125,7 +143,7 @@ class Candidate:
         weight = row.weight * row.cell_factor if self.shifted else row.weight
         residual = None if row.predicted_reward is None else row.reward - row.predicted_reward
         gain = row.reward - self.means.least_reward
-        return term(WeightedRow(weight, gain, residual, row.indicator), self.strengths)
+        return term(WeightedRow(weight, gain, residual, row.indicator, row.signed), self.strengths)
 
     def estimate(self, estimator: Estimator, *term_means: float) -> float | None:
         with suppress(InputError):  # such as a ratio whose weights are all 0

@@ -46,6 +46,7 @@ class WeightedRow:
     gain: Array  # r - least_reward
     residual: Array  # e
     indicator: Callable[[Array], Array]  # a comparison as 0 or 1
+    signed: bool = False  # whether w may be negative
 
 
 RowTerm = Callable[[WeightedRow, Strengths], Array]
@@ -83,7 +84,7 @@ ESTIMATORS = {
     "sndr": Estimator(_self_normalised_dr, modelled=True),
     "is_tr": corrected_ips(lambda row, by: truncate(row.weight, by.threshold)),
     "is_os": corrected_ips(lambda row, by: shrink(row.weight, by.tau)),
-    "is_lambda": corrected_ips(lambda row, by: harmonic(row.weight, by.lambda_)),
+    "is_lambda": corrected_ips(lambda row, by: harmonic(row.weight, by.lambda_, row.signed)),
     "switch_dr": corrected_dr(
         lambda row, by: row.weight * row.indicator(row.weight <= by.threshold)
     ),

@@ -25,10 +25,12 @@ def shrink(weight: Array, tau: Array) -> Array:
     return weight * tau / (weight * weight + tau)
 
 
-def harmonic(weight: Array, lambda_: float) -> Array:
+def harmonic(weight: Array, lambda_: float, signed: bool = False) -> Array:
+    """A slate's weights are `signed`, and shrink by their size."""
     if not is_traced(lambda_) and lambda_ == 1:
         return weight * 0.0 + 1.0  # the limit, also where the weight is 0
-    return weight / (weight * lambda_ + (1 - lambda_))
+    size = weight.clip(0, None) - weight.clip(None, 0) if signed else weight
+    return weight / (size * lambda_ + (1 - lambda_))
 
 
 def per_weight(total: Array, mean_weight: Array) -> Array:

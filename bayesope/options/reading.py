@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from bayesope.limits import MAX_COVARIATES, MAX_METRICS, MAX_SEGMENT_COLUMNS, check_limit
 from bayesope.names import column_key
 from bayesope.options.declaration import Options, names, option, switch
+from bayesope.options.designs import DesignOptions
 from bayesope.options.verdict import parse_guardrail
 from bayesope.problems import InputError
 
@@ -182,7 +183,7 @@ class AuditOptions(Options):
 
     row_id: str | None = _column("What names each row of a table, in a sheet of audits too.")
     audits: TableLike = option(
-        None, "A sheet with that column and `intent`, or a folder of them.", metavar="FILE"
+        None, "A filled sheet of intents or of grades, or a folder of them.", metavar="FILE"
     )
 
 
@@ -348,11 +349,13 @@ class ReadOptions(
     ScoreOptions,
     PropensityOptions,
     TextOptions,
+    DesignOptions,
 ):
     """All that reading a table takes."""
 
     target_shares: Any = option(None, "Any stated mixes, which are read in the same encoding.")
     by_intent: bool = option(False, "Keep the labels with no target, as a forecast needs.")
+    eval_set: bool = option(False, "The log is one, so no policy is running.")
     to_audit: bool = option(False, "Rows are being picked for labels, so one mapper is enough.")
     seed: int = option(0, "That of the folds, where columns are fitted.")
 

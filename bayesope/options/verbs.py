@@ -6,7 +6,8 @@ from os import PathLike
 from typing import Any
 
 from bayesope.limits import MAX_AUDITS
-from bayesope.options.declaration import number, option
+from bayesope.options.declaration import number, option, switch
+from bayesope.options.designs import DesignOptions
 from bayesope.options.model import ModelOptions, check_seed
 from bayesope.options.reading import (
     AuditOptions,
@@ -58,6 +59,7 @@ class _Summing(
     HistoryOptions,
     RatioOptions,
     LaunchOptions,
+    DesignOptions,
 ):
     pass
 
@@ -170,7 +172,7 @@ class LearnOptions(
 
 
 @dataclass(frozen=True, eq=False)
-class SheetOptions(AuditOptions, RowOptions, LabelOptions, MapperOptions):
+class SheetOptions(_Summing, LabelOptions):
     """The sheet"""
 
     log: TableLike = option(
@@ -184,6 +186,12 @@ class SheetOptions(AuditOptions, RowOptions, LabelOptions, MapperOptions):
         nargs="?",
     )
     _: KW_ONLY
+    grades: bool = option(
+        False,
+        "Pick rows whose reward is to be graded, in place of their intent.",
+        switch,
+        action="store_true",
+    )
     rows: int = option(
         MISSING,
         "How many rows to pick.",

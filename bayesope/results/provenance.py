@@ -11,6 +11,7 @@ from numbers import Real
 from typing import Any
 
 from bayesope.options.declaration import flag_of
+from bayesope.options.designs import Split
 from bayesope.results.summary import Provenance
 
 PACKAGES = ("bayesope", "numpyro", "jax", "numpy", "scipy", "duckdb", "narwhals")
@@ -65,6 +66,8 @@ def _typed(value: Any) -> Any:
     """A value as text, a number or a list of them; None for what a command line cannot hold."""
     if isinstance(value, str | os.PathLike):
         return os.fspath(value)
+    if isinstance(value, Split):
+        return [f"{arm}={share}" for arm, share in value.items()]
     if isinstance(value, list | tuple) and len(value) <= LONGEST_LIST:
         return list(value) if all(isinstance(part, str | Real) for part in value) else None
     return value if isinstance(value, Real) else None

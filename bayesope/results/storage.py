@@ -23,7 +23,7 @@ from bayesope.results.summary import Review
 if TYPE_CHECKING:
     import xarray as xr
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 SUMMARY, POSTERIOR, REPORT = "summary.json", "posterior.nc", "report.html"
 STAGING_PREFIX = ".bayesope-saving-"
 # What the start of a file holds if it is ours.

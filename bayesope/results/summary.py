@@ -224,6 +224,11 @@ class FitSummary:
     history: History | None = None
     backtest: Backtest | None = None
 
+    @property
+    def has_logging_policy(self) -> bool:
+        """In an A/B test or an eval set, policy 0 is only the average of the others."""
+        return self.facts.design is None or self.facts.design.has_logging_policy
+
 
 @dataclass(frozen=True, kw_only=True)
 class Review(FitSummary):

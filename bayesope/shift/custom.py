@@ -62,7 +62,8 @@ def sample_custom(
 
 def load_model(path: str | os.PathLike[str]) -> Model:
     """Run a Python file and return its function `model`."""
-    path = Path(path)
+    if not (path := Path(path)).exists():
+        raise InputError(f"The model file {path} does not exist. Check the path.")
     try:
         with jax.enable_x64(True):
             names = runpy.run_path(str(path))

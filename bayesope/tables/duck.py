@@ -215,6 +215,7 @@ class DuckTable(EngineTable):
         if stored == "boolean":
             return f"CASE WHEN {column} THEN 'True' WHEN NOT {column} THEN 'False' ELSE '' END"
         if stored in _FLOATS:
+            column = self._unbounded(column)
             return (
                 f"CASE WHEN {column} IS NULL OR isnan({column}) THEN '' "
                 f"WHEN {column} = floor({column}) AND abs({column}) < {LARGEST_WHOLE} "
@@ -246,10 +247,12 @@ class DuckTable(EngineTable):
         return f"CASE WHEN {is_ascii} THEN lower({text}) ELSE {foreign} END"
 
     def _typed_number(self, at: int) -> str:
-        """NaN becomes null, since a user's own relation may have bounds that leave it out."""
         number = f"#{at + 1}::DOUBLE"
-        is_foreign = self._connection is None and self._types[at] in _FLOATS
-        return f"CASE WHEN NOT isnan({number}) THEN {number} END" if is_foreign else number
+        return self._unbounded(number) if self._types[at] in _FLOATS else number
+
+    def _unbounded(self, number: str) -> str:
+        """The same number, hidden from the optimiser: a user's relation has bounds without NaN."""
+        return f"nextafter({number}, {number})" if self._connection is None else number
 
     def _epoch(self, at: int) -> str:
         zoned = self._types[at] == "timestamp with time zone"

@@ -12,8 +12,9 @@ import numpy as np
 import pandas as pd
 
 from bayesope.names import Recogniser, column_key
-from bayesope.tables.duck import DuckTable, connect, parquet_source, reading
-from bayesope.tables.table import EngineTable, Field, Table
+from bayesope.tables.duck import DuckTable, connect, literal, parquet_source, reading
+from bayesope.tables.spellings import Spellings
+from bayesope.tables.table import SMALL, EngineTable, Field, Table
 from bayesope.tables.text import Scratch
 
 Batch = dict[str, np.ndarray]
@@ -147,3 +148,36 @@ class Copy(DuckTable):
     @property
     def _joined(self) -> str:
         return " POSITIONAL JOIN ".join(f"{each} AS t{n}" for n, each in enumerate(self._sources))
+
+
+class United(DuckTable):
+    """Partitions as one table, for what must see them all at once. Columns match by name."""
+
+    def __init__(
+        self, name: str, parts: Sequence[Table], recognise: Recogniser, absent: Callable[[str], str]
+    ) -> None:
+        """`absent` gives the text of a column in a part that lacks it, or "" for nothing."""
+        self._parts = [Copy(part, recognise) for part in parts]
+        columns = {column_key(x): x for part in reversed(parts) for x in part.columns if x}
+        selects = []
+        for part in self._parts:
+            places = {column_key(x): f"c{at}" for at, x in enumerate(part.columns)}
+            fills = {key: literal(text) if (text := absent(key)) else "NULL" for key in columns}
+            chosen = ", ".join(
+                f"{places.get(key, x)} AS u{at}" for at, (key, x) in enumerate(fills.items())
+            )
+            selects.append(f"SELECT {chosen} FROM {part._joined}")
+        connection = connect()
+        with reading(name):
+            relation = connection.sql(" UNION ALL BY NAME ".join(selects))
+        super().__init__(name, relation, list(columns.values()), connection)
+        self.may_have_blank_rows = any(part.may_have_blank_rows for part in self._parts)
+        self.is_small = sum(part.size for part in self._parts) <= SMALL
+        self.spellings = Spellings([self], recognise)
+
+    def place(self, row: int) -> str:
+        for part in self._parts[:-1]:
+            if row <= part.size:
+                return f"{part.place(row)} of {part.name}"
+            row -= part.size
+        return f"{self._parts[-1].place(row)} of {self._parts[-1].name}"

@@ -14,12 +14,19 @@ from scipy import sparse
 from bayesope.arrays import TINY, normals, summing
 from bayesope.problems import InputError
 from bayesope.shift.attribution import cell_growth, draw_traffic, mean_traffic
-from bayesope.statistics import WEIGHT, RewardSums
+from bayesope.statistics import REALISED, WEIGHT, RewardSums
 from bayesope.value import beta
 from bayesope.value.draws import Valuation, ValueDraws
 from bayesope.value.regression import Regression
 from bayesope.value.resampling import Loading, Noise, Score, similarity
-from bayesope.value.residuals import controls, own_part, paired, residuals
+from bayesope.value.residuals import (
+    controls,
+    grading_excess,
+    overall_means,
+    own_part,
+    paired,
+    residuals,
+)
 from bayesope.value.reward_model import CellRewards, RewardModel, crude_means, fit_reward_model
 from bayesope.value.support import draw_unexplored, mean_weight, unexplored_reward
 from bayesope.value.weights import WeightedLog
@@ -128,7 +135,9 @@ class _Fit:
         self.weight = self._total(self.exposure)  # (cell, policy)
         self.growth = cell_growth(self.cells, self.shift)
         # Similar policies get similar draws of all that is unknown, and equal ones equal draws.
-        self.similarity = similarity(Score.of(sums, {WEIGHT: weights[:, [baseline]]}))
+        common, means = weights[:, [baseline]], overall_means(sums)
+        own = residuals(sums, common, means) if sums.own_rewards else None
+        self.similarity = similarity(own or Score.of(sums, {WEIGHT: common}))
         self.attribution = attribution = table.attribution
         self.members = attribution.matrix(attribution.probability)
         self.today = attribution.matrix(attribution.probability * self.growth[attribution.cell])
@@ -192,7 +201,8 @@ class _Fit:
         variance = residual.variance(loading)
         noise = residual.draws(loading, draws, rng, self.table.seed)
         squared_weight = self.by_cell @ self.exposure.squares()
-        effective_rows = (clear @ self.weight) ** 2 / (clear @ squared_weight + TINY)
+        variance, noise = self._with_few_grades(variance, noise)
+        effective_rows = (clear @ self.weight).clip(0) ** 2 / (clear @ squared_weight + TINY)
         effective_rows[list(shift.unsupported)] = 0
         mixes = np.mean([shift.source_share, shift.target_share], axis=(1, 2))
         high, low = beta.beta_shapes(mean, variance, effective_rows, mixes)
@@ -205,12 +215,40 @@ class _Fit:
         values = beta.beta_draws(high, low, normal) + known * (steady - mean[..., None])
         return np.asarray(np.clip(values, 0, 1, out=values))
 
+    def _with_few_grades(self, variance: np.ndarray, noise: np.ndarray) -> list[np.ndarray]:
+        """The variance (intent, policy) with that of the grading pooled, and noise to match.
+
+        The noise is stretched, which keeps the pairing of graded rows; past twice, fresh noise
+        makes up the rest.
+        """
+        if self.sums.graded is None:
+            return [variance, noise]
+        weights = self.table.weights.of_policy / self.span
+        excess = grading_excess(
+            self.sums, weights, self.today.power(2) @ self.by_cell, self.members @ self.by_cell
+        )
+        pooled = np.maximum(
+            variance + excess / (self.today @ self.weight + TINY) ** 2, variance / 4
+        )
+        stretch = np.minimum(pooled / (variance + TINY), 2.0)
+        fresh = np.random.default_rng([*self.table.seed, 3]).standard_normal(noise.shape)
+        rest = np.sqrt((pooled - stretch * variance).clip(0))
+        return [pooled, np.sqrt(stretch)[..., None] * noise + rest[..., None] * fresh]
+
     def reward_variances(self) -> list[np.ndarray]:
         """(intent, policy): the reward's variance in a cell, and the part between its intents."""
         fitted, weight = self.fitted, self.weight
         squares = self.by_cell @ self._score(fitted).products(self._score(fitted, logged=True))
         modelled = np.column_stack([self._means(model, power=2) for model in self.models])
-        between = (modelled - fitted**2) * weight
+        between, sums = (modelled - fitted**2) * weight, self.sums
+        if sums.own_rewards or sums.graded is not None:  # no row has r itself, so rows count by w^2
+            own = self._score(fitted).squares()
+            if sums.graded is not None:
+                own -= sums.graded[..., REALISED] * (self.table.weights.of_policy / self.span) ** 2
+            mean = (self.today @ self.by_cell @ own) / (
+                self.today @ self.by_cell @ self.exposure.squares() + TINY
+            )
+            return [mean.clip(0, 0.25), self.today @ between / (self.today @ weight + TINY)]
         return [self.today @ each / (self.today @ weight + TINY) for each in (squares, between)]
 
     def _total(self, score: Score) -> np.ndarray:
@@ -231,7 +269,14 @@ class _Fit:
         spread = self.by_cell @ (self._score(centre) + control).squares()
         stake = [(self.by_cell @ logged.products(x)).T for x in (earned, self.exposure)]
         reward = self._total(earned + control)
-        columns = rows.T, self.weight.T, reward.T, spread.T, np.stack(stake, 1)
+        weight = self.weight.clip(0)  # a slate's can be negative
+        columns = (
+            rows.T,
+            weight.T,
+            (reward + (weight - self.weight) * centre).T,
+            spread.T,
+            np.stack(stake, 1),
+        )
         return [CellRewards(*each) for each in zip(*columns, strict=True)]
 
     def _means(self, model: RewardModel, power: int = 1) -> np.ndarray:

@@ -56,7 +56,7 @@ def effects(totals: np.ndarray, rows: np.ndarray, codes: Sequence[np.ndarray]) -
     found, left = [np.zeros((len(each), totals.shape[1])) for each in sizes], totals.copy()
     for at, size in [*enumerate(sizes)] * _SWEEPS:
         own = found[at] + by_level[at] @ left / np.where(size > 0, size, 1)
-        earlier, found[at] = found[at], pooled(own, 0.0, size)
+        earlier, found[at] = found[at], pooled(own, 0.0, size.clip(0))
         left -= rows * (found[at] - earlier)[codes[at][: len(rows)]]
     return [effect[code] for effect, code in zip(found, codes, strict=True)]
 

@@ -80,7 +80,7 @@ def linearised(strata: Strata, ratio: np.ndarray, mean: np.ndarray) -> RewardSum
 
     table = np.zeros((*per.products.shape[:2], 3, 3))
     table[..., :2, :2], table[..., ::2, ::2] = rewards.products[..., :2, :2], per.products
-    table[..., 1, 2] = table[..., 2, 1] = strata.per_products
+    table[..., [2, 1], [1, 2]] = strata.per_products
     scored = None
     if rewards.scored is not None and per.scored is not None:
         scored = totals(rewards.scored, per.scored, mixing)
@@ -94,6 +94,7 @@ def linearised(strata: Strata, ratio: np.ndarray, mean: np.ndarray) -> RewardSum
         predicted_value=None,
         units=units,
         scored=scored,
+        graded=None if rewards.graded is None else rewards.graded / mean[..., None] ** [0, 2, 2],
     )
     # No sum holds the extremes, so the tails are taken to be as long as those of r and of k.
     squares = residuals(found, 1.0, ratio).squares()

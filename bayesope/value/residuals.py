@@ -1,12 +1,21 @@
 """The doubly robust estimate: a guess at the reward, plus the weighted residuals w (r - guess)."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from bayesope.arrays import TINY, summing
 from bayesope.cells.sums import group_codes
-from bayesope.statistics import CONTROL, WEIGHT, WEIGHTED_REWARD, RewardSums
+from bayesope.statistics import (
+    CONTROL,
+    EXPECTED,
+    GRADES,
+    REALISED,
+    WEIGHT,
+    WEIGHTED_REWARD,
+    RewardSums,
+)
 from bayesope.value.pooling import PRIOR_ROWS, pooled
 from bayesope.value.resampling import OWN, Factor, Noise, Score
 from bayesope.value.support import coverage
@@ -33,6 +42,8 @@ def own_part(sums: RewardSums, leverage: np.ndarray, guess: np.ndarray) -> Score
 
     A fitted residual is (1 - h) times the left-out one, which would shrink the lift by as much.
     """
+    if sums.own_rewards:  # then w - 1 is 0 in an eval set, though the rewards differ
+        leverage = leverage * (sums.totals[..., WEIGHT] != sums.totals[:, :1, WEIGHT]).any(0)
     return residuals(sums, leverage, guess[:, :1]) - residuals(sums, leverage, guess[:, :1], 0)
 
 
@@ -58,6 +69,19 @@ def controls(sums: RewardSums, weights: Factor, guess: np.ndarray, is_fitted: bo
     # Fitted to a few rewards, a control would hide their noise and not remove it.
     rewarded = events(sums, weights, np.zeros(len(guess), int))[0]
     return found * (rewarded / (rewarded + _EVENTS_FOR_HALF))
+
+
+def grading_excess(sums: RewardSums, weights: Factor, by_level: Any, members: Any) -> np.ndarray:
+    """(level, policy) what to add to a sum of squared residuals that rests on few grades.
+
+    What grading was expected to add counts by PRIOR_ROWS / (grades + PRIOR_ROWS), in place of what
+    it did add. So a level without grades has the doubt of the judge's error, and is not exact.
+    Both matrices are (level, entry): the first adds up squares, and `members` counts rows.
+    """
+    if sums.graded is None:
+        return np.zeros((by_level.shape[0], sums.totals.shape[1]))
+    gap = by_level @ (weights**2 * (sums.graded[..., EXPECTED] - sums.graded[..., REALISED]))
+    return pooled(0 * gap, gap, members @ sums.graded[..., GRADES])
 
 
 def events(sums: RewardSums, weights: Factor, level: np.ndarray) -> np.ndarray:
@@ -127,10 +151,13 @@ def level_values(
         return np.maximum(seen, pooled(seen, expected, rewarded))
 
     unknown = (unexplored * np.ptp(sums.reward_range) / 2) ** 2  # that traffic may earn anything
-    noise = variance(score, weight, rewarded) + unknown
-    score, weight = (each - each.of_policy(baseline) for each in (score, weight))
+    ungraded = grading_excess(sums, weights, by_level, by_level).clip(0)
+    noise = variance(score, weight, rewarded) + unknown + ungraded
+    score -= score.of_policy(baseline)
+    weight = weight if sums.own_rewards else weight - weight.of_policy(baseline)
     lift_noise = variance(score, weight, np.minimum(rewarded, rewarded[:, [baseline]]))
     lift_noise += np.abs(unknown - unknown[:, [baseline]])
+    lift_noise += (ungraded + ungraded[:, [baseline]]) * (np.arange(guess.shape[1]) != baseline)
     share = size / (size.sum(0) + TINY)
     return LevelValues(foreseen + offset + own, offset + own, noise, lift_noise, share, baseline)
 

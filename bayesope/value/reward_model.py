@@ -126,7 +126,9 @@ def crude_means(attribution: Attribution, weight: np.ndarray, reward: np.ndarray
     """(intent, ...) self-normalised means, with one row's worth of the overall mean added."""
     members = attribution.matrix(attribution.probability)
     overall = reward.sum(0) / (weight.sum(0) + TINY)
-    return np.asarray(np.clip((members @ reward + overall) / (members @ weight + 1), 0, 1))
+    return np.asarray(
+        np.clip((members @ reward + overall) / ((members @ weight).clip(0) + 1), 0, 1)
+    )
 
 
 def _stakes(members: sparse.csr_array, sums: CellRewards) -> np.ndarray:

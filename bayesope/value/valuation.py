@@ -1,9 +1,11 @@
 """The one path that every metric takes. docs/policy-value.md gives it as formulas."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
+from bayesope.arrays import correlation, normals
 from bayesope.cells.strata import Strata
 from bayesope.names import column_key
 from bayesope.options.reading import REWARD
@@ -26,6 +28,11 @@ def value_metric(
     strata, errors = table.strata, table.errors
 
     def valued(metric: str, sums: RewardSums, in_target: RewardSums | None) -> Valuation:
+        return _allowing(
+            today_or_later(metric, sums, in_target), table.allowances.get(metric, {}), rng
+        )
+
+    def today_or_later(metric: str, sums: RewardSums, in_target: RewardSums | None) -> Valuation:
         found = estimate(table, sums, rng)
         if errors:  # one normal error moves each candidate by its own amount, so lifts stay paired
             amounts = np.array([0.0, *(errors[metric].get(name, 0.0) for name in sums.policies)])
@@ -56,6 +63,16 @@ def value_metric(
     linear = valued(REWARD, linearised(strata, ratio[0], mean[0]), in_target)
     lowest = 0.0 if strata.rewards.reward_range[0] >= 0 else -np.inf
     return as_ratio(linear, plainly(column_key(strata.per)).draws, ratio.T, mean.T, lowest)
+
+
+def _allowing(found: Valuation, biases: Mapping[str, float], rng: np.random.Generator) -> Valuation:
+    """With a normal error of that size for each candidate. Only nearly equal ones share theirs."""
+    if not any(biases.values()):
+        return found
+    sizes = np.array([0.0, *(biases.get(name, 0.0) for name in found.sums.policies)])
+    covariance = np.outer(sizes, sizes) * correlation(found.noise) ** 64
+    moved = found.moved(normals(covariance, (found.draws.value[..., 0].size,), rng).T)
+    return replace(found, draws=moved, noise=found.noise + covariance)
 
 
 def with_target(

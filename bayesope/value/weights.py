@@ -127,6 +127,7 @@ class WeightedLog:
     priors: Priors
     seed: list[int]  # of its units' resampling
     errors: Mapping[str, Mapping[str, float]]  # of any fitted propensities, by metric and candidate
+    allowances: Mapping[str, Mapping[str, float]]  # likewise, of a bias that a design may have
 
     @cached_property
     def weights(self) -> Weights:
@@ -144,4 +145,4 @@ class WeightedLog:
         aim = Aim(names.index(baseline) if baseline in names else 0, running=self.aim.running)
         cells = replace(self.cells, source_count=rows, target_count=0 * rows)
         shift = from_target(self.shift)
-        return WeightedLog(strata, cells, shift, aim, self.priors, [*self.seed, 2], self.errors)
+        return replace(self, strata=strata, cells=cells, shift=shift, aim=aim, seed=[*self.seed, 2])

@@ -82,7 +82,7 @@ def test_abstentions_that_the_log_never_saw_may_earn_anything():
 def test_mappers_that_fall_back_together_do_not_ship_a_loss(seed):
     summary = bayesope.evaluate(*outage("x", seed)[:2]).to_dict()
     assert summary["policies"]["new"]["verdict"] != "ship"
-    assert summary["diagnostics"]["r_hat"] < 1.02  # every chain visits both explanations
+    assert summary["sampler"]["r_hat"] < 1.02  # every chain visits both explanations
     assert warned(summary, "traffic_unsupported")
     assert summary["drift"]["fallback"]["label"] == "x"
 

@@ -1,4 +1,3 @@
-import argparse
 import json
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import pytest
 
 from bayesope import frequentist as fq
 from bayesope.api.learn import learn
-from bayesope.cli import commands, main
+from bayesope.cli import main
 from bayesope.frequentist.learning.ascent import Feedback, logit_gradient
 from bayesope.frequentist.learning.training import read_training_log
 from bayesope.options.reading import ReadOptions
@@ -195,18 +194,14 @@ def test_a_tilde_is_the_home_folder_for_the_policy_too(learned, tmp_path, monkey
     assert [path.name for path in tmp_path.iterdir()] == ["home"]
 
 
-def test_the_command_saves_a_policy_and_its_review(tmp_path, capsys):
+def test_the_command_saves_a_policy_and_its_review(tmp_path, command):
     log = make_log().rename(
         columns={"feature_size": "size", "feature_plan": "plan", "action": "arm"}
     )
     log.to_csv(tmp_path / "log.csv", index=False)
-    parser = argparse.ArgumentParser()
-    run = commands.learn(parser)
-    arguments = [str(tmp_path / "log.csv"), "--features", "size,plan", "--action", "arm"]
-    with pytest.raises(InputError, match="--out"):
-        run(parser.parse_args(arguments))
-    run(parser.parse_args([*arguments, "--out", str(tmp_path / "out"), "--json"]))
-    summary = json.loads(capsys.readouterr().out)
+    arguments = ["learn", tmp_path / "log.csv", "--features", "size,plan", "--action", "arm"]
+    assert "Name a folder with --out" in command(*arguments)[2]
+    summary = json.loads(command(*arguments, "--out", tmp_path / "out", "--json")[1])
     assert summary["policies"]["learned"]["verdict"] == "ship"
     assert summary["columns"]["log"]["size"] == "feature"
     contexts = NEW.set_axis(["size", "plan"], axis=1)

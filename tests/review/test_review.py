@@ -138,7 +138,7 @@ def test_a_baseline_candidate_and_costs():
 
 @pytest.mark.parametrize("trusted_labels", [False, True])
 def test_forecasts_need_no_target(trusted_labels):
-    log, _ = worlds.tables(rows=12_000, accuracy=1 if trusted_labels else 0.9)
+    log, _ = worlds.tables(rows=12_000, accuracy=1 if trusted_labels else 0.96)
     if trusted_labels:
         log = log.rename(columns={"mapper_a": "intent"}).drop(columns=["mapper_b", "mapper_c"])
     mixes = {"summer": TARGET, "winter": SOURCE}

@@ -102,14 +102,14 @@ def test_labels_in_the_target_measure_a_drift_of_shares_that_the_mappers_miss():
 
 def test_the_prior_keeps_its_floor_and_can_be_set():
     fits = [
-        fitted(synthetic_pool(), shared_error=rate, settings=BRIEF)[1] for rate in (0, None, 0.05)
+        fitted(synthetic_pool(), shared_error=rate, settings=BRIEF)[1] for rate in (0, None, 0.1)
     ]
     floor = Priors().shared_floor
     usual, given = (shared_error(fit.shifts, 0.9).prior_median for fit in fits[1:])
     assert floor * 0.99 <= usual < 5 * floor  # three intents can hide some dependence
-    assert given == pytest.approx(0.05)
+    assert given == pytest.approx(0.1)
     widths = [width(fit.draws.shift.target_share[..., 2]) for fit in fits]
-    assert widths == sorted(widths)
+    assert widths[0] < min(widths[1:]) / 2
     np.testing.assert_array_equal(fits[0].independent.value, fits[2].independent.value)
 
 

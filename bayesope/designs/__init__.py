@@ -1,0 +1,1 @@
+"""How a table's rows become decisions and weights, ahead of the one valuation."""

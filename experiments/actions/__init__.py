@@ -1,0 +1,1 @@
+"""Do episodes, slates, action groups and numeric actions give true intervals?"""
