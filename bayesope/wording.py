@@ -1,6 +1,7 @@
 """Numbers and names as the terminal, the report and the verdict's sentences all write them."""
 
 import math
+import re
 import unicodedata
 from collections.abc import Sequence
 
@@ -9,6 +10,7 @@ from bayesope.records import Interval
 VERDICT_WORDS = {"ship": "Ship", "do_not_ship": "Do not ship", "cannot_tell": "Cannot tell"}
 MISSING = "-"
 LOGGING_POLICY = "(logging)"  # its row in a table or chart
+_FORMULA = re.compile(r"(?!-\d+$)'*[-=+@\t\r\n]")
 
 
 def number(value: float | None, signed: bool = False) -> str:
@@ -87,3 +89,8 @@ def printable(text: str) -> str:
         else character
         for character in text
     )
+
+
+def spreadsheet_text(text: str) -> str:
+    """In CSV, an apostrophe keeps a spreadsheet from running a text as a formula."""
+    return f"'{text}" if _FORMULA.match(text) else text

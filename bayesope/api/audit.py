@@ -1,4 +1,4 @@
-"""Pick the rows whose true intents would narrow a review most."""
+"""Pick the rows whose true intents, or grades, would narrow a review most."""
 
 from pathlib import Path
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesope.cells import audit_sampling
+from bayesope.cells.grade_sampling import pick_to_grade
 from bayesope.cells.reduction import Reduction, reduce_tables
 from bayesope.cells.row_sums import EngineRows
 from bayesope.checks.audits import next_audits
@@ -14,9 +15,7 @@ from bayesope.columns import audit_sheet
 from bayesope.frequentist.spectral import estimate_spectral
 from bayesope.options.declaration import takes
 from bayesope.options.priors import Priors
-from bayesope.options.reading import (
-    ReadOptions,
-)
+from bayesope.options.reading import ReadOptions
 from bayesope.options.verbs import SheetOptions
 from bayesope.problems import Finding, InputError
 from bayesope.records import encode, joined
@@ -32,6 +31,8 @@ def audit(options: SheetOptions) -> pd.DataFrame:
     Rows that have an intent already, in the log or in `audits`, are not picked. Fill in the sheet,
     and give it to `evaluate` as `audits`, with the same `row_id`.
 
+    With `grades`, the sheet asks for the rewards of rows that have only a judge's score.
+
     The sheet's `attrs` hold the `intents` to choose from, beside "none of these", and `warnings`.
     """
     row_id, path = options.row_id, None if options.out is None else Path(options.out).expanduser()
@@ -39,26 +40,27 @@ def audit(options: SheetOptions) -> pd.DataFrame:
         raise InputError("The sheet names rows by an id. Name its column with --row-id.")
     if path:
         audit_sheet.check_destination(path, row_id, options.encoding)
-    reading = joined(ReadOptions, options, by_intent=True, to_audit=True)
-    reduction = reduce_tables(options.log, options.target, options=reading, with_rewards=False)
-    ids, tables = _pick(reduction, reading, options.rows, options.seed)
-    intents = list(reduction.cells.intents)
-    tables = tables if "target" in tables else []
-    texts, warnings = [str(each) for each in ids], list(reduction.findings)
+    reading = joined(ReadOptions, options, by_intent=not options.grades, to_audit=True)
+    intents: list[str] = []
+    tables, blank, warnings = intents, [audit_sheet.INTENT], []
+    if options.grades:
+        rng = np.random.default_rng([options.seed, 1])
+        ids, blank = pick_to_grade(options.log, options.target, reading, options.rows, rng)
+    else:
+        reduction = reduce_tables(options.log, options.target, options=reading, with_rewards=False)
+        ids, tables = _pick(reduction, reading, options.rows, options.seed)
+        tables = tables if "target" in tables else []
+        intents, warnings = list(reduction.cells.intents), list(reduction.findings)
     if len(ids) < options.rows:
-        message = f"Only {len(ids):,} rows lack an intent, and the sheet has them all."
+        lacking = "a grade" if options.grades else "an intent"
+        message = f"Only {len(ids):,} rows lack {lacking}, and the sheet has them all."
         warnings.append(Finding("few_rows_left", message))
     if path:
-        audit_sheet.write_sheet(
-            path,
-            row_id,
-            texts,
-            tables,
-            list(dict.fromkeys([*intents, NO_INTENT])),
-            options.encoding,
-        )
+        texts, choices = [str(each) for each in ids], [*dict.fromkeys([*intents, NO_INTENT])]
+        choices = choices if intents else []
+        audit_sheet.write_sheet(path, row_id, texts, tables, choices, options.encoding, blank)
         warnings += audit_sheet.fragile_ids(path, texts)
-    sheet = pd.DataFrame({row_id: ids, audit_sheet.INTENT: None})
+    sheet = pd.DataFrame({row_id: ids} | dict.fromkeys(blank))
     if tables:
         sheet[audit_sheet.TABLE] = tables
     sheet.attrs.update(intents=intents, warnings=encode(warnings))

@@ -9,6 +9,7 @@ from bayesope.cells.row_sums import LogPart
 from bayesope.columns.audit_sheet import tidy_id
 from bayesope.columns.audited import id_column, named_rows, refuse_repeats
 from bayesope.columns.header import Header
+from bayesope.columns.plan import Plan
 from bayesope.names import quoted
 from bayesope.options.reading import ReadOptions
 from bayesope.problems import InputError
@@ -22,13 +23,22 @@ _MARGIN, _SPARE = 7, 25
 def check_ids(parts: Sequence[LogPart], options: ReadOptions) -> None:
     """Within each partition. Between them, only the ids that are picked are checked."""
     for part in parts:
-        plan, found = part.plan, _bad_ids(part, options)
-        if "" in found:
-            raise InputError(
-                f"In {plan.table.name}, column {quoted(options.row_id)} is empty on some rows. "
-                "Give every row an id."
-            )
-        refuse_repeats(found, plan.table.name, options)
+        refuse_bad_ids(part.plan, options)
+
+
+def refuse_bad_ids(plan: Plan, options: ReadOptions) -> None:
+    if "" in (found := _bad_ids(plan, options)):
+        raise InputError(
+            f"In {plan.table.name}, column {quoted(options.row_id)} is empty on some rows. Give "
+            "every row an id."
+        )
+    refuse_repeats(found, plan.table.name, options)
+
+
+def lots(digest: nw.Expr, rng: np.random.Generator) -> nw.Expr:
+    """A whole number below _PRIME that depends on a hash and `rng` alone."""
+    low, high, shift = rng.integers(1, _PRIME, 3).tolist()
+    return (digest % _PRIME * low + digest % (2**17 - 1) * high + shift) % _PRIME
 
 
 def named_singly(parts: Sequence[LogPart], options: ReadOptions) -> bool:
@@ -36,15 +46,15 @@ def named_singly(parts: Sequence[LogPart], options: ReadOptions) -> bool:
     headers = [Header(part.plan.table) for part in parts]
     counted = any(each.find(options.count or "count") is not None for each in headers)
     has_ids = all(each.find(str(options.row_id)) is not None for each in headers)
-    return has_ids and not counted and not any(_bad_ids(part, options) for part in parts)
+    return has_ids and not counted and not any(_bad_ids(part.plan, options) for part in parts)
 
 
-def _bad_ids(part: LogPart, options: ReadOptions) -> list[str]:
+def _bad_ids(plan: Plan, options: ReadOptions) -> list[str]:
     """Some of those that are empty or repeated."""
-    ids = part.plan.rows({"row_id": Field(id_column(part.plan.table, options), "text")})
+    ids = plan.rows({"row_id": Field(id_column(plan.table, options), "text")})
     uses = tidy_id(ids).group_by("row_id").agg(uses=nw.len())
     bad = uses.filter((nw.col("uses") > 1) | (nw.col("row_id") == "")).sort("row_id").head(12)
-    return list(part.plan.table.fetch(bad)["row_id"].tolist())
+    return list(plan.table.fetch(bad)["row_id"].tolist())
 
 
 def count_rows(parts: Sequence[LogPart], cells: int) -> np.ndarray:
@@ -74,9 +84,7 @@ def pick_rows(
     """
     reach = (wanted + _MARGIN * np.sqrt(wanted) + _SPARE) / np.maximum(rows, 1) * (wanted > 0)
     limit = np.append(reach, 0)[stratum] * _PRIME
-    low, high, shift = rng.integers(1, _PRIME, 3).tolist()
-    digest = nw.col("digest")
-    lot = (digest % _PRIME * low + digest % (2**17 - 1) * high + shift) % _PRIME
+    lot = lots(nw.col("digest"), rng)
     batches = []
     for part in parts:
         column = id_column(part.plan.table, options)

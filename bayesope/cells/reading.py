@@ -20,6 +20,7 @@ from bayesope.cells.stored_options import (
 from bayesope.cells.sums import ROWS, Contents, TableSums, digest, merge, policy_pairs
 from bayesope.columns.audited import AuditedTable, with_audits
 from bayesope.columns.contexts import apply_models
+from bayesope.columns.grade_sheet import GradedTable, with_grades
 from bayesope.columns.header import Header
 from bayesope.columns.plan import Part, Plan, Request
 from bayesope.columns.roles import (
@@ -184,6 +185,8 @@ def read_table(source: Any, request: Request, steps: Sequence[Step] = ()) -> Tab
         request = replace(request, options=replace(options, **remembered))
     if fitted := run_steps(steps, parts, request, ours):
         parts, request = list(fitted.parts), replace(request, options=fitted.options)
+    if kind == "log" and request.with_rewards:
+        parts = with_grades(parts, request.options, stored.is_stored)
     parts, of_audits = with_audits(parts, request, kind, stored.is_stored)
     total = _read_parts(parts, request, name)
     if total is None and maturity and maturity.latest != "NaT":
@@ -230,6 +233,8 @@ def _of_design(
 ) -> dict[str, Any]:
     """What the log's design adds to the options."""
     found: dict[str, Any] = {"eval_set": True} if "eval_set" in design.kinds else {}
+    if design.paired:  # the unit is then a request, as each of a target's rows is
+        found["unit"] = options.unit
     usual = [name for name in policies if column_key(name) in _USUAL_BASELINES]
     if len(usual) == 1 and not design.has_logging_policy and options.baseline is None:
         found["baseline"] = usual[0]
@@ -289,6 +294,7 @@ def _read_rows(source: Table, request: Request, asked: dict[str, str], survey: S
     made_with = options_to_store(plan, header.roles, asked)
     made_with = replace(made_with, design=design, warnings=[*findings] * (part == "log"))
     roles = header.roles | (source.roles if isinstance(source, AuditedTable) else {})
+    roles |= {str(options.row_id): "row_id"} if isinstance(source, GradedTable) else {}
     return TableRead(table.compact(), roles, [scanned], made_with, tuple(plan.findings))
 
 

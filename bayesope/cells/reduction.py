@@ -125,9 +125,11 @@ def reduce_tables(
     as_given, sources = replace(request, options=options), [log, target, labelled]
     findings = unused_options(readings.values(), as_given, sources) + idle
     if target is None and request.with_labels and options.audits is not None and options.row_id:
-        sheet = read_sheets(options.audits, options.row_id, options.encoding)["target"]
-        why = f"{len(sheet.intents):,} of its labels are of the target, and none is given"
-        findings += [no_effect(["audits"], why)] * bool(sheet.intents)
+        labels = sum(
+            len(x.intents) for table, x in read_sheets(options).items() if table == "target"
+        )
+        why = f"{labels:,} of its labels are of the target, and none is given"
+        findings += [no_effect(["audits"], why)] * bool(labels)
     findings += [finding for reading in readings.values() for finding in reading.findings]
     options, made_with = request.options, readings["log"].made_with or StoredOptions({}, [])
     tables = {part: reading.table for part, reading in readings.items()}

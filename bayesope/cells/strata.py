@@ -184,8 +184,7 @@ def _strata(
     metrics, across = {REWARD: summed(table, limits)}, None
     for at, name in enumerate(contents.metrics):
         own = _as_reward(table, at)
-        sums = summed(own, range_of([own], None))
-        metrics[column_key(name)] = replace(sums, own_rewards=contents.own_rewards)
+        metrics[column_key(name)] = summed(own, range_of([own], None))
     if contents.per:
         products = table.sums.metric_products[:, contents.metrics.index(contents.per), :, 3:]
         across = _added(products, entry)
@@ -277,5 +276,5 @@ def _as_reward(table: TableSums, metric: int) -> TableSums:
         scored=sums.scored[:, :, [0, 2 + metric]],
     )
     contents = Contents(held.weighted, held.has_units, held.policies, held.pairs)
-    contents = replace(contents, scores=held.scores)
+    contents = replace(contents, scores=held.scores, own_rewards=held.own_rewards)
     return replace(table, contents=contents, sums=own)

@@ -72,7 +72,8 @@ def _unread(readings: Collection[TableRead], request: Request) -> Iterator[Reaso
     if not request.with_labels:
         why = "labels are read only with a target, --target-shares or --time"
         yield _names(MapperOptions) | _names(LabelOptions) | {"target_contexts"}, why
-        yield ["row_id", "audits"], why
+        if not any("row_id" in reading.roles.values() for reading in readings):  # as for grades
+            yield ["row_id", "audits"], why
     elif not any(reading.table.texts for reading in readings):
         yield _names(MapperOptions), "the table has no such columns"
     if not request.with_rewards:

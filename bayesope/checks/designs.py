@@ -49,6 +49,7 @@ _DOUBTS = {
         "Review again with --episode and --step, or with --slate.",
     ),
 }
+DESIGN_CODES = frozenset(_DOUBTS)
 
 
 def poor_design(evidence: Evidence) -> Iterator[Finding]:

@@ -13,7 +13,7 @@ from bayesope.problems import Finding
 class NextStep:
     """What would help an open verdict most."""
 
-    remedy: str  # log_rows, target_rows, audit, exploration, mappers or sampling
+    remedy: str  # log_rows, target_rows, audit, grades, exploration, mappers or sampling
     rows: int | None
     message: str
 

@@ -60,9 +60,13 @@ def audit(options: Namespace) -> None:
     for warning in sheet.attrs["warnings"]:
         remark(printable(warning["message"]))
     sheets = "and a folder of all sheets" if "audits" in options else shlex.quote(options.out)
-    print(printable(f"Wrote {len(sheet):,} rows to label to {options.out}"))
-    print(printable(f"Fill in `intent` with one of: {listing(sheet.attrs['intents'], 20)}"))
-    print("Write `none of these` where no intent fits")
+    if "grades" in options:
+        print(printable(f"Wrote {len(sheet):,} rows to grade to {options.out}"))
+        print(printable(f"Fill in {listing(sheet.columns[1:].tolist())}, from the top"))
+    else:
+        print(printable(f"Wrote {len(sheet):,} rows to label to {options.out}"))
+        print(printable(f"Fill in `intent` with one of: {listing(sheet.attrs['intents'], 20)}"))
+        print("Write `none of these` where no intent fits")
     given = f"--row-id {shlex.quote(options.row_id)} --audits {sheets}"
     print(printable(f"Then review the log with {given}"))
 

@@ -7,22 +7,21 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import narwhals as nw
 
 from bayesope.columns.header import Header, recognising
 from bayesope.limits import MAX_AUDITS, check_limit
-from bayesope.names import SPACES, WHOLE_WITH_POINT, label_key, listing, quoted, tidy
+from bayesope.names import SPACES, WHOLE_WITH_POINT, column_key, label_key, listing, quoted, tidy
+from bayesope.options.reading import ReadOptions
 from bayesope.problems import Finding, InputError
 from bayesope.tables.sources import is_path, open_parts
 from bayesope.tables.table import Field, Frame, Table
 from bayesope.tables.text import replacing
+from bayesope.wording import spreadsheet_text
 
 INTENT, TABLE = "intent", "table"
 _TABLES = "log", "target"
-# In CSV, an apostrophe keeps a spreadsheet from running an id.
-_NEEDS_MARK = re.compile(r"(?!-\d+$)'*[-=+@\t\r\n]")
 _MARKED = re.compile(r"'+[-=+@\t\r\n]")
 _ESCAPE = re.compile(r"_(?=x[0-9A-Fa-f]{4}_)")  # as xlsx writes a character by its code
 _PLAIN_NUMBER = re.compile(r"0|-?[1-9]\d{0,14}")
@@ -75,21 +74,47 @@ def looks_rewritten(row_id: str) -> bool:
     return bool(rounded or _DATE.fullmatch(row_id))
 
 
-def read_sheets(source: Any, row_id: str, encoding: str) -> dict[str, Sheet]:
-    """The log's rows and the target's. `source` is a file, a frame, or a folder or list of them."""
-    name = str(source) if is_path(source) else "the sheet of audits"
-    ours = recognising([row_id, _mark(row_id), INTENT, TABLE])
-    parts = [list(_rows(table, row_id)) for table in open_parts(source, name, encoding, ours)]
+def open_sheets(options: ReadOptions) -> Sequence[Table]:
+    """Of --audits, which is a file, a frame, or a folder or list of them."""
+    row_id, reward = str(options.row_id), options.reward or "reward"
+    ours = recognising([row_id, spreadsheet_text(row_id), INTENT, TABLE, reward], [reward])
+    return open_parts(
+        options.audits,
+        _name(options),
+        options.encoding,
+        lambda x: ours(x.replace(":", "_", 1)) or ours(x),
+    )
+
+
+def _name(options: ReadOptions) -> str:
+    return str(options.audits) if is_path(options.audits) else "the sheet of audits"
+
+
+def read_sheets(options: ReadOptions) -> dict[str, Sheet]:
+    """The intents of the log's rows and of the target's; nothing if every sheet is of grades."""
+    reward = column_key(options.reward or "reward")
+    parts = [
+        list(_rows(table, str(options.row_id)))
+        for table in open_sheets(options)
+        if Header(table).find(INTENT) is not None
+        or not any(column_key(x).startswith(reward) for x in table.columns)
+    ]
     return {
-        table: _sheet(name, [[row[:2] for row in part if row[2] == table] for part in parts])
-        for table in _TABLES
+        table: _sheet(
+            _name(options), [[row[:2] for row in part if row[2] == table] for part in parts]
+        )
+        for table in (_TABLES if parts else ())
     }
+
+
+def unmarked(text: str) -> str:
+    return text[bool(_MARKED.match(text)) :]
 
 
 def _sheet(name: str, parts: Sequence[Sequence[tuple[str, str]]]) -> Sheet:
     filled, doubtful = [], []
     for written in parts:
-        own = [(text[bool(_MARKED.match(text)) :], intent) for text, intent in written if intent]
+        own = [(unmarked(text), intent) for text, intent in written if intent]
         filled += own
         check_limit(len(filled), MAX_AUDITS, f"audits in {name}", "Join them to the log instead.")
         if not any(map(_is_odd_number, (text for text, _ in written))):  # else such ids survived
@@ -101,7 +126,7 @@ def _sheet(name: str, parts: Sequence[Sequence[tuple[str, str]]]) -> Sheet:
         rounded = any(map(looks_rewritten, repeated))
         remedy = rewritten_remedy(repeated) if rounded else "Keep one row for each."
         raise InputError(f"{name} repeats the ids {listing(repeated)}. {remedy}")
-    ids = [text[bool(_MARKED.match(text)) :] for written in parts for text, _ in written if text]
+    ids = [unmarked(text) for written in parts for text, _ in written if text]
     return Sheet(name, dict(filled), list(dict.fromkeys(ids)), doubtful)
 
 
@@ -115,7 +140,7 @@ def rewritten_remedy(ids: Sequence[str]) -> str:
 
 def _rows(table: Table, row_id: str) -> Iterator[tuple[str, str, str]]:
     header = Header(table)
-    ids, intent = header.find_any(row_id, _mark(row_id)), header.find(INTENT)
+    ids, intent = header.find_any(row_id, spreadsheet_text(row_id)), header.find(INTENT)
     if ids is None or intent is None:
         raise InputError(
             f"{table.name} should have the columns {quoted(row_id)} and 'intent', but has "
@@ -143,8 +168,15 @@ def check_destination(path: Path, row_id: str, encoding: str) -> None:
         return
     try:
         (table,) = open_parts(path, str(path), encoding, recognising([row_id, INTENT, TABLE]))
-        free = len(set(table.columns) - {TABLE}) == 2 and not any(
-            x[1] for x in _rows(table, row_id)
+        header = Header(table)
+        kept = {header.find_any(row_id, spreadsheet_text(row_id)), header.find(TABLE) or 0}
+        blank = {f"c{at}": Field(at, "key") for at in range(len(table.columns)) if at not in kept}
+        is_filled = nw.any_horizontal(
+            nw.lit(False), *(nw.col(x) != "" for x in blank), ignore_nulls=True
+        )
+        free = bool(blank) and None not in kept
+        free = free and not len(
+            table.fetch(table.select(blank).filter(is_filled).head(1))[min(blank)]
         )
     except ValueError:
         free = False
@@ -159,22 +191,21 @@ def write_sheet(
     tables: Sequence[str],
     intents: Sequence[str],
     encoding: str,
+    blank: Sequence[str] = (INTENT,),
 ) -> None:
-    """`tables` has each row's, or is empty if all are the log's."""
-    further = [[INTENT, *[""] * len(ids)], *[[TABLE, *tables]] * bool(tables)]
+    """`tables` has each row's, or is empty if all are the log's. People fill in what is `blank`."""
+    further = [*([name, *[""] * len(ids)] for name in blank), *[[TABLE, *tables]] * bool(tables)]
     if path.suffix.lower() == ".xlsx":
-        kept = [_mark(text) if _MARKED.match(text) else text for text in ids]  # read without one
+        kept = [
+            spreadsheet_text(text) if _MARKED.match(text) else text for text in ids
+        ]  # read without one
         with replacing(path) as draft:
             return _write_workbook(draft, [[row_id, *kept], *further], intents)
     if codecs.lookup(encoding).name == "utf-8" and not "".join([row_id, *ids]).isascii():
         encoding = "utf-8-sig"  # without its mark, Excel takes the file for cp1252
     with replacing(path) as draft, draft.open("w", encoding=encoding, newline="") as stream:
-        rows = zip(map(_mark, [row_id, *ids]), *further, strict=True)
+        rows = zip(map(spreadsheet_text, [row_id, *ids]), *further, strict=True)
         return csv.writer(stream, quoting=csv.QUOTE_ALL).writerows(rows)
-
-
-def _mark(text: str) -> str:
-    return f"'{text}" if _NEEDS_MARK.match(text) else text
 
 
 def _write_workbook(path: Path, columns: Sequence[Sequence[str]], intents: Sequence[str]) -> None:
@@ -188,7 +219,7 @@ def _write_workbook(path: Path, columns: Sequence[Sequence[str]], intents: Seque
     sheet, choices = book.active, book.create_sheet("Intents")
     sheet.title, sheet.freeze_panes = "Audit", "A2"
     for page, column, texts in (
-        *zip([sheet] * 3, "ABC", columns, strict=False),
+        *((sheet, openpyxl.utils.get_column_letter(at), x) for at, x in enumerate(columns, 1)),
         (choices, "A", intents),
     ):
         page.column_dimensions[column].width = 40
@@ -201,5 +232,8 @@ def _write_workbook(path: Path, columns: Sequence[Sequence[str]], intents: Seque
         "list", formula1=f"Intents!$A$1:$A${len(intents)}", allow_blank=True
     )
     offer.add(f"B2:B{len(ids)}")
-    sheet.add_data_validation(offer)
+    if intents:
+        sheet.add_data_validation(offer)
+    else:
+        book.remove(choices)
     book.save(path)

@@ -33,7 +33,9 @@ def with_audits(
         raise InputError("Audits are matched to rows by an id. Name its column with --row-id.")
     sheets = {}
     if options.audits is not None:
-        sheets = audit_sheet.read_sheets(options.audits, options.row_id, options.encoding)
+        sheets = audit_sheet.read_sheets(options)
+        if not sheets:  # they hold grades
+            return parts, []
     is_filled = any(sheet.intents for sheet in sheets.values())
     if request.part and not (sheets and sheets[kind].intents) and (is_filled or kind == "target"):
         return parts, []

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NoReturn
 
 import narwhals as nw
 import numpy as np
 
 from bayesope.columns.survey import Survey
-from bayesope.names import HASH_DIGITS, listing, quoted, rows_phrase
+from bayesope.names import HASH_DIGITS, NULL_SPELLINGS, listing, quoted, rows_phrase
 from bayesope.options.reading import ReadOptions
 from bayesope.problems import Finding, InputError
 from bayesope.tables.table import ROW, Field, Frame, Kind, Table
@@ -231,6 +231,19 @@ def _all(conditions: Sequence[nw.Expr]) -> nw.Expr:
     """As a balanced tree, since engines recurse through a chain, and statistics have thousands."""
     half = len(conditions) // 2
     return _all(conditions[:half]) & _all(conditions[half:]) if half else conditions[0]
+
+
+def read_or_blank(plan: Plan, alias: str, column: int) -> None:
+    """A number. `is_given` tells the rows that have it."""
+    plan.read_number(alias, column, -LARGEST, LARGEST, "a finite number, or nothing")
+    blank = nw.col(alias).is_null() | nw.col(alias).is_nan()
+    if not plan.table.holds_numbers(column):
+        blank = plan.read(f"{alias}_key", column, "key").is_in(["", *NULL_SPELLINGS])
+    plan.rules[-1] = replace(plan.rules[-1], holds=plan.rules[-1].holds | blank)
+
+
+def is_given(alias: str) -> nw.Expr:
+    return nw.col(alias).is_finite().fill_null(False)
 
 
 def check_values(plan: Plan) -> None:

@@ -10,6 +10,7 @@ from bayesope.checks.confounding import with_strengths
 from bayesope.checks.doubts import Doubt, NextStep, Stakes, coded
 from bayesope.checks.registry import doubts_of
 from bayesope.decision import guardrails, ranking
+from bayesope.decision.frontier import frontiers
 from bayesope.decision.planning import USUAL_POWER, Needs, needs
 from bayesope.decision.verdict import Contest, judge
 from bayesope.options.verdict import margin_of
@@ -65,6 +66,7 @@ def conclude(
         forecasts={name: review_mix(fit, draws.on_mix(mix)) for name, mix in mixes.items()},
         independent=compared,
         decision=chosen,
+        frontiers=frontiers(Contest(fit, draws)) if main.policies else {},
     )
 
 

@@ -6,13 +6,14 @@ of a verdict is averaged over the lift's posterior: its assurance (O'Hagan and o
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 
 import numpy as np
 from scipy import optimize
 
 from bayesope.arrays import TINY
+from bayesope.checks.designs import DESIGN_CODES
 from bayesope.checks.doubts import Doubt, NextStep
 from bayesope.checks.support import EXPLORE
 from bayesope.decision.verdict import Contest
@@ -29,11 +30,13 @@ _ROWS = {
     "log_rows": "more log rows",
     "target_rows": "more target rows",
     "audit": "more audited rows",
+    "grades": "more graded rows",
 }
 _DOUBTS = {
     "log_rows": "noise in the log",
     "target_rows": "the target's mix",
     "audit": "errors that the mappers may share",
+    "grades": "the rows that have no true reward",
     "unmeasured": "drift that these rows are too few to rule out",
     "measured": "drift, which more rows do not shrink",
     "decisions": "noise in the target's own decisions, which the new rows must have too",
@@ -52,6 +55,7 @@ class Needs:
     together: dict[str, int] | None = always()  # where no one kind would, but all of them would
     ab_test_rows: int | None = always()  # in both arms of an even live test, for comparison
     next_step: NextStep | None = always()
+    grades: int | None = None  # under a judge, or in an eval set with blanks
 
 
 def needs(
@@ -69,8 +73,10 @@ def needs(
     each = [_Sources.of(contest, name) for contest in open_ones or contests[:1]]
     live = _largest([one.live_test(power) for one in each])
     if step := _instead_of_rows(name, judged, contests[0], doubts, bool(open_ones)):
-        audits = step.rows if step.remedy == "audit" else None
-        return Needs(judged.verdict, audits=audits, ab_test_rows=live, next_step=step)
+        audits, grades = (step.rows if step.remedy == x else None for x in ("audit", "grades"))
+        return Needs(
+            judged.verdict, audits=audits, ab_test_rows=live, next_step=step, grades=grades
+        )
     hardest = min(each, key=lambda one: one.wanted(power))
     alone = {kind: _largest([one.further([kind], power)[kind] for one in each]) for kind in _ROWS}
     step, together = _advice(each, hardest, alone, power)
@@ -79,8 +85,10 @@ def needs(
         together = together or {step.remedy: step.rows}
         together["audit"] = max(together.get("audit", 0), weak.rows)
         step = NextStep(step.remedy, together[step.remedy], f"{step.message} {weak.message}")
-    log_rows, target_rows, audits = alone.values()
-    return Needs(judged.verdict, log_rows, target_rows, audits, together, live, step)
+    if (design := contests[0].fit.facts.design) and design.decisions != "rows":
+        step = replace(step, message=step.message.replace("log rows", design.decisions))
+    log_rows, target_rows, audits, grades = alone.values()
+    return Needs(judged.verdict, log_rows, target_rows, audits, together, live, step, grades)
 
 
 def _advice(
@@ -134,6 +142,11 @@ def _instead_of_rows(
     steps = [doubt.next_step for code in blocking for doubt in doubts if doubt.code == code]
     if contest.fit.drift and contest.fit.drift.strange:  # which no further rows explain
         steps += [doubt.next_step for doubt in doubts if doubt.code == "traffic_strange"]
+    steps += [
+        doubt.next_step
+        for doubt in doubts
+        if doubt.code in DESIGN_CODES and doubt.swing == math.inf
+    ]
     if not steps and any((each.code, each.policy) == ("weights_off", name) for each in warnings):
         return EXPLORE
     return next(filter(None, steps), None if is_open else EXPLORE)
@@ -148,7 +161,7 @@ class _Sources:
     part: dict[str, float]  # of the variance, by the kind of row that shrinks it
     rows: dict[str, float]  # behind each part
     largest: str  # of `_DOUBTS`
-    unaudited: float
+    free: dict[str, float]  # the log's rows that could still get an audit, or a grade
     live_rows: float | None  # of an even A/B test that is as precise as the review
 
     @classmethod
@@ -161,8 +174,9 @@ class _Sources:
         if spread is None and limits:  # a result of an earlier version: the most that it can be
             spread = math.sqrt(max((limits.high - mean) * (mean - limits.low), 0))
         live = (2 * spread / error) ** 2 if spread and reach else None
-        unaudited = max(fit.inputs["log"].rows - fit.rows.audited, 0)
-        return cls(abs(excess.estimate) / error, critical, *_parts(contest, name), unaudited, live)
+        used = {"audit": fit.rows.audited, "grades": fit.graded_rows}
+        free = {kind: max(fit.inputs["log"].rows - rows, 0) for kind, rows in used.items()}
+        return cls(abs(excess.estimate) / error, critical, *_parts(contest, name), free, live)
 
     def chance(self, left: float) -> float:
         """Of a verdict, once that share of the variance is left. The estimate moves by the rest."""
@@ -188,10 +202,11 @@ class _Sources:
         if left * _MOST_TIMES < falling or not falling:
             return dict.fromkeys(kinds)
         found = {kind: roughly(self.rows.get(kind, 0) * (falling / left - 1)) for kind in kinds}
-        if found.get("audit", 0) > self.unaudited + found.get("log_rows", 0):
-            if "log_rows" not in kinds:
-                return dict.fromkeys(kinds)
-            found["log_rows"] = found["audit"]  # there must be rows to audit
+        for kind, free in self.free.items():
+            if found.get(kind, 0) > free + found.get("log_rows", 0):
+                if "log_rows" not in kinds:
+                    return dict.fromkeys(kinds)
+                found["log_rows"] = found[kind]  # there must be rows to audit or grade
         return dict(found)
 
 
@@ -212,7 +227,8 @@ def _parts(contest: Contest, name: str) -> tuple[dict[str, float], dict[str, flo
         return {"target_rows": 1.0}, {"target_rows": worth}, "decisions"
     measured = of.drift if of.measured_drift is None else of.measured_drift
     doubts = {
-        "log_rows": of.rewards + of.source_shift,
+        "log_rows": of.rewards - of.grading + of.source_shift,
+        "grades": of.grading,
         "target_rows": of.target_shift * has_target,
         "audit": of.shared_error,
         "unmeasured": of.drift - measured,
@@ -224,6 +240,7 @@ def _parts(contest: Contest, name: str) -> tuple[dict[str, float], dict[str, flo
     of_target = rows["log_rows"] / (rows["log_rows"] + rows["target_rows"]) if between else 0.0
     part["log_rows"] += doubts["unmeasured"] * (1 - of_target)
     part["target_rows"] += doubts["unmeasured"] * of_target
+    rows["grades"] = fit.graded_rows
     if of.shared_error:
         rows["audit"] = _audits_worth(contest, name, of.shared_error)
     shares = {kind: each / total for kind, each in part.items() if each > 0}

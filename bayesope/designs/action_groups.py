@@ -30,7 +30,7 @@ from bayesope.tables.table import Frame
 
 GROUP = "action_group"
 _SHOWN = 2.0  # standard errors, at which items are taken to differ
-_PICKED = 1.25  # standard deviations, by which a candidate's items may differ from their groups
+_PICKED = 1.5  # standard deviations, by which a candidate's items may differ from their groups
 _FEW_ROWS = 30  # effective ones, of the items' own weights
 
 

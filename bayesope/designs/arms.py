@@ -21,6 +21,7 @@ from bayesope.problems import Finding, InputError
 from bayesope.tables.table import Field, Frame
 
 TIME_NAMES = "date", "day", "week", "month", "time", "timestamp", "ts", "dt", "created_at"
+_FIRST_LOOK = 2_000_000  # rows
 _BY_CHANCE = 0.001
 _NO_ARM = sorted({"", *NULL_SPELLINGS} - {"none", "nil"})  # those two often name the control
 
@@ -73,6 +74,17 @@ def _prepare(plan: Plan, options: ReadOptions, facts: DesignFacts) -> list[Findi
     with_shares = share_stage(plan, rows, ways, names)
     sizes = _sizes(plan, rows, by_unit=bool(options.split))
     facts.arms = {name: sizes.get(key, 0.0) for key, name in arms.items()}
+    if "unit" in plan.fields:
+        by_unit = (
+            rows.select("unit", "arm")
+            .head(_FIRST_LOOK)
+            .unique()
+            .group_by("unit")
+            .agg(arms=nw.len())
+        )
+        facts.paired = bool(
+            plan.table.fetch(by_unit.select(nw.col("arms").mean()))["arms"][0] > 1.5
+        )
     if options.split and plan.part == "log":
         facts.split = intended_split(options.split, facts.arms)
 

@@ -20,6 +20,7 @@ class DesignFacts:
     kinds: list[str]
     arms: dict[str, float] = field(default_factory=dict)  # rows, or with --split any units
     split: dict[str, float] = field(default_factory=dict)  # as intended
+    paired: bool = False  # most units are requests that several arms answered
     explored_rows: float = 0.0
     proxies: list[str] = field(default_factory=list)
     grades: dict[str, float] = field(default_factory=dict)  # by policy: rows with a true reward
@@ -54,6 +55,7 @@ class DesignFacts:
             self.kinds,
             added("arms"),
             self.split or other.split,
+            self.paired and other.paired,
             self.explored_rows + other.explored_rows,
             self.proxies,
             added("grades"),

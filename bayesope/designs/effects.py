@@ -19,7 +19,7 @@ from bayesope.designs.passes import joined
 from bayesope.tables.table import Frame
 
 Keys = tuple[str, ...]
-_BY_CHANCE = 0.01
+_OF_RATES, _OF_MEANS = 0.01, 0.1  # the chances at which levels are taken to differ
 _UNSEEN = 0.5  # rows that a level with none is taken to have
 
 
@@ -75,7 +75,7 @@ def log_rates(
         levels, code = levels_of(table, keys)
         counts, means, sizes = (by_level(each, code) for each in (seen, expected, rows))
         pearson = ((counts - means) ** 2 / (means * (1 - means / sizes).clip(0.1))).sum(0)
-        differs = _beyond_chance(pearson, len(levels) - 1) | (keys == exact)
+        differs = (_chance(pearson, len(levels) - 1) < _OF_RATES) | (keys == exact)
         ratio = np.where(counts > 0, counts, np.minimum(_UNSEEN, means)) / means
         if pool and keys != exact:
             prior = means.sum(0) / (pearson - len(levels) + 1).clip(1e-9)
@@ -108,7 +108,7 @@ def mean_effects(
         noise = left().sum(0) / (count.sum(0) - used).clip(1) + 1e-300
         excess = (own * sums).sum(0) / noise
         between = (excess - freedom).clip(0) / count.sum(0).clip(1e-9)
-        between *= _beyond_chance(excess, freedom)
+        between *= _chance(excess, freedom) < _OF_MEANS
         kept = 1.0 * (sizes > 0) if keys == exact else between * sizes / (between * sizes + 1)
         if len(levels) > 1 and kept.any():
             found.tables.append((levels, kept * own))
@@ -116,5 +116,5 @@ def mean_effects(
     return found, left(), used
 
 
-def _beyond_chance(chi_squared: np.ndarray, freedom: np.ndarray | int) -> np.ndarray:
-    return np.asarray(special.chdtrc(np.maximum(freedom, 1), chi_squared) < _BY_CHANCE)
+def _chance(chi_squared: np.ndarray, freedom: np.ndarray | int) -> np.ndarray:
+    return np.asarray(special.chdtrc(np.maximum(freedom, 1), chi_squared))

@@ -10,13 +10,13 @@ import narwhals as nw
 import numpy as np
 
 from bayesope.columns.header import Header, named_sources
-from bayesope.columns.plan import Plan, Rule
+from bayesope.columns.plan import Plan, Rule, is_given, read_or_blank
 from bayesope.columns.policies import picked
 from bayesope.columns.roles import within_range
 from bayesope.designs.design import Design, DesignFacts, nothing
 from bayesope.designs.grading import Slot, completion, grading_keys, read_label
 from bayesope.designs.judges import no_grades, read_proxy, slopes, weighted_sum
-from bayesope.designs.passes import COPIES, is_given, overall, read_or_blank, where
+from bayesope.designs.passes import COPIES, overall, where
 from bayesope.limits import MAX_POLICIES, check_limit
 from bayesope.names import after_prefix, column_key, listing, lowered, quoted
 from bayesope.options.reading import ReadOptions
@@ -118,6 +118,7 @@ def _prepare(plan: Plan, options: ReadOptions, facts: DesignFacts) -> list[Findi
     facts.proxies, size = list(options.proxy or ()), len(models)
     read_label(plan)
     if options.to_audit:
+        plan.own_rewards = False
         return []
     capped = {
         f"r_{at}": nw.when(is_given(f"r_{at}")).then(plan.capped(nw.col(f"r_{at}")))
@@ -186,6 +187,10 @@ def _complete(plan: Plan, outcome: str, models: Sequence[str], options: ReadOpti
         proxies = [
             [f"proxy{n}_{at}" for n in range(len(options.proxy))] for at in range(len(slots))
         ]
+        by_proxy = enumerate(zip(*proxies, strict=True))
+        peers = {f"peers{n}": nw.mean_horizontal(*each) for n, each in by_proxy}
+        plan.deciding.append(lambda rows: rows.with_columns(**peers))  # how hard the row is
+        proxies = [[*own, *peers] for own in proxies]
         common = slopes(plan, slots, proxies, None)
         slots = [
             x._replace(guess=weighted_sum(y, common)) for x, y in zip(slots, proxies, strict=True)

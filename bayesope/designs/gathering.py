@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 import narwhals as nw
 
 from bayesope.columns.header import Header
-from bayesope.columns.plan import SMALLEST_PROPENSITY, Plan, Rule
+from bayesope.columns.plan import SMALLEST_PROPENSITY, Plan, Rule, is_given, read_or_blank
 from bayesope.designs.design import DesignFacts, nothing
-from bayesope.designs.passes import MASS, Terms, grouped, is_given, overall, read_or_blank, where
+from bayesope.designs.passes import MASS, Terms, grouped, overall, where
 from bayesope.names import SPACES, quoted
 from bayesope.options.reading import ReadOptions
 from bayesope.problems import InputError

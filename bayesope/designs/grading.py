@@ -29,9 +29,9 @@ from bayesope.designs.effects import (
 from bayesope.designs.passes import COPIES, MASS, totals, where
 from bayesope.tables.table import Frame
 
-_PRIOR_GRADES = 30  # at which an arm's own variance counts as much as that of all arms
+_PRIOR_GRADES = 50  # at which an arm's own variance counts as much as that of all arms
 _LEAST_VARIANCE = 0.5  # of a grade as far off as the range is wide, among all of them
-_SKEW = 4.0  # grades by which the variance is taken to rest on fewer, as Student's t would
+_SKEW = 12.0  # over the degrees of freedom, widens as Student's t would with heavy tails
 
 
 class Slot(NamedTuple):

@@ -7,12 +7,12 @@ import narwhals as nw
 import numpy as np
 
 from bayesope.columns.header import Header
-from bayesope.columns.plan import LARGEST, Plan
+from bayesope.columns.plan import LARGEST, Plan, is_given, read_or_blank
 from bayesope.columns.roles import within_range
 from bayesope.columns.survey import Survey
 from bayesope.designs.design import Design, DesignFacts
 from bayesope.designs.grading import Slot, completion, grading_keys, read_label
-from bayesope.designs.passes import COPIES, MASS, is_given, overall, read_or_blank, totals, where
+from bayesope.designs.passes import COPIES, MASS, overall, totals, where
 from bayesope.limits import MAX_LEVELS
 from bayesope.names import quoted
 from bayesope.options.reading import ReadOptions
@@ -127,6 +127,10 @@ def _prepare(plan: Plan, options: ReadOptions, facts: DesignFacts) -> list[Findi
     plan.ranges["r"], plan.graded = (seen["least"], seen["most"]), True
 
     arm = next((each for each in ("arm", "taken") if each in plan.fields), None)
+    if facts.paired:  # its other arms' scores show how hard a request is
+        peers = {f"{x}_peers": nw.col(x).mean().over("unit") for x in proxies}
+        plan.deciding.append(lambda rows: rows.with_columns(**peers))
+        proxies = [*proxies, *peers]
     slot = Slot("judged", graded, nw.col("r"), nw.col("guess"))
     guess = weighted_sum(proxies, slopes(plan, [slot], [proxies], arm))
     seen = overall(plan, plan.decided(), {"one": MASS * guess, "two": MASS * guess * guess})

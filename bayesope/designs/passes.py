@@ -1,15 +1,14 @@
 """Passes that sum a table's rows in its engine before the scan, and joins that use the sums."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from bayesope.columns.plan import LARGEST, Plan, refuse_bad_rows
+from bayesope.columns.plan import Plan, is_given, refuse_bad_rows
 from bayesope.limits import check_limit
-from bayesope.names import NULL_SPELLINGS, column_key
+from bayesope.names import column_key
 from bayesope.options.reading import REWARD
 from bayesope.statistics import rounded
 from bayesope.tables.table import Frame
@@ -85,19 +84,6 @@ def residuals(plan: Plan, rows: Frame) -> dict[str, nw.Expr]:
     if plan.per and (mean := means[per := column_key(plan.per)]):
         found[REWARD] = (found[REWARD] - means[REWARD] / mean * found[per]) / mean
     return found
-
-
-def read_or_blank(plan: Plan, alias: str, column: int) -> None:
-    """A number. `is_given` tells the rows that have it."""
-    plan.read_number(alias, column, -LARGEST, LARGEST, "a finite number, or nothing")
-    blank = nw.col(alias).is_null() | nw.col(alias).is_nan()
-    if not plan.table.holds_numbers(column):
-        blank = plan.read(f"{alias}_key", column, "key").is_in(["", *NULL_SPELLINGS])
-    plan.rules[-1] = replace(plan.rules[-1], holds=plan.rules[-1].holds | blank)
-
-
-def is_given(alias: str) -> nw.Expr:
-    return nw.col(alias).is_finite().fill_null(False)
 
 
 def where(condition: nw.Expr, value: nw.Expr | float = 1.0) -> nw.Expr:

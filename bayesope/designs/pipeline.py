@@ -63,7 +63,7 @@ def designs_of(header: Header, options: ReadOptions) -> list[Design]:
 
 def has_design_of_a_log(header: Header, options: ReadOptions) -> bool:
     """One that needs no propensities."""
-    rewarded = header.find(options.reward or "reward") is not None
+    rewarded = header.find_any(options.reward or "reward", *(options.proxy or ())) is not None
     marked = any(header.find(name) is not None for name in (options.arm, options.explored) if name)
     return bool((rewarded and marked) or EVAL_SET.asked(header, options))
 

@@ -72,7 +72,7 @@ def columns(tables: Mapping[str, Mapping[str, str]]) -> TextTable:
         for role in sorted(by_role, key=lambda role: role == "ignored"):
             most = 8 if role == "ignored" else len(by_role[role])
             rows.append([table, role, listing(by_role[role], most)])
-    return TextTable("Columns", ["TextTable", "Role", "Columns"], rows, text_columns=(0, 1, 2))
+    return TextTable("Columns", ["Table", "Role", "Columns"], rows, text_columns=(0, 1, 2))
 
 
 def shift(review: Review, most: int | None = None) -> TextTable | None:
@@ -317,9 +317,7 @@ def inputs(review: Review) -> TextTable | None:
         [table, found.name, number(found.rows), found.fingerprint or MISSING]
         for table, found in review.inputs.items()
     ]
-    return _table(
-        "Inputs", ["TextTable", "Name", "Rows", "Fingerprint"], rows, text_columns=(0, 1, 3)
-    )
+    return _table("Inputs", ["Table", "Name", "Rows", "Fingerprint"], rows, text_columns=(0, 1, 3))
 
 
 def options(review: Review) -> TextTable:

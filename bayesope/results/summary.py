@@ -181,6 +181,22 @@ class Decision:
 
 
 @dataclass(frozen=True)
+class FrontierPoint:
+    value: Interval
+    guardrail: Interval  # the column's value
+    dominated_by: list[str]  # the candidates that are clearly no worse on both
+    dominated_by_logging: bool
+
+
+@dataclass(frozen=True)
+class Frontier:
+    limit: float  # as a level of the column
+    at_most: bool
+    policies: dict[str, FrontierPoint]
+    logging_policy: FrontierPoint | None
+
+
+@dataclass(frozen=True)
 class Provenance:
     command: str | None  # None unless every table was a file and every option could be typed
     options: dict[str, Any]  # those that differ from their defaults, and the seed
@@ -225,6 +241,10 @@ class FitSummary:
     backtest: Backtest | None = None
 
     @property
+    def graded_rows(self) -> float:
+        return self.facts.design.graded_rows if self.facts.design else 0.0
+
+    @property
     def has_logging_policy(self) -> bool:
         """In an A/B test or an eval set, policy 0 is only the average of the others."""
         return self.facts.design is None or self.facts.design.has_logging_policy
@@ -240,6 +260,7 @@ class Review(FitSummary):
     forecasts: dict[str, MixReview]
     independent: Independent | None = None
     decision: Decision | None = None
+    frontiers: dict[str, Frontier] = field(default_factory=dict)  # by guardrail's column
 
     @property
     def candidates(self) -> Mapping[str, Policy]:

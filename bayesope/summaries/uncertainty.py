@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayesope.arrays import TINY
 from bayesope.records import Interval, always, interval
-from bayesope.statistics import WEIGHT, CellStatistics
+from bayesope.statistics import EXPECTED, REALISED, WEIGHT, CellStatistics
 from bayesope.value.draws import Valuation
 from bayesope.value.posterior import Shifts
 from bayesope.value.resampling import Score
-from bayesope.value.residuals import effective_rows
+from bayesope.value.residuals import effective_rows, residuals
 from bayesope.value.weights import WeightedLog, block_weights
 
 
@@ -33,6 +34,7 @@ class Variances:
     shared_error: float
     drift: float = always(float)
     measured_drift: float | None = None  # the part of `drift` that stays with more rows
+    grading: float = 0.0  # the part of `rewards` that grading every row would remove
 
     @property
     def total(self) -> float:
@@ -106,7 +108,17 @@ def _variances(
         total -= parts[source]
     parts["shared_error"] = 0.0
     parts["rewards" if shown.draws.shift is independent.draws.shift else "shared_error"] += total
-    return Variances(**parts, measured_drift=min(variance(shown.lasting), parts["drift"]))
+    measured, grading = min(variance(shown.lasting), parts["drift"]), _of_grading(shown, contrast)
+    return Variances(**parts, measured_drift=measured, grading=grading * parts["rewards"])
+
+
+def _of_grading(valuation: Valuation, contrast: np.ndarray) -> float:
+    """The share of the rewards' noise that is due to rows without a grade."""
+    if (graded := valuation.sums.graded) is None:
+        return 0.0
+    squares = residuals(valuation.sums, 1.0, valuation.guess).squares() - graded[..., REALISED]
+    added, rest = (each.sum(0).clip(0) @ contrast**2 for each in (graded[..., EXPECTED], squares))
+    return float(added / (added + rest + TINY))
 
 
 def reversing_error(share: np.ndarray, lift: np.ndarray) -> float | None:

@@ -20,6 +20,7 @@ from bayesope.value.pooling import PRIOR_ROWS, pooled
 from bayesope.value.resampling import OWN, Factor, Noise, Score
 from bayesope.value.support import coverage
 
+_PRIOR_GRADES = 50
 _EVENTS_FOR_HALF = 30  # effective rewards at which half of a fitted control is used
 
 
@@ -74,14 +75,14 @@ def controls(sums: RewardSums, weights: Factor, guess: np.ndarray, is_fitted: bo
 def grading_excess(sums: RewardSums, weights: Factor, by_level: Any, members: Any) -> np.ndarray:
     """(level, policy) what to add to a sum of squared residuals that rests on few grades.
 
-    What grading was expected to add counts by PRIOR_ROWS / (grades + PRIOR_ROWS), in place of what
+    What grading was expected to add counts by 50 / (grades + 50), in place of what
     it did add. So a level without grades has the doubt of the judge's error, and is not exact.
     Both matrices are (level, entry): the first adds up squares, and `members` counts rows.
     """
     if sums.graded is None:
         return np.zeros((by_level.shape[0], sums.totals.shape[1]))
     gap = by_level @ (weights**2 * (sums.graded[..., EXPECTED] - sums.graded[..., REALISED]))
-    return pooled(0 * gap, gap, members @ sums.graded[..., GRADES])
+    return pooled(0 * gap, gap, members @ sums.graded[..., GRADES], _PRIOR_GRADES)
 
 
 def events(sums: RewardSums, weights: Factor, level: np.ndarray) -> np.ndarray:

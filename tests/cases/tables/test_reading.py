@@ -18,6 +18,7 @@ import pytest
 import bayesope
 from bayesope import InputError
 from bayesope.columns.audit_sheet import read_sheets, write_sheet
+from bayesope.options.reading import ReadOptions
 from tests.cases.tables.log import ACTION, BARE, CLEAN, LOG, ROW, VALUE, snips, write
 from tests.cells.tables import assert_same, codes, reduce
 
@@ -147,7 +148,7 @@ def test_a_long_line_is_read_up_to_a_limit(tmp_path):
 def test_ids_come_back_from_a_workbook(tmp_path):
     ids, path = ["tile_x1000_y0", "_x005F_x0041_", "two  spaces"], tmp_path / "sheet.xlsx"
     write_sheet(path, "id", ids, [], ["a", "b"], "utf-8")
-    assert read_sheets(path, "id", "utf-8")["log"].ids == ids
+    assert read_sheets(ReadOptions(audits=path, row_id="id"))["log"].ids == ids
 
 
 def test_a_failed_write_leaves_no_sheet(tmp_path, monkeypatch):
