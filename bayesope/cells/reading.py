@@ -114,7 +114,7 @@ def _read_target(source: Any, request: Request, steps: Sequence[Step]) -> dict[s
     if options.matures and request.with_rewards:
         traffic = replace(request, with_rewards=False, options=replace(options, period=None))
         found = {"target": read_table(source, traffic, steps)}
-        if _having(found["target"], [*outcomes, ROWS]):
+        if _having(found["target"], [*outcomes, "min_r"]):  # the last is of stored rewards
             part, why = "decisions", periods.why_immature(found["target"].table, options)
         if part == "decisions" and not why:
             found[part] = read_table(source, decided, steps)

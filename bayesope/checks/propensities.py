@@ -120,7 +120,7 @@ def _testable(sums: ActionSums) -> ActionSums | str:
     if (sums.inverse <= sums.rows * (1 + 1e-6)).all():
         return "every propensity is 1"
     inverse, squares = (np.bincount(sums.action, each) for each in (sums.inverse, sums.squares))
-    if (inverse**2 / squares)[named].max() < _FEWEST_ROWS:
+    if (inverse**2 / (squares + TINY))[named].max() < _FEWEST_ROWS:
         return f"no action has {_FEWEST_ROWS} rows"
     return sums
 
@@ -133,7 +133,7 @@ def _worst(
     first, pair = group_codes([level, sums.action], len(level))
     inverse, squares = (np.bincount(pair, each) for each in (sums.inverse, sums.squares))
     rows = np.bincount(level, sums.rows)[level[first]]
-    chance = np.minimum(inverse / squares * sums.mean_weight, 1)
+    chance = np.minimum(inverse / (squares + TINY) * sums.mean_weight, 1)
     trials, mean = worth * rows / sums.mean_weight, inverse / rows
     seen = np.minimum(trials * chance * mean, trials)
     p_value = special.betainc(seen, trials - seen + 1, chance)

@@ -17,7 +17,7 @@ import narwhals as nw
 import numpy as np
 
 from bayesope.columns.plan import Plan
-from bayesope.designs.passes import MASS, grouped, overall
+from bayesope.designs.passes import COPIES, MASS, grouped, overall
 from bayesope.tables.table import Frame
 
 _FEWEST_GROUPS = 40
@@ -45,7 +45,7 @@ def interactions(
     """Sample weights are those of whole groups, unless they are `of_rows`."""
     scale = MASS / nw.col("copies") if of_rows else nw.lit(1.0)
     errors = [scale * each for each in residuals.values()]
-    sums = {f"e{m}": error for m, error in enumerate(errors)}
+    sums = {f"e{m}": error for m, error in enumerate(errors)} | {"size": nw.lit(1.0)}
     for n in plan.numbers:
         excess = scale * (nw.col(f"w{n}") - 1)
         sums |= {f"d{n}": excess, f"dd{n}": excess * excess}
@@ -55,6 +55,8 @@ def interactions(
         "copies": nw.col("copies"),
         "mass": nw.lit(1.0) if of_rows else MASS,
     }
+    if by_unit := "unit" in plan.fields:
+        most["unit"] = nw.col("unit")
     terms = {}
     for n in plan.numbers:
         excess = nw.col(f"d{n}")
@@ -62,16 +64,24 @@ def interactions(
         for m in range(len(errors)):
             terms[f"b{n}_{m}"] = excess * nw.col(f"e{m}") - nw.col(f"de{n}_{m}")
             terms[f"c{n}_{m}"] = pairs * nw.col(f"e{m}")
-    squares = {f"{x}_2": MASS * MASS / nw.col("copies") * nw.col(x) * nw.col(x) for x in terms}
     groups = grouped(rows, [key], sums, most=most).with_columns(**terms)
-    seen = overall(plan, groups, {x: MASS * nw.col(x) for x in terms} | squares)
+    size, products = nw.col("size"), {x: MASS * nw.col(x) for x in terms}
+    products |= {f"dd{n}": MASS * nw.col(f"dd{n}") for n in plan.numbers}
+    products |= {"size": MASS * size, "pairs": MASS * size * (size - 1) / 2}
+    if by_unit:  # whose groups are not independent
+        sizes = {"mass": MASS, "copies": COPIES}
+        groups = grouped(groups, ["unit"], products | sizes, most={"bad": nw.col("bad")})
+        groups, products = groups.with_columns(copies=nw.lit(1.0)), {x: nw.col(x) for x in products}
+    seen = overall(plan, groups, products | {f"{x}_2": products[x] ** 2 / COPIES for x in terms})
 
-    def means(letter: str) -> Means:
+    def means(letter: str, least: np.ndarray | float = 0.0) -> Means:
         names = [name for name in terms if name[0] == letter]
         mean, square = (np.array([seen[x + y] for x in names]) / seen["mass"] for y in ("", "_2"))
-        error = np.sqrt(square / seen["mass"]) + (
-            1e-9 if seen["copies"] >= _FEWEST_GROUPS else np.inf
-        )
+        error = np.sqrt(np.maximum(square / seen["mass"], least))
+        error += 1e-9 if seen["copies"] >= _FEWEST_GROUPS else np.inf
         return Means(*(each.reshape(len(plan.numbers), -1).T for each in (mean, error)))
 
-    return Interactions(*map(means, "abc"))
+    # Independent rows would give this variance, though two large weights may never have met.
+    spread = np.array([seen[f"dd{n}"] for n in plan.numbers]) / seen["size"]
+    expected = spread**2 * seen["pairs"] / seen["mass"] / seen["copies"]
+    return Interactions(means("a", expected), means("b"), means("c"))

@@ -13,14 +13,13 @@ MATURING_DAYS = 7
 class Option:
     keywords: Mapping[str, Any] = field(default_factory=dict)  # none where columns switch it on
     implies: str | None = None
-    excludes: str | None = None
     needs_target: bool = False
 
 
 # Where two options give the same keyword, the later one stands.
 OPTIONS = {
-    "intent": Option(excludes="mappers", needs_target=True),
-    "mappers": Option(excludes="intent", needs_target=True),
+    "intent": Option(needs_target=True),
+    "mappers": Option(needs_target=True),
     "segment": Option({"segment": ["country"]}, needs_target=True),
     "second_segment": Option({"segment": ["country", "device"]}, implies="segment"),
     "scores": Option({"scores": ["confidence"]}, needs_target=True),
@@ -35,7 +34,24 @@ OPTIONS = {
     "guardrail": Option({"guardrail": ["cost<=+30%"]}),  # loose, so that the reward decides
     "decisions": Option(needs_target=True),
     "stored": Option(),
+    "arms": Option({"arm": "arm"}),
+    "eval_set": Option(),
+    "bucket": Option({"explored": "explored"}),
+    "action_groups": Option({"action_group": "kind"}),
+    "continuous": Option({"continuous": True}),
+    "episodes": Option({"episode": "visit", "step": "turn"}),
+    "slates": Option({"slate": "visit"}),
+    "judges": Option({"proxy": "judge"}),
 }
+DESIGNS = list(OPTIONS)[list(OPTIONS).index("arms") :]
+# A log has at most one of each set.
+_EXCLUSIVE = [
+    {"intent", "mappers"},
+    {"fitted", "arms", "eval_set", "bucket", "action_groups", "continuous"},
+    {"fitted", "eval_set", "episodes", "slates"},
+    {"fitted", "judges"},
+    {"eval_set", "decisions"},
+]
 
 
 def completed(names: Iterable[str]) -> tuple[str, ...]:
@@ -50,7 +66,8 @@ def draw_options(
     """`count` options, with the `given` and the implied ones among them."""
     chosen = completed(given)
     for name in map(str, np.random.default_rng([seed, count]).permutation(list(OPTIONS))):
-        allowed = name not in without and OPTIONS[name].excludes not in chosen
+        excluded = {each for among in _EXCLUSIVE if among & set(chosen) for each in among}
+        allowed = name not in without and name not in excluded
         if allowed and len(larger := completed([*chosen, name])) <= count:
             chosen = larger
     return chosen

@@ -10,12 +10,14 @@ from typing import Any
 import pandas as pd
 
 import bayesope
+from experiments.combinations.options import DESIGNS, keywords_of
 from experiments.combinations.rows import Tables
 from experiments.combinations.world import World
 from experiments.runner import Measure, Run
 
 TO_AN_END = NormalDist().inv_cdf(0.95)  # standard errors, in a 90% interval
-_OF_DECISIONS = {"time", "matures", "logger", "per", "guardrail", "baseline"}
+_OF_DECISIONS = {"time", "matures", "logger", "per", "guardrail", "baseline", "policies"}
+_OF_DECISIONS |= set(keywords_of(DESIGNS))
 _OF_THE_LOG = {"estimate_propensity", "features"}
 
 

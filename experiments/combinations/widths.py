@@ -6,13 +6,14 @@ from typing import Any
 
 import pandas as pd
 
-from experiments.combinations.options import OPTIONS
+from experiments.combinations.options import DESIGNS, OPTIONS
 from experiments.combinations.reviewing import measured, refusals, review
 from experiments.combinations.rows import draw_tables
 from experiments.combinations.world import make_world
 from experiments.runner import Run, markdown
 
 _ALONE = ["none", *(name for name, option in OPTIONS.items() if not option.implies)]
+_ALONE = [name for name in _ALONE if name not in DESIGNS]  # which the release lacks
 _STEADY = ["steady", "steady with time"]
 _CASES = [{"case": case} for case in [*_ALONE, *_STEADY]]
 

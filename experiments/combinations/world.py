@@ -27,9 +27,9 @@ class Metric:
     day_effect: np.ndarray
     retired_level: float  # added on the retired logger's rows
 
-    def mean(self, context: Any, day: Any, action: Any, retired: Any = False) -> np.ndarray:
+    def mean(self, context: Any, day: Any, merit: Any, retired: Any = False) -> np.ndarray:
         level = self.level[context] + self.day_level[day] + retired * self.retired_level
-        return level + MERIT[action] * (self.effect[context] + self.day_effect[day])
+        return level + merit * (self.effect[context] + self.day_effect[day])
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,14 @@ class World:
         """Those of `bayesope.evaluate`."""
         unknown_logger = "loggers" in self.options and "time" not in self.options
         named = self.baseline_is_column or unknown_logger
-        return keywords_of(self.options) | ({"baseline": BASELINE} if named else {})
+        routers = {"policies": list(self.columns)} if "eval_set" in self.options else {}
+        return keywords_of(self.options) | ({"baseline": BASELINE} if named else {}) | routers
+
+    @property
+    def columns(self) -> dict[str, np.ndarray]:
+        """The policies that the tables show."""
+        names = [*self.candidates, *[BASELINE] * self.baseline_is_column]
+        return {name: self.policies[name] for name in names}
 
     def truth(self, policy: str, column: str = "reward") -> Truth:
         """On the target's mix and the valued day, for the column `reward` or `cost`."""
@@ -83,7 +90,7 @@ class World:
         share = self.population.target_share[:, None] * self.policies[policy]
         context, action = np.indices(share.shape)
         mean = {
-            name: float((share * metric.mean(context, -1, action)).sum())
+            name: float((share * metric.mean(context, -1, MERIT[action])).sum())
             for name, metric in self.metrics.items()
         }
         if column == "reward" and "ratio" in self.options:
@@ -125,7 +132,8 @@ def make_world(
     if drift is None:
         drift = 0.005 * (rng.random() < 1 / 3)
     by_country = {"fitted", "segment"} <= set(options) and "loggers" not in options
-    baseline_is_column = bool(calendar.ramp.any() or by_country or rng.random() < 0.4)
+    is_not_logger = by_country or {"arms", "eval_set", "bucket", "continuous"} & set(options)
+    baseline_is_column = bool(calendar.ramp.any() or is_not_logger or rng.random() < 0.4)
     names = tuple(f"new{number}" for number in range(1, candidates + 1))
     advantages = dict(zip(("reward", "views", "cost"), rng.uniform(-0.05, 0.05, 3), strict=True))
     if advantage is not None:
@@ -136,6 +144,8 @@ def make_world(
     }
     continuous = bool(rng.random() < 0.25)
     policies = _policies(rng, population, names, by_country, "predicted" not in options)
+    if "bucket" in options:  # outside it, nothing is random
+        policies |= {x: np.eye(3)[policies[x].argmax(1)] for x in (BASELINE, "logger", "retired")}
     return World(
         seed=seed,
         options=options,

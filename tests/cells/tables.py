@@ -111,8 +111,10 @@ def assert_same(first, second, rtol=1e-9):
         assert first.keys() == second.keys()
         for key, entry in first.items():
             assert_same(entry, second[key], rtol)
+    elif isinstance(first, float):
+        np.testing.assert_allclose(first, second, rtol=rtol)
     else:
-        assert first == second
+        assert first == second, (first, second)
 
 
 def assert_same_passes(first, second):

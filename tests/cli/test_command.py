@@ -116,6 +116,7 @@ def test_every_option_for_reading_has_a_flag(capsys):
         "target_contexts",
         "by_intent",
         "to_audit",
+        "eval_set",
     }:
         assert f"--{name.replace('_', '-')}" in text.split()
 

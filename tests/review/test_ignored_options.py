@@ -95,6 +95,16 @@ OPTIONS = {
     "text": "country",
     "examples": RICH,
     "encoder": "absent",
+    "arm": "country",
+    "split": "0=0.5,1=0.5",
+    "proxy": "guess",
+    "explored": "arm",
+    "episode": "user",
+    "step": "n",
+    "slate": "user",
+    "action_group": "arm",
+    "continuous": True,
+    "bandwidth": 0.5,
 }
 ELSEWHERE = {"model", "progress"}  # the first is named in the result, and the second is called
 ECHOES = {"provenance", "columns", "inputs", "criteria", "warnings", "roles", "path"}

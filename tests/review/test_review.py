@@ -16,7 +16,7 @@ INTERVAL = {"estimate", "lower", "upper"}
 def test_the_documented_keys_are_there(result):
     summary = json.loads(json.dumps(result.to_dict(), allow_nan=False))
     assert summary == result.to_dict()
-    assert (summary["format_version"], summary["level"]) == (4, 0.9)
+    assert (summary["format_version"], summary["level"]) == (5, 0.9)
     assert set(summary["sampler"]) == {"r_hat", "ess_bulk", "ess_tail", "divergences"}
     assert list(summary["shift"]) == list(summary["independent"]["shift"]) == list(INTENTS)
     assert set(summary["shift"]["travel"]) == {

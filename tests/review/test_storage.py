@@ -127,7 +127,7 @@ def flip_the_middle(content):
         ("summary.json", lambda content: b"[]", "no valid format_version"),
         (
             "summary.json",
-            lambda content: content.replace(b'version": 4', b'version": 9'),
+            lambda content: content.replace(b'version": 5', b'version": 9'),
             "Upgrade",
         ),
         ("summary.json", lambda content: content.replace(b"do_not_ship", b"ship"), "was edited"),

@@ -30,7 +30,9 @@ def draws_of(unexplored=0.0, source=(0.5, 0.5), target=(0.5, 0.5), **lifts):
 
 def judge(draws, level, criteria, doubts):
     unset = dict.fromkeys(["history", "per", "reward_range"])
-    fit = SimpleNamespace(level=level, criteria=criteria, warnings=[], **unset)
+    fit = SimpleNamespace(
+        level=level, criteria=criteria, warnings=[], has_logging_policy=True, **unset
+    )
     return verdicts.judge(verdicts.Contest(fit, draws), doubts)
 
 
@@ -46,6 +48,9 @@ def review(draws, *codes, details=None, mean=1.0, variance=None, **criteria):
         level=0.9,
         criteria=Criteria(**criteria),
         has_shift=True,
+        has_logging_policy=True,
+        graded_rows=0,
+        facts=SimpleNamespace(design=None),
         history=None,
         per=None,
         drift=None,

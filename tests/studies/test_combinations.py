@@ -80,9 +80,8 @@ def test_with_no_advantage_every_lift_is_zero_and_every_mean_is_a_chance():
     for seed in range(42):
         world = make_world(seed, study_options(seed), candidates=3, advantage=0)
         assert [world.truth(name).lift for name in world.candidates] == pytest.approx([0] * 3)
-        grid = np.ix_(
-            *map(range, [len(world.population.log_share), len(world.calendar.ramp), 3, 2])
-        )
+        contexts, days = len(world.population.log_share), len(world.calendar.ramp)
+        grid = np.ix_(range(contexts), range(days), [-1, 1], [0, 1])
         assert all((abs(each.mean(*grid) - 0.5) < 0.5).all() for each in world.metrics.values())
 
 

@@ -1,7 +1,7 @@
 import duckdb
 import narwhals as nw
 
-from bayesope.cells.scan import _all
+from bayesope.columns.plan import _all
 
 
 def test_the_rules_of_statistics_with_very_many_columns_fit_in_one_query():
