@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from bayesope.api.audit import audit
     from bayesope.api.learn import learn
-    from bayesope.api.result import Result, load
+    from bayesope.api.result import Result, compare, load
     from bayesope.api.verbs import backtest, estimate_shift, evaluate, reduce
     from bayesope.frequentist.learning.policy import load_policy
     from bayesope.options.model import SamplerSettings
@@ -25,6 +25,7 @@ __all__ = [
     "SamplerSettings",
     "audit",
     "backtest",
+    "compare",
     "estimate_shift",
     "evaluate",
     "learn",
@@ -40,6 +41,7 @@ _HOMES = {
     "SamplerSettings": "options.model",
     "audit": "api.audit",
     "backtest": "api.verbs",
+    "compare": "api.result",
     "estimate_shift": "api.verbs",
     "evaluate": "api.verbs",
     "learn": "api.learn",

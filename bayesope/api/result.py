@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
@@ -12,17 +12,20 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from bayesope.api.answers import Comparison, Plan, WhatIf
 from bayesope.columns.mixes import read_target_shares
+from bayesope.decision.comparing import Side, compare_reviews
 from bayesope.decision.conclusions import conclude_again, outcomes, review_mix
+from bayesope.names import column_key, listing
 from bayesope.options.declaration import number
 from bayesope.options.model import check_level
 from bayesope.options.verdict import check_min_lift
 from bayesope.problems import Finding, InputError
-from bayesope.records import encode
-from bayesope.report import confusions, forests
+from bayesope.report import confusions, forests, frontiers, short, spreadsheets, terms
 from bayesope.report.frames import to_frame
-from bayesope.report.page import notebook_tables, render_report
-from bayesope.report.terminal import as_text
+from bayesope.report.keywords import in_keywords
+from bayesope.report.page import notebook_review, render_report
+from bayesope.report.terminal import in_detail
 from bayesope.results import storage
 from bayesope.results.backtest import Backtest
 from bayesope.results.draws import NamedDraws
@@ -106,7 +109,7 @@ class Result:
         ----------
         part
             "policies", "shift", "warnings", "estimates" (the frequentist ones), "by_intent",
-            "forecasts", "guardrails", "segments", "periods" or "backtest".
+            "forecasts", "guardrails", "frontier", "segments", "periods" or "backtest".
 
         Returns
         -------
@@ -116,15 +119,28 @@ class Result:
         """
         return to_frame(self.record, part)
 
-    def summary(self) -> str:
+    def summary(self, details: bool = False) -> str:
         """The review as the command prints it.
+
+        Parameters
+        ----------
+        details
+            Every table and warning, in place of the short answer.
 
         Returns
         -------
         str
-            The tables, the warnings and the verdicts.
         """
-        return as_text(self.record)
+        return in_detail(self.record) if details else short.as_text(self.record)
+
+    def to_markdown(self) -> str:
+        """The short answer, as a comment for a pull request.
+
+        Returns
+        -------
+        str
+        """
+        return short.as_markdown(self.record)
 
     def to_html(self) -> str:
         """The report.
@@ -137,10 +153,11 @@ class Result:
         return render_report(self.record, self._draws, self._tree)
 
     def __repr__(self) -> str:
-        return self.summary()
+        words = partial(in_keywords, columns=terms.columns(self.record))
+        return short.as_text(self.record, edit=lambda brief: brief.reworded(words))
 
     def _repr_html_(self) -> str:
-        return notebook_tables(self.record)
+        return notebook_review(self.record)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Result, (self._summary, self._draws, self._tree.copy, self._independent)
@@ -171,7 +188,7 @@ class Result:
         review = conclude_again(self.record, self._draws, self._independent, changed)
         return Result(storage.as_json(review), self._draws, lambda: self._tree, self._independent)
 
-    def plan(self, min_lift: float | str | None = None, power: float = 0.8) -> dict[str, Any]:
+    def plan(self, min_lift: float | str | None = None, power: float = 0.8) -> Plan:
         """What to collect in order to settle each open verdict.
 
         Parameters
@@ -183,17 +200,18 @@ class Result:
 
         Returns
         -------
-        dict
-            `power`, and in `policies` each one's further `log_rows`, `target_rows` or `audits`
-            (None where no number would do), `together`, `ab_test_rows` and `next_step`.
+        Plan
+            As attributes or as keys: `power`, and in `policies` each one's further `log_rows`,
+            `target_rows`, `audits` or `grades` (None where no number would do), `together`,
+            `ab_test_rows` and `next_step`.
         """
         self._require(self.policies, "plan", _POLICIES)
         power = float(_check_power(power, "--power"))
         review = (self if min_lift is None else self.judge(min_lift)).record
         found = outcomes(review, self._draws, power)
-        return {"power": power, "policies": encode({n: found[n][1] for n in review.candidates})}
+        return Plan(power, {name: found[name][1] for name in review.candidates})
 
-    def what_if(self, shares: Mapping[Any, float]) -> dict[str, Any]:
+    def what_if(self, shares: Mapping[Any, float]) -> WhatIf:
         """The review on another mix of intents, with no refit.
 
         Parameters
@@ -203,17 +221,18 @@ class Result:
 
         Returns
         -------
-        dict
-            `shift`, `policies` and `logging_policy` as in `to_dict`, less the frequentist entries.
+        WhatIf
+            As attributes or as keys: `shift`, `policies` and `logging_policy`, less the
+            frequentist entries.
         """
         self._require(self.shift, "what_if", _INTENTS)
         mixes = read_target_shares(shares, self._draws.intents)
         if len(mixes) != 1:
             raise InputError(f"what_if takes one mix, as {{intent: share}}, not {len(mixes)}.")
-        return dict(encode(review_mix(self.record, self._draws.on_mix(*mixes.values()))))
+        return WhatIf(review_mix(self.record, self._draws.on_mix(*mixes.values())), self.record)
 
     def save(self, folder: str | PathLike[str]) -> None:
-        """Write summary.json, posterior.nc and report.html. A failure leaves earlier ones whole.
+        """Write summary.json, posterior.nc, report.html and tables/, all or none.
 
         Parameters
         ----------
@@ -222,7 +241,8 @@ class Result:
         """
         path = Path(folder).expanduser()
         storage.check_destination(path)
-        storage.write_result(path, self._summary, self._tree, self.to_html())
+        tables = spreadsheets.every_part(self.record)
+        storage.write_result(path, self._summary, self._tree, self.to_html(), tables)
 
     def plot_shares(self) -> Figure:
         """Each intent's share of the log and of the target.
@@ -259,6 +279,24 @@ class Result:
         Figure
         """
         return self._forest("lift", self.policies, _POLICIES)
+
+    def plot_frontier(self, column: str | None = None) -> Figure:
+        """Each policy's value against a guardrail's column, with the limit.
+
+        Parameters
+        ----------
+        column
+            The guardrail's. By default, the first.
+
+        Returns
+        -------
+        Figure
+        """
+        named = {column_key(name): name for name in self.record.frontiers}
+        self._require(named, "plot_frontier", "a guardrail: give guardrail")
+        if (key := next(iter(named)) if column is None else column_key(column)) not in named:
+            raise InputError(f"{column!r} has no guardrail. Choose from {listing(named.values())}.")
+        return _plots().frontier(frontiers.chart(self.record, named[key]))
 
     def plot_history(self) -> Figure:
         """Each candidate's lift by period and for the coming one, and the mix of intents.
@@ -351,3 +389,23 @@ def load(folder: str | PathLike[str]) -> Result:
 
     summary, tree = storage.read_result(Path(folder).expanduser())
     return Result(summary, draws_from_tree(tree), tree.copy)
+
+
+def compare(
+    earlier: Result | str | PathLike[str], later: Result | str | PathLike[str]
+) -> Comparison:
+    """Say what changed between two reviews, and whether that is more than noise.
+
+    Parameters
+    ----------
+    earlier, later
+        Results, or their folders. The later may be a canary's, whose arm has the candidate's name.
+
+    Returns
+    -------
+    Comparison
+        As attributes or as keys: in `policies` each lift's `earlier`, `later`, `change`, `agrees`
+        and `advice`; and the `shares`, `guardrails` and `verdicts` that changed.
+    """
+    results = (each if isinstance(each, Result) else load(each) for each in (earlier, later))
+    return Comparison(compare_reviews(*(Side(each.record, each._draws) for each in results)))

@@ -6,6 +6,7 @@ from bayesope.api.result import Result
 from bayesope.cells.actions import ActionSums
 from bayesope.cells.reduction import Reduction, reduce_tables, save_cell_statistics
 from bayesope.checks.propensities import check_propensities, wrong_propensities
+from bayesope.options.config import configurable
 from bayesope.options.declaration import takes
 from bayesope.options.model import ModelOptions
 from bayesope.options.reading import ReadOptions
@@ -19,6 +20,7 @@ from bayesope.problems import Finding, InputError
 from bayesope.records import joined
 
 
+@configurable(EvaluateOptions)
 @takes(
     EvaluateOptions, "Verdicts in `policies`, with `shift`, `warnings`, tables, plots and draws."
 )
@@ -31,6 +33,7 @@ def evaluate(options: EvaluateOptions) -> Result:
     return _review("evaluate", options, reduce_tables(options.log, options.target, options=reading))
 
 
+@configurable(BacktestOptions)
 @takes(BacktestOptions, "The whole log's review for the coming period; `backtest` has the trials.")
 def backtest(options: BacktestOptions) -> Result:
     """Predict each period of the log from the earlier ones, and compare with what happened."""
@@ -40,11 +43,12 @@ def backtest(options: BacktestOptions) -> Result:
     return _review("backtest", options, reduction)
 
 
+@configurable(EstimateShiftOptions)
 @takes(EstimateShiftOptions, "With `shift`, and no policies.")
 def estimate_shift(options: EstimateShiftOptions) -> Result:
     """Estimate psi = target share / source share for each intent. No rewards are read."""
     if options.target is None:
-        raise InputError("A shift needs two tables, but the target is None. Give a target.")
+        raise InputError("A shift needs two tables, but has no target. Give SOURCE and TARGET.")
     tables, reading = (options.source, options.target), joined(ReadOptions, options)
     return _review("shift", options, reduce_tables(*tables, options=reading, with_rewards=False))
 

@@ -114,7 +114,10 @@ def _read_target(source: Any, request: Request, steps: Sequence[Step]) -> dict[s
     if options.matures and request.with_rewards:
         traffic = replace(request, with_rewards=False, options=replace(options, period=None))
         found = {"target": read_table(source, traffic, steps)}
-        if _having(found["target"], [*outcomes, "min_r"]):  # the last is of stored rewards
+        ageless = replace(request, options=replace(options, matures=None, period=None))
+        if _having(found["target"], outcomes) or (
+            _having(found["target"], [ROWS]) and read_table(source, ageless).table.contents.pairs
+        ):
             part, why = "decisions", periods.why_immature(found["target"].table, options)
         if part == "decisions" and not why:
             found[part] = read_table(source, decided, steps)

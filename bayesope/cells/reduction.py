@@ -113,7 +113,7 @@ def reduce_tables(
     options = options or ReadOptions()
     label_map = read_label_map(options.label_map, options.encoding)
     if log is None:
-        raise InputError("There is no log. Give a file or a data frame.")
+        raise InputError("There is no LOG. Give a file or a data frame, or name it in a --config.")
     for_shift = target is not None or options.by_intent
     request = Request("log", options, with_rewards, with_labels=for_shift or bool(options.time))
     request = replace(request, with_predictions=for_shift and with_rewards)

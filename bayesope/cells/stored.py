@@ -215,7 +215,7 @@ def _plan(header: Header, buckets: int, signed_weights: bool) -> tuple[Plan, lis
         raise InputError(f"{plan.table.name} lacks the column {ROWS!r}. {_AGAIN}")
     for name in numbers:
         signed = re.search(r"_(r|[cvzky][\dk]+|time|amount)(_|$)", name)
-        signed = signed or (signed_weights and re.search(r"_w\d", name))
+        signed = signed or (re.search(r"_w\d", name) if signed_weights else None)
         low, wanted = (-1e300, "a finite number") if signed else (0, "a finite number, 0 or more")
         plan.read_number(name, header.require(name, name), low, 1e300, wanted)
     return plan, numbers

@@ -109,7 +109,7 @@ def _differences(
                 yield _option(role), quoted(column), "none"
     designs = [_described(each.design) for each in (first, second)]
     if designs[0] != designs[1]:
-        yield "their design", *designs
+        yield "their design", designs[0], designs[1]
     if len({first.baseline, second.baseline} - {None}) > 1 and not request.options.baseline:
         yield "--baseline", quoted(first.baseline), quoted(second.baseline)
     ranges = {first.reward_range, second.reward_range} - {None}

@@ -13,6 +13,7 @@ from bayesope.columns.policies import FROM_TABLE
 from bayesope.columns.roles import LOGGER, ROLES, Role
 from bayesope.names import column_key, listing, quoted
 from bayesope.options.declaration import changed, flag_of, no_effect
+from bayesope.options.designs import DesignOptions
 from bayesope.options.reading import LabelOptions, MapperOptions, PolicyOptions, RewardOptions
 from bayesope.problems import Finding, InputError
 from bayesope.tables.sources import has_text
@@ -63,7 +64,9 @@ def _unread(readings: Collection[TableRead], request: Request) -> Iterator[Reaso
     contents = [table.contents for table in tables]
     if request.part is None and not contents[0].policies:
         of_log = {"logger", "guardrail", "per", "matures", "estimate_propensity", "features"}
-        yield of_log, "the table was taken for a target"
+        yield of_log | _without_design(readings), "the table was taken for a target"
+    elif request.part is None:
+        yield _without_design(readings) & {"split"}, "it needs --arm"
     if request.part is None and not contents[0].period:
         yield {"time", "period"}, "the table has no such column"
     if request.part and len(readings) < 2 and not request.options.by_intent:
@@ -88,6 +91,12 @@ def _unread(readings: Collection[TableRead], request: Request) -> Iterator[Reaso
             column_key, names
         ):
             yield ["baseline"], f"it is none of {listing(names)}"
+
+
+def _without_design(readings: Collection[TableRead]) -> set[str]:
+    """The options of designs, unless some table has one."""
+    has_one = any(each.made_with and each.made_with.design for each in readings)
+    return set() if has_one else _names(DesignOptions)
 
 
 def _without_object(

@@ -60,10 +60,12 @@ def _unstable(history: History) -> Iterator[Finding]:
             for at in (low, high)
         ]
         allowed = "allows for that" if history.scale else "does not allow for that"
+        how = f"not stable: by {history.period} it runs from {ends[0]} to {ends[1]}"
+        if trend := history.trends.get(name):
+            how, allowed = trend.told(history.period), f"is for one {history.period} only"
         message = (
-            f"The lift of {name!r} is not stable: by {history.period} it runs from {ends[0]} to "
-            f"{ends[1]}, which is more than noise. The interval {allowed}. Review again after "
-            "launch."
+            f"The lift of {name!r} is {how}, which is more than noise. The interval {allowed}. "
+            "Review again after launch."
         )
         yield Finding("lift_unstable", message, name)
 

@@ -10,7 +10,7 @@ from bayesope.summaries.segments import (
     Segments,
     SegmentValue,
 )
-from bayesope.wording import listing, number, percent
+from bayesope.wording import listing, percent, span
 
 
 def poor_segments(evidence: Evidence) -> Iterator[Finding]:
@@ -29,11 +29,9 @@ def _harmed(name: str, columns: Segments) -> Iterator[Finding]:
         )
 
         if harmed and any(_gains(levels, harmed)):
-            told = [
-                f"{each} ({number(levels[each].lift.estimate, signed=True)})" for each in harmed
-            ]
+            told = [f"{each} (a lift of {span(levels[each].lift, True)})" for each in harmed]
             message = (
-                f"{name!r} does harm where {column} is {listing(told, 5)}. Consider keeping the "
+                f"{name!r} does harm where {column} is {listing(told, 3)}. Consider keeping the "
                 "running policy there."
             )
             yield Finding("segment_harmed", message, name, {"column": column, "segments": harmed})

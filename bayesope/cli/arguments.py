@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import bayesope
-from bayesope.options import verbs
+from bayesope.options import designs, reading, verbs
+from bayesope.options.config import ConfigOptions
 from bayesope.options.declaration import declaration, flag_of
 from bayesope.options.model import ModelOptions, SamplerSettings
-from bayesope.options.priors import Priors
+from bayesope.options.verdict import VerdictOptions
 from bayesope.problems import InputError
 
 NOTHING_SHIPS = 3  # an exit status
@@ -26,7 +27,7 @@ ABOUT_DEMO = (
 _COMMANDS: dict[str, tuple[str, str, Any]] = {
     "demo": ("Review two routers on a bundled example whose truth is known.", "", None),
     "evaluate": (
-        "Judge a log's candidate policies on the target's mix of intents.",
+        "Judge the candidates of a log, an A/B test or an eval set, on the target's traffic.",
         "LOG [TARGET]",
         verbs.EvaluateOptions,
     ),
@@ -35,9 +36,10 @@ _COMMANDS: dict[str, tuple[str, str, Any]] = {
         "LOG --time COLUMN",
         verbs.BacktestOptions,
     ),
+    "compare": ("Say what changed between two saved reviews, or whether a canary held.", "", None),
     "plan": ("Say what to collect in order to settle a saved result's open verdicts.", "", None),
     "audit": (
-        "Write a sheet of the rows whose true intents would narrow a review most.",
+        "Write a sheet of the rows whose true intents, or grades, would narrow a review most.",
         "LOG [TARGET] --rows N --row-id COLUMN --out FILE",
         verbs.SheetOptions,
     ),
@@ -58,7 +60,31 @@ _COMMANDS: dict[str, tuple[str, str, Any]] = {
         verbs.LearnOptions,
     ),
 }
-_COMMAND_ONLY = {"command", "out", "json", "quiet", "require_ship", "prior"}
+_EVAL_SET = (
+    "No flag is needed for a table with a reward_<name> column for each model. A router is a "
+    "choice_<name> column, and a guardrail on cost reads each cost_<name>."
+)
+# The sections of --help: first by the data that a user has. Any others follow.
+_SECTIONS = [
+    designs.ArmOptions,
+    designs.JudgeOptions,
+    reading.RewardOptions,
+    reading.PropensityOptions,
+    designs.BucketOptions,
+    designs.ActionOptions,
+    reading.MapperOptions,
+    reading.ScoreOptions,
+    reading.LabelOptions,
+    reading.AuditOptions,
+    reading.TextOptions,
+    reading.HistoryOptions,
+    reading.RowOptions,
+    reading.PolicyOptions,
+    VerdictOptions,
+    reading.LaunchOptions,
+    reading.RatioOptions,
+    ConfigOptions,
+]
 _SAMPLER = {
     "num_chains": "Chains",
     "num_warmup": "Warm-up steps in each chain",
@@ -126,14 +152,16 @@ def _add_own_flags(parser: argparse.ArgumentParser, command: str) -> None:
     add = parser.add_argument
     if command in ("plan", "report"):
         add("folder", metavar="DIR", type=_path, help="What --out wrote.")
+    elif command == "compare":
+        add("earlier", metavar="EARLIER", type=_path, help="What --out wrote.")
+        add("later", metavar="LATER", type=_path, help="A later review's folder, or a canary's.")
+        add("--json", action="store_true", help="Print the comparison as JSON.")
+        add("--markdown", action="store_true", help="Print a comment for a pull request.")
     elif command not in ("audit", "reduce"):
-        _add_output(parser)
+        _add_output(parser, command)
     if command == "demo":
         parser.epilog, only = ABOUT_DEMO, "Only write log.csv and target.csv to a folder."
         add("--tables", metavar="DIR", type=_path, help=only)
-    if command == "evaluate":
-        gate = f"Exit with status {NOTHING_SHIPS} unless at least one candidate's verdict is ship."
-        add("--require-ship", action="store_true", help=gate)
     if command == "plan":
         add("--min-lift", metavar="X", help="Another margin, such as 0.01 or 2%%.")
         power = "The chance of a verdict. Default: 0.8."
@@ -149,16 +177,22 @@ def _path(text: str) -> Path:
     return Path(os.path.expanduser(text))  # noqa: PTH111 (Path's own raises on an unknown user)
 
 
-def _add_output(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("Output").add_argument
-    add("--out", metavar="DIR", type=_path, help="Save summary.json, posterior.nc and report.html.")
+def _add_output(parser: argparse.ArgumentParser, command: str) -> None:
+    add = parser.add_argument_group("Output", argument_default=argparse.SUPPRESS).add_argument
+    add("--out", metavar="DIR", help="Save the result, its report, its tables and a review.toml.")
+    add("--details", action="store_true", help="Print every table and warning.")
+    add("--markdown", action="store_true", help="Print a comment for a pull request.")
     add("--json", action="store_true", help="Print the result as JSON, and nothing else.")
     add("--quiet", action="store_true", help="Show no progress on standard error.")
+    if command == "evaluate":
+        gate = f"Exit with status {NOTHING_SHIPS} unless at least one candidate's verdict is ship."
+        add("--require-ship", action="store_true", help=gate)
 
 
 def _add_options(parser: argparse.ArgumentParser, verb: Any) -> None:
     """The verb's tables, and a section of flags for each group of options that it inherits."""
-    for group in verb.__mro__:
+    groups = [group for group in _SECTIONS if issubclass(verb, group)]
+    for group in [*groups, *(group for group in verb.__mro__ if group not in groups)]:
         # A flag is absent unless given, so that every default is stated once.
         section = parser.add_argument_group(group.__doc__, argument_default=argparse.SUPPRESS)
         for each in fields(verb):
@@ -170,12 +204,22 @@ def _add_options(parser: argparse.ArgumentParser, verb: Any) -> None:
             settings = {**declared.flag, "help": text.replace("%", "%%")}
             if each.kw_only:
                 section.add_argument(flag_of(each.name), dest=each.name, **settings)
+                if settings.get("action") == "store_true" and issubclass(verb, ConfigOptions):
+                    _add_opposite(section, each.name)
             else:
                 parser.add_argument(each.name, **settings)
+        if group is designs.ArmOptions:
+            parser.add_argument_group("If you have an eval set", _EVAL_SET)
         if group is ModelOptions:
             prior = "Set a prior, such as right_label=10."
             section.add_argument("--prior", metavar="NAME=X", action="append", help=prior)
             _add_sampler(parser)
+
+
+def _add_opposite(section: Any, name: str) -> None:
+    """So that a flag can turn off what a --config turns on."""
+    flag = flag_of(f"no_{name}")
+    section.add_argument(flag, dest=name, action="store_false", help=argparse.SUPPRESS)
 
 
 def _add_sampler(parser: argparse.ArgumentParser) -> None:
@@ -185,27 +229,3 @@ def _add_sampler(parser: argparse.ArgumentParser) -> None:
         add(flag_of(name), metavar="N", type=type(value), help=f"{purpose}. Default: {value}.")
     lumping = "Never, or always, lump the mappers' rare errors. By default, size decides."
     add("--exact", action=argparse.BooleanOptionalAction, help=lumping)
-
-
-def keywords(options: argparse.Namespace) -> dict[str, Any]:
-    """The tables and the flags that were given, as keywords for the verb behind the command."""
-    given = {name: value for name, value in vars(options).items() if name not in _COMMAND_ONLY}
-    settings = {f.name: given.pop(f.name) for f in fields(SamplerSettings) if f.name in given}
-    if settings:
-        given["settings"] = SamplerSettings(**settings)
-    if "prior" in options:
-        given["priors"] = _priors(options.prior)
-    return given
-
-
-def _priors(assignments: list[str]) -> Any:
-    names, chosen = [prior.name for prior in fields(Priors)], {}
-    for assignment in assignments:
-        name, _, value = assignment.partition("=")
-        try:
-            chosen[names[names.index(name.strip())]] = float(value)
-        except ValueError:
-            raise InputError(
-                f"--prior is {assignment!r}. Give NAME=NUMBER, with one of {', '.join(names)}."
-            ) from None
-    return Priors(**chosen)

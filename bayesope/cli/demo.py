@@ -2,11 +2,13 @@
 
 import gzip
 import json
+from dataclasses import replace
 from pathlib import Path
 
 from bayesope.cli.arguments import ABOUT_DEMO
 from bayesope.problems import InputError
 from bayesope.records import Interval
+from bayesope.report.briefs import Brief, Line
 from bayesope.report.tables import TextTable
 from bayesope.results.summary import Review
 from bayesope.wording import number, span
@@ -26,6 +28,19 @@ def write_tables(folder: Path) -> list[Path]:
     for path, content in contents.items():
         path.write_bytes(content)
     return list(contents)
+
+
+def with_truth(brief: Brief) -> Brief:
+    truth = json.loads((DATA / "truth.json").read_bytes())
+
+    def beside(table: TextTable | None, true: dict[str, float]) -> TextTable | None:
+        assert table is not None
+        rows = [[*row, number(true.get(row[0]))] for row in table.rows]
+        return replace(table, header=[*table.header, "The known truth"], rows=rows)
+
+    values = beside(brief.values, {name: each["value"] for name, each in truth["policies"].items()})
+    notes = [*brief.notes, Line("Data", ABOUT_DEMO)]
+    return replace(brief, values=values, shares=beside(brief.shares, truth["psi"]), notes=notes)
 
 
 def beside_truth(review: Review) -> TextTable:

@@ -10,7 +10,8 @@ from bayesope.results.summary import Frontier, FrontierPoint
 def frontiers(contest: Contest) -> dict[str, Frontier]:
     """By column. One policy dominates another if it is no worse on both, and better on one, with
     at least the chance that a verdict takes."""
-    fit, draws, found = contest.fit, contest.draws, {}
+    fit, draws = contest.fit, contest.draws
+    found: dict[str, Frontier] = {}
     names = (None, *draws.policies)
     shown = range(not fit.has_logging_policy, len(names))
     for limit in (each for each in fit.criteria.guardrails if each.column in draws.guardrails):

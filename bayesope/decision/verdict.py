@@ -152,13 +152,15 @@ def _decide(
     room = max(excess.lower, -excess.upper)
     verdict = "ship" if excess.lower > 0 else "do_not_ship" if room > 0 else "cannot_tell"
     if verdict == "cannot_tell" and (own := contest.excess(name, True)).lower * own.upper > 0:
-        claim = _claim("ship" if own.lower > 0 else "do_not_ship", lift, contest, doubted=True)
+        claim = _claim(
+            "ship" if own.lower > 0 else "do_not_ship", name, lift, contest, doubted=True
+        )
         count = len(contest.draws.policies) - (contest.fit.criteria.baseline is not None)
         return verdict, f"{claim}, but among {count} candidates that could be luck.", []
     if verdict == "cannot_tell" or sum(doubt.swing for doubt in doubts) < room:
-        return verdict, f"{_claim(verdict, lift, contest)}.", []
+        return verdict, f"{_claim(verdict, name, lift, contest)}.", []
     blocking = [doubt for doubt in doubts if doubt.swing * len(doubts) >= room]
-    claim = _claim(verdict, lift, contest, doubted=True)
+    claim = _claim(verdict, name, lift, contest, doubted=True)
     clauses = " and ".join(doubt.clause for doubt in blocking)
     return "cannot_tell", f"{claim}, but {clauses}, which could reverse that.", blocking
 
@@ -169,7 +171,7 @@ def margin_text(criteria: Criteria) -> str:
     return wording.number(criteria.direction * criteria.min_lift, signed=True)
 
 
-def _claim(verdict: str, lift: Interval, contest: Contest, doubted: bool = False) -> str:
+def _claim(verdict: str, name: str, lift: Interval, contest: Contest, doubted: bool = False) -> str:
     criteria = contest.fit.criteria
     against = wording.baseline_name(criteria.baseline)
     if lift.lower == lift.upper == criteria.min_lift == 0:
@@ -182,6 +184,9 @@ def _claim(verdict: str, lift: Interval, contest: Contest, doubted: bool = False
         side = {"ship": "past", "do_not_ship": "short of"}.get(verdict, "past or short of")
         claim = f"{side} the margin of {margin_text(criteria)} against {against}"
     estimate, lower, upper = wording.limits(lift, signed=True)
+    drawn = contest.lift[:, contest.draws.index(name)]
+    if criteria.relative_min_lift is not None and (share := _relative(contest, drawn)):
+        estimate, lower, upper = (wording.percent(each, True) for each in vars(share).values())
     what = "cost" if criteria.lower_is_better else "reward"
     what = f"{what} per {contest.fit.per}" if contest.fit.per else f"mean {what}"
     return (

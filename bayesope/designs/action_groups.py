@@ -29,7 +29,7 @@ from bayesope.problems import Finding, InputError
 from bayesope.tables.table import Frame
 
 GROUP = "action_group"
-_SHOWN = 2.0  # standard errors, at which items are taken to differ
+_SHOWN = 1.5  # standard errors, at which items are taken to differ
 _PICKED = 1.5  # standard deviations, by which a candidate's items may differ from their groups
 _FEW_ROWS = 30  # effective ones, of the items' own weights
 
@@ -78,6 +78,11 @@ def _prepare(plan: Plan, options: ReadOptions, facts: DesignFacts) -> list[Findi
 
     between = np.array([_item_variance(items, m) for m in range(len(by_metric))])
     bias, noise = _bias(plan, weighed(rows), by_metric, between, knows_items)
+    for n in plan.numbers:
+        if knows_items[n - 1] and (choice := f"p{n}_choice") in plan.fields:
+            chosen = totals(plan, rows, [choice]).set_index(choice)["mass"]
+            gaps = [_favourites_gap(items, chosen, m) for m in range(len(by_metric))]
+            bias[:, n - 1] = np.maximum(bias[:, n - 1], gaps)
     exact = bias[0] ** 2 / (bias[0] ** 2 + noise[0] + 1e-300)  # (candidate,) the items' share
     for metric, each in zip(by_metric, np.sqrt(1 - exact) * bias, strict=True):
         facts.allowances[metric] = dict(zip(plan.policies, each.tolist(), strict=True))
@@ -183,6 +188,25 @@ def _item_variance(items: pd.DataFrame, metric: int) -> float:
     return float(excess / ((size - np.bincount(group, rows**2) / size) @ repeats))
 
 
+def _favourites_gap(items: pd.DataFrame, chosen: pd.Series, metric: int) -> float:
+    """How far the items that a candidate chooses earn from their groups; 0 unless it shows.
+
+    Every row of such an item counts, whatever was chosen there, so this sees more than its weights.
+    """
+    share = items["item"].map(chosen).fillna(0.0).to_numpy()
+    group = pd.factorize(items[GROUP])[0]
+    mass, total, squares = (items[x].to_numpy() for x in ("mass", f"e{metric}", f"ee{metric}"))
+    weight = np.bincount(group, mass)
+    mean = np.bincount(group, total) / weight
+    variance = (np.bincount(group, squares) / weight - mean**2).clip(0)[group]
+    contrast = (share / mass - (np.bincount(group, share) / weight)[group]) / (share.sum() + 1e-300)
+    gap, noise = contrast @ total, contrast**2 @ (variance * items["squares"].to_numpy())
+    is_usable = (contrast.clip(0) @ mass) ** 2 > _FEW_ROWS * contrast.clip(0) ** 2 @ items[
+        "squares"
+    ]
+    return float(abs(gap)) if is_usable and gap**2 > _SHOWN**2 * noise else 0.0
+
+
 def _bias(
     plan: Plan,
     rows: Frame,
@@ -191,7 +215,8 @@ def _bias(
     knows_items: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """b and v, each (metric, candidate). v is infinite where the items' weights say nothing."""
-    square, sums = MASS * MASS / COPIES, {}
+    square = MASS * MASS / COPIES
+    sums: dict[str, nw.Expr] = {}
     for n in plan.numbers:
         fine, coarse = nw.col(f"w{n}"), nw.col(f"coarse{n}")
         sums |= {

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import narwhals as nw
 import numpy as np
@@ -113,8 +114,8 @@ def _sizes(plan: Plan, rows: Frame, by_unit: bool) -> dict[str, float]:
     return dict(zip(found["arm"], (worth * found["mass"]).tolist(), strict=True))
 
 
-def intended_split(given: dict[str, float], arms: dict[str, float]) -> dict[str, float]:
-    """Under the log's names for the arms."""
+def intended_split(given: Any, arms: dict[str, float]) -> dict[str, float]:
+    """The checked --split, under the log's names for the arms."""
     shares = {label_key(name): share for name, share in given.items()}
     if shares.keys() != set(map(label_key, arms)):
         raise InputError(

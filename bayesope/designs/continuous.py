@@ -6,7 +6,8 @@ A choice c is valued as the uniform policy on the part of c - h to c + h that th
 
 Smoothing biases the value. Estimates at a ladder of bandwidths show by how much: their differences
 are independent, and fit a Gaussian process that shrinks as h or as h^2. The bandwidth with the
-least expected squared error is taken, and the interval allows for its bias.
+least expected squared error is taken, with the bias counted several times, as an interval needs
+less smoothing than an estimate (Hall, 1992). The interval allows for the bias that is left.
 """
 
 import narwhals as nw
@@ -26,8 +27,9 @@ from bayesope.tables.table import Frame
 
 _LADDER = 0.4 * 0.65 ** np.arange(12)  # bandwidths, over the range
 _FEW_ROWS = 30  # effective ones, for a bandwidth to be tried
-_POWERS = {1: 0.3, 2: 0.7}  # of h in the bias, with their prior chances: kinks and ends give 1
-_SIZES = np.geomspace(0.1, 30, 16)  # of the bias at h = the range, over the reward's spread
+_POWERS = {1: 0.7, 2: 0.3}  # of h in the bias, with their prior chances: kinks and ends give 1
+_SIZES = np.geomspace(0.3, 30, 12)  # of the bias at h = the range, over the reward's spread
+_UNDERSMOOTHING = 4.0
 _MEMORY = 1.5  # in log h, of the bias's shape
 _SPACINGS = 10  # between logged actions, by which the true range may pass the observed one
 _NOTABLE = 0.001  # of the traffic
@@ -107,7 +109,8 @@ def _prepare(plan: Plan, options: ReadOptions, facts: DesignFacts) -> list[Findi
                 for x, y in zip(value, noise, strict=True)
             ]
         )
-        best = np.where(ladder == given if given else tried, bias[0] + noise[0], np.inf).argmin()
+        error = _UNDERSMOOTHING * bias[0] + noise[0]
+        best = np.where(ladder == given if given else tried, error, np.inf).argmin()
         facts.bandwidths[name] = chosen[n] = float(ladder[best])
         for metric, each in zip(by_metric, bias[:, best].tolist(), strict=True):
             facts.allowances.setdefault(metric, {})[name] = each**0.5
@@ -132,7 +135,8 @@ def _estimates(
     plan: Plan, rows: Frame, weights: list[nw.Expr], metrics: list[nw.Expr]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Self-normalised means and their variances (metric, bandwidth), and the effective rows."""
-    square, sums = MASS * MASS / COPIES, {}
+    square = MASS * MASS / COPIES
+    sums: dict[str, nw.Expr] = {}
     rows = rows.with_columns(**{f"kernel{at}": each for at, each in enumerate(weights)})
     for at in range(len(weights)):
         w = nw.col(f"kernel{at}")

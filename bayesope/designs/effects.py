@@ -33,7 +33,8 @@ class Effects:
 
 def with_effects(plan: Plan, rows: Frame, named: Mapping[Keys, Effects]) -> Frame:
     """Each one's columns, under those names. They were fitted to one table."""
-    terms, tables = {}, {}
+    terms: dict[str, list[nw.Expr]] = {}
+    tables: dict[Keys, pd.DataFrame] = {}
     for names, effects in named.items():
         terms |= {x: [nw.lit(y)] for x, y in zip(names, effects.constants.tolist(), strict=True)}
         for levels, values in effects.tables:

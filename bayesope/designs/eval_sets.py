@@ -185,7 +185,7 @@ def _complete(plan: Plan, outcome: str, models: Sequence[str], options: ReadOpti
     keys, width = grading_keys(plan), seen["most"] - seen["least"]
     if outcome == "r" and options.proxy:
         proxies = [
-            [f"proxy{n}_{at}" for n in range(len(options.proxy))] for at in range(len(slots))
+            [f"proxy{n}_{at}" for n in range(len([*options.proxy]))] for at in range(len(slots))
         ]
         by_proxy = enumerate(zip(*proxies, strict=True))
         peers = {f"peers{n}": nw.mean_horizontal(*each) for n, each in by_proxy}

@@ -78,7 +78,7 @@ def gather(
         sums = {x: nw.col(x) for x in (*plan.outcomes, *["excess"] * bool(plan.outcomes), *proxies)}
         sums |= {"filled": where(is_given("reward"))} if plan.outcomes else {}
         sums |= {"length": nw.lit(1.0)} if proxies else {}
-        return grouped(rows, [ID], sums | own, {f"least_{x}": nw.col(x) for x in alike}, most)
+        return grouped(rows, [ID], {**sums, **own}, {f"least_{x}": nw.col(x) for x in alike}, most)
 
     names = plan.table.columns
     faults = {

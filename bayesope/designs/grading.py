@@ -59,7 +59,7 @@ def completion(
     plan: Plan, slots: Sequence[Slot], keys: Sequence[str], width: float, arm: str | None = None
 ) -> tuple[Stage, np.ndarray]:
     """With each slot's grades. `width` is that of their range; `arm` may be any action's key."""
-    sums = {}
+    sums: dict[str, nw.Expr] = {}
     for slot in slots:
         error = slot.reward - slot.guess
         terms = COPIES, MASS, MASS * error, MASS * error * error

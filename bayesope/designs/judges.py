@@ -74,7 +74,8 @@ def slopes(
     Least squares, times 1 - 1 / F where that is positive, so that a useless judge costs nothing
     (James and Stein, 1961).
     """
-    size, sums = len(proxies[0]) + 2, {}
+    size = len(proxies[0]) + 2
+    sums: dict[str, nw.Expr] = {}
     pairs = list(combinations_with_replacement(range(size), 2))
     for slot, own in zip(slots, proxies, strict=True):
         terms = [nw.lit(1.0), *map(nw.col, own), slot.reward]

@@ -69,7 +69,8 @@ def has_design_of_a_log(header: Header, options: ReadOptions) -> bool:
 
 
 def plan_table(header: Header, part: Part, request: Request, survey: Survey) -> Planned:
-    options, unused = request.options, []
+    options = request.options
+    unused: list[Finding] = []
     designs = [] if part == "labelled" else designs_of(header, options)
     if part == "target":
         designs, request, unused = _of_a_target(header, designs, request, survey)

@@ -147,7 +147,7 @@ def _lower_mean(rows: float, mean: float, square: float, risk: float) -> float:
         wealth = rows * (stake * gain + (stake - odds) * (variance / guess**2 + gain**2))
         return np.logaddexp.reduce(wealth + np.log(prior / prior.sum())) - tail
 
-    if mean <= 0:
+    if mean < 1e-100:  # whose square would underflow
         return 0.0
     # The evidence grows as the guess falls, so search downwards from the mean.
     guesses = min(mean, 1 - 1e-15) * (1 - np.append(0, np.geomspace(1e-3, 0.999, 24)))

@@ -22,7 +22,7 @@ def _split(given: Any, flag: str) -> Split:
     if isinstance(given, Mapping):
         pairs = [(str(arm), str(share)) for arm, share in given.items()]
     else:
-        pairs = [str(each).rpartition("=")[::2] for each in names(given, flag)]  # type: ignore[misc]
+        pairs = [str(each).rpartition("=")[::2] for each in names(given, flag)]
     shares = {arm.strip(): (amount(text) or [0.0])[0] for arm, text in pairs}
     if len(set(map(label_key, shares))) < max(len(pairs), 2) or "" in shares:
         raise InputError(f"{flag} is {given!r}. Give each arm once, as in control=0.9,new=0.1.")
@@ -41,7 +41,7 @@ def _proxies(given: Any, flag: str) -> tuple[str, ...]:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ArmOptions(Options):
-    """An A/B test"""
+    """If you have an A/B test or a canary"""
 
     arm: str | None = option(
         None, "Each row's arm. Every arm is a policy, and needs no propensity.", metavar="COLUMN"
@@ -56,7 +56,7 @@ class ArmOptions(Options):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BucketOptions(Options):
-    """An exploration bucket"""
+    """If only a bucket of the traffic was randomised"""
 
     explored: str | None = option(
         None,
@@ -67,7 +67,7 @@ class BucketOptions(Options):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class JudgeOptions(Options):
-    """A judge's scores, and a few grades"""
+    """If you have an LLM judge's scores, and a few grades"""
 
     proxy: str | Iterable[str] | None = option(
         None,
@@ -80,7 +80,7 @@ class JudgeOptions(Options):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ActionOptions(Options):
-    """Conversations, slates, catalogues and numeric actions"""
+    """If you have conversations, slates, a large catalogue or numeric actions"""
 
     episode: str | None = option(
         None,

@@ -31,7 +31,7 @@ def feature_names(given: Any, flag: str) -> tuple[str, ...]:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PropensityOptions(Options):
-    """No propensities"""
+    """If you have a log without propensities"""
 
     estimate_propensity: bool = option(
         False,
@@ -49,7 +49,7 @@ class PropensityOptions(Options):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TextOptions(Options):
-    """Raw text"""
+    """If you have raw text, and no classifiers"""
 
     text: str | None = option(
         None, "The text to build mappers for, in every table.", metavar="COLUMN"
@@ -155,7 +155,7 @@ def _columns(limit: int, what: str) -> Any:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RowOptions(Options):
-    """Rows"""
+    """If rows are totals, a sample, or of repeat users"""
 
     count: str | None = _column("How many identical rows a row stands for. By default, `count`.")
     unit: str | None = _column("The user or session, whose rows are not independent.")
@@ -165,7 +165,7 @@ class RowOptions(Options):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MapperOptions(Options):
-    """Mappers"""
+    """If you have today's traffic, and intent classifiers (mappers)"""
 
     mappers: Sources = option(
         None,
@@ -179,7 +179,7 @@ class MapperOptions(Options):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class AuditOptions(Options):
-    """Audits"""
+    """If you have a filled sheet from `bayesope audit`"""
 
     row_id: str | None = _column("What names each row of a table, in a sheet of audits too.")
     audits: TableLike = option(
@@ -189,7 +189,7 @@ class AuditOptions(Options):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LabelOptions(Options):
-    """Labels"""
+    """If you have labelled rows, or mappers with unlike labels"""
 
     labelled: TableLike = option(
         None, "A table of the mappers' labels and the true intent, in any mix.", metavar="FILE"
@@ -216,7 +216,7 @@ class LabelOptions(Options):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RewardOptions(Options):
-    """Rewards"""
+    """If you have a log with propensities"""
 
     reward: str | None = _column("The reward seen. By default, `reward`.")
     propensity: str | None = _column("The logged action's probability. By default, `propensity`.")
@@ -245,7 +245,7 @@ class RewardOptions(Options):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PolicyOptions(Options):
-    """Candidates"""
+    """Candidates, and the baseline"""
 
     policies: Sources = option(
         None,
@@ -275,7 +275,7 @@ class PolicyOptions(Options):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class HistoryOptions(Options):
-    """History"""
+    """If you have times, or several loggers"""
 
     time: str | None = _column(
         "When each decision was made. The answer is then for what comes next."
@@ -325,7 +325,7 @@ class LaunchOptions(Options):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ScoreOptions(Options):
-    """Scores"""
+    """If you have the mappers' confidences"""
 
     scores: Names | None = option(
         None,

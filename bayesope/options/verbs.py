@@ -6,6 +6,7 @@ from os import PathLike
 from typing import Any
 
 from bayesope.limits import MAX_AUDITS
+from bayesope.options.config import ConfigOptions
 from bayesope.options.declaration import number, option, switch
 from bayesope.options.designs import DesignOptions
 from bayesope.options.model import ModelOptions, check_seed
@@ -65,8 +66,8 @@ class _Summing(
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _Reviewing(ModelOptions, _Summing, LabelOptions, TextOptions, VerdictOptions):
-    """Review"""
+class _Reviewing(ConfigOptions, ModelOptions, _Summing, LabelOptions, TextOptions, VerdictOptions):
+    """Frequentist bounds"""
 
     lambda_: float | str | None = option(
         None,
@@ -81,10 +82,11 @@ class _Reviewing(ModelOptions, _Summing, LabelOptions, TextOptions, VerdictOptio
 @dataclass(frozen=True, eq=False)
 class EvaluateOptions(_Reviewing):
     log: TableLike = option(
-        MISSING,
-        "Logged decisions: reward, propensity, policy_<name>, mapper_<name>.",
+        None,
+        "Logged decisions, an A/B test or an eval set.",
         python=_KINDS,
         metavar="LOG",
+        nargs="?",
     )
     target: TableLike = option(
         None,
@@ -97,18 +99,22 @@ class EvaluateOptions(_Reviewing):
 @dataclass(frozen=True, eq=False)
 class BacktestOptions(_Reviewing):
     log: TableLike = option(
-        MISSING, "Logged decisions with their times, and any mappers.", python=_KINDS, metavar="LOG"
+        None,
+        "Logged decisions with their times, and any mappers.",
+        python=_KINDS,
+        metavar="LOG",
+        nargs="?",
     )
 
 
 @dataclass(frozen=True, eq=False)
 class EstimateShiftOptions(
-    ModelOptions, RowOptions, AuditOptions, LabelOptions, MapperOptions, TextOptions
+    ConfigOptions, ModelOptions, RowOptions, AuditOptions, LabelOptions, MapperOptions, TextOptions
 ):
     source: TableLike = option(
-        MISSING, "Earlier traffic: mapper_<name>.", python=_KINDS, metavar="SOURCE"
+        None, "Earlier traffic: mapper_<name>.", python=_KINDS, metavar="SOURCE", nargs="?"
     )
-    target: TableLike = option(MISSING, _TARGET, metavar="TARGET")
+    target: TableLike = option(None, _TARGET, metavar="TARGET", nargs="?")
     _: KW_ONLY
     contexts: Any = option(None, "What callable mappers are applied to: columns, or an array.")
     target_contexts: Any = option(None, "The target's array, where `contexts` is an array.")

@@ -9,7 +9,7 @@ import numpy as np
 from bayesope.checks.mapper_records import Pair
 from bayesope.records import Interval, interval
 from bayesope.report import terms
-from bayesope.results.summary import Review, Shares
+from bayesope.results.summary import Policy, Review, Shares
 from bayesope.summaries.segments import SegmentValue
 from bayesope.wording import level_text
 
@@ -119,7 +119,8 @@ def values(review: Review) -> Forest:
         ],
     }
     axis = f"Mean reward, with {level_text(review.level)} intervals"
-    return _forest("Value", axis, [*review.policies, terms.CURRENT_POLICY], series, None)
+    labels = [*review.policies, *[terms.CURRENT_POLICY] * review.has_logging_policy]
+    return _forest("Value", axis, labels, {x: y[: len(labels)] for x, y in series.items()}, None)
 
 
 def lifts(review: Review, most: int | None = None, with_independent: bool = True) -> Forest:
@@ -136,24 +137,42 @@ def lifts(review: Review, most: int | None = None, with_independent: bool = True
         series["If the mappers were independent"] = [other[name].lift for name in names]
     axis = _change_axis(review) + "; the dashed line is the margin" * bool(criteria.min_lift)
     title = f"Lift over {terms.against(review)}"
+    if criteria.relative_min_lift and all(policy.relative_lift for policy in policies):
+        margin = criteria.direction * criteria.relative_min_lift
+        chart = _forest(title, axis, names, _as_shares(series, policies), margin)
+        return replace(chart, in_percent=True)
     return _forest(title, axis, names, series, criteria.direction * criteria.min_lift)
+
+
+def _as_shares(series: Series, policies: Sequence[Policy]) -> Series:
+    """Of the baseline's value, for the answer and for the log's traffic."""
+    found: Series = {next(iter(series)): [policy.relative_lift for policy in policies]}
+    logged = [policy.on_log for policy in policies if policy.on_log]
+    if logged and all(bases := [abs(each.value.estimate - each.lift.estimate) for each in logged]):
+        found["The log's traffic"] = [
+            Interval(*(end / base for end in vars(each.lift).values()))
+            for each, base in zip(logged, bases, strict=True)
+        ]
+    return found
 
 
 def _change_axis(review: Review) -> str:
     side = "left" if review.criteria.lower_is_better else "right"
-    return f"Change in the metric, with {level_text(review.level)} ranges; {side} is better"
+    level = level_text(review.level)
+    return f"Change in {terms.measure(review)}, with {level} ranges; {side} is better"
 
 
-def by_harm(levels: Mapping[str, SegmentValue]) -> list[str]:
-    """The harmed segments first, and then the largest."""
-    return sorted(levels, key=lambda level: (not levels[level].harmed, -levels[level].share))
+def by_harm(review: Review, levels: Mapping[str, SegmentValue]) -> list[str]:
+    """The harmed segments first, and the worst first."""
+    sign = review.criteria.direction
+    return sorted(levels, key=lambda x: (not levels[x].harmed, sign * levels[x].lift.estimate))
 
 
 def segments(review: Review, name: str, column: str, most: int) -> Forest:
     levels = review.policies[name].by_segment[column]
-    shown = by_harm(levels)[:most]
+    shown = by_harm(review, levels)[:most]
     labels = [level + " (harmed)" * levels[level].harmed for level in shown]
-    part = f" ({len(shown)} of {len(levels)})" * (len(shown) < len(levels))
+    part = f" (the worst {len(shown)} of {len(levels)})" * (len(shown) < len(levels))
     series = {"Lift": [levels[level].lift for level in shown]}
     return _forest(f"Lift of {name} by {column}{part}", _change_axis(review), labels, series, 0.0)
 

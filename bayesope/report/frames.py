@@ -8,7 +8,7 @@ import pandas as pd
 from bayesope.problems import InputError
 from bayesope.records import Interval
 from bayesope.results.backtest import PolicyTrial
-from bayesope.results.summary import Review
+from bayesope.results.summary import FrontierPoint, Review
 from bayesope.wording import LOGGING_POLICY
 
 Rows = Iterable[tuple[Any, ...]]  # the index, and then a record or a mapping
@@ -55,6 +55,15 @@ PARTS: dict[str, tuple[list[str], Callable[[Review], Rows]]] = {
             for entry in levels.items()
         ),
     ),
+    "frontier": (
+        ["column", "policy"],
+        lambda review: (
+            (column, name, _point(point))
+            for column, each in review.frontiers.items()
+            for name, point in {**each.policies, LOGGING_POLICY: each.logging_policy}.items()
+            if point
+        ),
+    ),
     "periods": (
         ["period", "policy"],
         lambda review: (
@@ -87,6 +96,10 @@ def to_frame(review: Review, part: str) -> pd.DataFrame:
 
 def _mix(shares: dict[str, float]) -> dict[str, float]:
     return {f"share_{intent}": share for intent, share in shares.items()}
+
+
+def _point(point: FrontierPoint) -> dict[str, Any]:
+    return _columns(point) | {"dominated_by": ", ".join(point.dominated_by)}
 
 
 def _trial(trial: PolicyTrial) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cache
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import jinja2
@@ -14,15 +14,21 @@ from bayesope.decision.planning import USUAL_POWER
 from bayesope.report import (
     cautions,
     confusions,
+    design_sentences,
     forests,
+    frontiers,
     group_tables,
     page_charts,
     reasons,
     sentences,
     sliders,
+    spreadsheets,
     tables,
     terms,
+    time_sentences,
 )
+from bayesope.report.briefs import ADVICE_WORDS, Brief
+from bayesope.report.keywords import in_keywords
 from bayesope.results import provenance
 from bayesope.results.draws import NamedDraws
 from bayesope.results.summary import Review
@@ -35,19 +41,31 @@ MOST_ROWS = 12  # of a chart, a table or the sliders, before the rest are folded
 MOST_PERIODS = 60  # in a table; the charts have them all
 
 
-@cache
-def _templates() -> jinja2.Environment:
+@lru_cache(maxsize=8)
+def _templates(columns: frozenset[str] | None = None) -> jinja2.Environment:
+    """For a notebook, give the tables' `columns`: advice is then worded in keywords."""
+
+    def worded(value: object) -> object:
+        return in_keywords(value, columns) if columns is not None and type(value) is str else value
+
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("bayesope.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        finalize=worded,
     )
     environment.globals.update(
         cautions=cautions,
         charts=page_charts,
+        designs=design_sentences,
         forests=forests,
+        frontiers=frontiers,
+        sheets=spreadsheets,
+        times=time_sentences,
+        status_words=wording.VERDICT_WORDS | ADVICE_WORDS,
+        in_notebook=columns is not None,
         groups=group_tables,
         reasons=reasons,
         say=sentences,
@@ -61,8 +79,15 @@ def _templates() -> jinja2.Environment:
     return environment
 
 
-def notebook_tables(review: Review) -> str:
-    return _templates().get_template("notebook.html").render(review=review)
+def notebook_review(review: Review) -> str:
+    """The report's first screen."""
+    page = _templates(terms.columns(review)).get_template("notebook.html")
+    found = cautions.cautions(review)
+    return page.render(review=review, candidates=terms.ranked(review), warnings=found, brief=None)
+
+
+def notebook_brief(brief: Brief) -> str:
+    return _templates(frozenset()).get_template("notebook.html").render(brief=brief)
 
 
 def render_report(review: Review, draws: NamedDraws, tree: xr.DataTree) -> str:

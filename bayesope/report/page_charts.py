@@ -9,7 +9,9 @@ import numpy as np
 
 from bayesope.records import Interval
 from bayesope.report import terms
-from bayesope.report.group_tables import leading_intents, trials
+from bayesope.report.frontiers import FrontierChart
+from bayesope.report.group_tables import backtested, leading_intents, trials
+from bayesope.report.time_sentences import course, valued_period
 from bayesope.results.summary import Review
 from bayesope.wording import level_text
 
@@ -74,10 +76,9 @@ def lift_by_period(review: Review) -> Iterator[Timeline]:
         ahead = {history.valued_period: review.policies[name].lift}
         traces = [
             Trace(f"Each {history.period} by its own rows", "dot", 0, lifts),
-            Trace("This review", "square", 1, ahead),
+            Trace(f"This review: {valued_period(review)}", "square", 1, ahead),
         ]
-        steady = "stable" if history.stable[name] else "not stable"
-        verdict = f": {steady}" * (len(lifts) > 1)
+        verdict = f": {course(review, name)}" * (len(lifts) > 1)
         yield from _timeline(f"Lift of {name} by {history.period}{verdict}", traces, zero=True)
 
 
@@ -104,7 +105,7 @@ def mix_by_period(review: Review) -> Iterator[Timeline]:
 
 
 def backtest(review: Review) -> Iterator[Timeline]:
-    for name in [None, *terms.leading(review)] if review.backtest else []:
+    for name in backtested(review) if review.backtest else []:
         tried = trials(review, name)
         seen = {day: _point(each.observed.estimate) for day, each in tried.items()}
         plain = {day: _point(x.ignoring_shift.predicted.estimate) for day, x in tried.items()}
@@ -117,6 +118,13 @@ def backtest(review: Review) -> Iterator[Timeline]:
         ]
         whose = "the current policy" if name is None else name
         yield from _timeline(f"Predicted and observed {terms.measure(review)}: {whose}", traces)
+
+
+def frontier_axes(chart: FrontierChart) -> tuple[Axis, Axis]:
+    """Across, and up."""
+    across = [*(each.guardrail for each in chart.points.values()), _point(chart.limit)]
+    up = [each.value for each in chart.points.values()]
+    return _value_axis(across, False, False), _value_axis(up, False, False)
 
 
 def _point(value: float) -> Interval:

@@ -2,15 +2,11 @@
 
 import io
 import math
-import unicodedata
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from functools import cache
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
@@ -21,11 +17,14 @@ from bayesope.checks.mapper_records import Pair
 from bayesope.records import Interval
 from bayesope.report.confusions import SMALLEST_PRINTED, Confusions
 from bayesope.report.forests import COLOURS, Forest, checked_pairs
+from bayesope.report.frontiers import FrontierChart, dominating
 from bayesope.report.group_tables import leading_intents, trials
+from bayesope.report.lettering import Lettering
 from bayesope.report.terms import CURRENT_POLICY
+from bayesope.report.time_sentences import course
 from bayesope.results.draws import NamedDraws
 from bayesope.results.summary import Review
-from bayesope.wording import level_text, printable
+from bayesope.wording import level_text
 
 MARKERS = ("o", "s", "D", "^")
 ROWS_PER_PANEL = 50
@@ -106,6 +105,30 @@ def _draw_rows(axes: Axes, chart: Forest, rows: np.ndarray, edge: float) -> None
         axes.plot(estimate, height, MARKERS[index], color=COLOURS[index], markersize=4, label=name)
         for place in height[estimate > edge]:
             axes.plot(edge, place, ">", color=COLOURS[index], markersize=5, clip_on=False)
+
+
+def frontier(chart: FrontierChart) -> Figure:
+    lettering = Lettering([*chart.points, chart.title])
+    figure, (axes,) = _grid(1, 1, 7.5, 4.0)
+    for point, name in zip(chart.points.values(), lettering.ticks([*chart.points]), strict=True):
+        across, up, beaten = point.guardrail, point.value, bool(dominating(point))
+        colour, label = COLOURS[beaten], "Dominated" if beaten else "Not dominated"
+        axes.hlines(up.estimate, across.lower, across.upper, color=colour, alpha=0.6)
+        axes.vlines(across.estimate, up.lower, up.upper, color=colour, alpha=0.6)
+        axes.plot(across.estimate, up.estimate, MARKERS[beaten], color=colour, label=label)
+        place: Any = {"xytext": (5, 5), "textcoords": "offset points", "size": 9}
+        axes.annotate(name, (across.estimate, up.estimate), **place, **lettering.style)
+    axes.axvline(chart.limit, color="#566173", linestyle="--", linewidth=1)
+    handles, labels = axes.get_legend_handles_labels()
+    distinct = dict(zip(labels, handles, strict=True))
+    _legend(axes, distinct.values(), distinct)
+    axes.margins(0.15)
+    axes.set_xlabel(lettering.text(chart.column), **lettering.style)
+    axes.set_ylabel(lettering.text(chart.measure), **lettering.style)
+    figure.suptitle(lettering.title(chart.title), x=0.01, ha="left", size=13, **lettering.style)
+    figure.supxlabel(chart.caption, fontsize=9)
+    tidy_axes(axes)
+    return figure
 
 
 def confusion(shown: Confusions) -> Figure:
@@ -220,70 +243,6 @@ def _rank_counts(values: np.ndarray) -> np.ndarray:
     return np.stack([np.bincount(row, minlength=RANK_BINS) for row in bins.reshape(values.shape)])
 
 
-BASE_FONT = "DejaVu Sans"  # comes with matplotlib
-WIDEST = 30  # in Latin letters
-
-
-class Lettering:
-    """Fonts for a set of labels, and those labels as they can be drawn."""
-
-    def __init__(self, labels: Iterable[str]) -> None:
-        self.missing = {ord(c) for label in labels for c in printable(label)} - _glyphs(BASE_FONT)
-        self.families = [BASE_FONT]
-        for family in _upright_families():
-            if not self.missing:
-                break
-            if self.missing & _glyphs(family):
-                self.families.append(family)
-                self.missing -= _glyphs(family)
-
-    @property
-    def style(self) -> dict[str, Any]:
-        """Keywords for any text that holds a label."""
-        return {"fontfamily": self.families, "parse_math": False, "usetex": False}
-
-    def text(self, label: str) -> str:
-        return "".join("?" if ord(c) in self.missing else c for c in printable(label))
-
-    def title(self, title: str) -> str:
-        return self.text(title) + ("  (? = a letter in no installed font)" if self.missing else "")
-
-    def ticks(self, labels: Sequence[str]) -> list[str]:
-        """Short labels. Those that look alike or lost a letter get their number in sorted order."""
-        short = [_shorten(self.text(label)) for label in labels]
-        uses, place = Counter(short), {label: at for at, label in enumerate(sorted(labels), 1)}
-        return [
-            f"{tick} #{place[label]}"
-            if uses[tick] > 1 or self.text(label) != printable(label)
-            else tick
-            for tick, label in zip(short, labels, strict=True)
-        ]
-
-
-def _shorten(text: str) -> str:
-    width = sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
-    if width <= WIDEST:
-        return text
-    half = max(1, len(text) * (WIDEST // 2 - 1) // width)
-    return f"{text[:half]}…{text[-half:]}"
-
-
-def _upright_families() -> list[str]:
-    names = {
-        font.name
-        for font in font_manager.fontManager.ttflist
-        if font.style == "normal" and font.weight == 400
-    }
-    # Last Resort maps every character to a box, and colour fonts cannot be scaled.
-    return sorted(name for name in names if "Last Resort" not in name and "Color" not in name)
-
-
-@cache
-def _glyphs(family: str) -> frozenset[int]:
-    path = font_manager.findfont(font_manager.FontProperties(family=[family]))
-    return frozenset(font_manager.get_font(path).get_charmap())
-
-
 def history(review: Review) -> Figure:
     assert review.history is not None
     periods, intents = review.history.periods, leading_intents(review, len(_SHADES) - 1)
@@ -296,7 +255,7 @@ def history(review: Review) -> Figure:
         ahead = [review.history.valued_period], [review.policies[name].lift]
         _bars(axes, *ahead, COLOURS[1], marker="s", label="This review")
         axes.axhline(0, color="#566173", linestyle="--", linewidth=1)
-        unstable = ": not stable" * (not review.history.stable[name])
+        unstable = f": {course(review, name)}" * (not review.history.stable[name])
         axes.set_title(f"Lift of {title}{unstable}", loc="left", fontsize=11, **lettering.style)
     _legend(panels[0])
     if intents:
@@ -315,7 +274,7 @@ def history(review: Review) -> Figure:
 
 def backtest(review: Review) -> Figure:
     assert review.backtest is not None
-    names = [None, *review.candidates][:_MOST_PANELS]
+    names = [*[None] * review.has_logging_policy, *review.candidates][:_MOST_PANELS]
     labels = [CURRENT_POLICY if name is None else name for name in names]
     (figure, panels), lettering = _panels(len(names)), Lettering(labels)
     for axes, name, title in zip(panels, names, lettering.ticks(labels), strict=True):

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from bayesope.checks.doubts import coded
 from bayesope.decision.guardrails import change_text
 from bayesope.decision.verdict import margin_text
-from bayesope.report import cautions, terms
+from bayesope.report import cautions, terms, time_sentences
+from bayesope.report.group_tables import harms
 from bayesope.results.summary import Guardrail, Policy, Review
 from bayesope.wording import VERDICT_WORDS, chance, level_text, limits, listing, share, span
 
@@ -26,7 +27,7 @@ def standings(review: Review, most: int) -> list[Standing]:
     order = [*terms.ranked(review).items()]
     alone = most if len(order) <= most else most // 2
     lines = [
-        Standing(x.verdict, name, terms.change(x.lift, x.relative_lift)[0], why(review, name))
+        Standing(x.verdict, name, terms.size(review, x)[0], why(review, name))
         for name, x in order[:alone]
     ]
     groups: dict[tuple[str, str], list[str]] = {}
@@ -59,6 +60,8 @@ def why(review: Review, name: str) -> str:
     if name == review.criteria.baseline:
         return policy.reason
     said = [_of_verdict(review, name), *_reversal(review, policy), *_harm(policy)]
+    if review.history and name in review.history.trends:
+        said.append(f"Its lift is {time_sentences.course(review, name)}.")
     if name == next(iter(terms.ranked(review))):  # once is enough
         for each in coded(review.warnings, "segment_not_in_target"):
             said.append(f"For the log's mix of {listing(each.details['columns'], 2)}.")
@@ -122,8 +125,7 @@ def _too_close(review: Review, policy: Policy) -> str:
     criteria, against = review.criteria, terms.against(review)
     if policy.lift.lower == policy.lift.upper == 0:
         return f"It does exactly as well as {against}."
-    in_units = criteria.min_lift and criteria.relative_min_lift is None
-    _, lower, upper = terms.change(policy.lift, None if in_units else policy.relative_lift)
+    _, lower, upper = terms.size(review, policy)
     widened = "widened " * bool(review.decision and review.decision.of_intervals > 1)
     reach, likely = f"its {widened}range, {lower} to {upper},", chance(policy.prob_better)
     if policy.reason.count("that could be luck"):
@@ -146,7 +148,7 @@ def _guardrails(policy: Policy, verdict: str) -> str:
             return f'"{column}" changes {change_text(each)}, where {each.limit} is allowed'
         in_percent = each.relative_lift if "%" in each.limit else None
         estimate, lower, upper = terms.change(each.lift, in_percent)
-        change = estimate if verdict == "broken" else f"{lower} to {upper}"
+        change = f"{lower} to {upper}" if verdict == "cannot_tell" else estimate
         return f'"{column}" changes by {change}, where {each.limit} is allowed'
 
     return "; ".join(told(*x) for x in policy.guardrails.items() if x[1].verdict == verdict)
@@ -163,9 +165,11 @@ def _reversal(review: Review, policy: Policy) -> Iterator[str]:
     shares = review.shift[intent]
     moved = shares.target_share.estimate - shares.source_share.estimate
     if moved * (part.lift.estimate - on_log.estimate) / part.lift_change < 0.5:
-        cause = f"its results on {_named(intent)} have changed since"
+        cause = f"its results on {_named(intent)} seem to have changed since"
     else:
         there = "wins" if direction * part.lift.estimate > 0 else "loses"
+        if part.lift.lower <= 0 <= part.lift.upper or policy.lift.lower <= 0 <= policy.lift.upper:
+            there = f"may {there[:-1]}"
         cause = f"{movement(review, intent)} of traffic, and it {there} there"
     yield (
         f"It would have {'won' if direction * on_log.estimate > 0 else 'lost'} on the log's "
@@ -198,24 +202,36 @@ def _harm(policy: Policy) -> Iterator[str]:
             yield f'It does harm where "{column}" is {listing(harmed, 3)}.'
 
 
+def worst_harm(review: Review, name: str | None = None) -> str:
+    """In any segment: by that candidate, or by any."""
+    for policy, column, level, found in harms(review):
+        if name in (None, policy):
+            estimate, lower, upper = limits(found.lift, signed=True)
+            return (
+                f'The worst harm is by {policy}, where "{column}" is {level}: '
+                f"{terms.measure(review)} changes by {estimate} ({lower} to {upper}), on "
+                f"{share(found.share)} of traffic."
+            )
+    return ""
+
+
 def earnings(review: Review, name: str) -> str:
     """What is earned now, and what would be."""
     policy, (now, *_) = review.policies[name], limits(terms.baseline_value(review))
-    estimate, lower, upper = limits(policy.lift, signed=True)
+    estimate, lower, upper = terms.lift(review, policy)
     return (
-        f"On {terms.traffic(review)}, {terms.measure(review)} is {now} with "
-        f"{terms.against(review)} and would be {limits(policy.value)[0]} with {name}: a change of "
+        f"On {terms.traffic(review)}, {terms.measure(review)} is put at {now} with "
+        f"{terms.against(review)} and at {limits(policy.value)[0]} with {name}: a change of "
         f"{estimate} ({level_text(review.level)} range {lower} to {upper})."
     )
 
 
 def particulars(review: Review, name: str) -> Iterator[str]:
     """What bears on a candidate besides its verdict."""
-    policy, history = review.policies[name], review.history
-    if history and not history.stable.get(name, True):
-        yield f"Its lift is not stable: by {history.period}, it moves more than noise would."
-    elif history and len(history.periods) > 1:
-        yield f"Its lift is stable: by {history.period}, it moves no more than noise would."
+    policy = review.policies[name]
+    if holding := _guardrails(policy, "holds"):
+        yield f"Inside a guardrail: {holding}."
+    yield from filter(None, [worst_harm(review, name), time_sentences.steadiness(review, name)])
     if (drifted := policy.with_drift) and coded(review.warnings, "reward_drifted"):
         yield (
             f"With the drift in rewards allowed for: {VERDICT_WORDS[drifted.verdict].lower()}, "
@@ -225,8 +241,19 @@ def particulars(review: Review, name: str) -> Iterator[str]:
         yield policy.next_step.message
 
 
+def in_brief(review: Review, name: str) -> str:
+    """The recorded reason, which has the figures, and what a reader must know besides."""
+    policy = review.policies[name]
+    said = [policy.reason, *_reversal(review, policy), *_harm(policy)]
+    if policy.verdict == "ship" and policy.guardrails:
+        said.insert(1, f"It is inside the guardrail on {listing([*policy.guardrails], 3)}.")
+    if review.history and name in review.history.trends:
+        said.append(time_sentences.steadiness(review, name))
+    return " ".join(said)
+
+
 def explanation(review: Review, name: str) -> list[str]:
-    """For plain text: the recorded reason, which has the figures, and all that it leaves out."""
+    """The recorded reason, and all that it leaves out."""
     policy = review.policies[name]
     said = [policy.reason]
     if policy.verdict == "cannot_tell" and review.criteria.min_lift and _is_open(review, policy):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from bayesope.checks.doubts import coded
 from bayesope.decision.multiplicity import FIRST_LOOKS
 from bayesope.decision.verdict import margin_text
-from bayesope.report import reasons, terms
+from bayesope.report import design_sentences, reasons, terms, time_sentences
 from bayesope.report.forests import by_change
 from bayesope.results.summary import Review
 from bayesope.summaries.drift import Drift
@@ -16,16 +16,10 @@ _DRIFT_SIZES = ((0.05, "strong"), (0.02, "clear"), (0.0, "little or no"))
 _NOTABLE_SILENCE = 0.01
 
 
-def leader(review: Review) -> str | None:
-    """The candidate that the headline is about."""
-    names = [name for name in terms.contenders(review) if name != review.criteria.baseline]
-    return names[0] if names else None
-
-
 def headline(review: Review) -> str:
     if not review.policies:
         return _shift_headline(review)
-    if (name := leader(review)) is None:
+    if (name := terms.leader(review)) is None:
         return f"Nothing to compare: {review.criteria.baseline} is the baseline"
     policy, count = review.policies[name], len(review.candidates)
     if policy.verdict == "cannot_tell":
@@ -34,34 +28,59 @@ def headline(review: Review) -> str:
         return f"Do not ship {name}" if count == 1 else f"Ship none of the {count} candidates"
     if not policy.lift.estimate:
         return f"Ship {name}: it leaves {terms.metric(review)} as it is"
-    size = terms.change(policy.lift, policy.relative_lift)[0].lstrip("+-")
+    if policy.lift.lower < 0 < policy.lift.upper:
+        return f"Ship {name}: any loss in {terms.metric(review)} is within the margin"
+    size = terms.size(review, policy)[0].lstrip("+-")
     verb = "raises" if policy.lift.estimate > 0 else "lowers"
     loses = review.criteria.direction * policy.lift.estimate < 0
     return f"Ship {name}: it {verb} {terms.metric(review)} by {size}{', within the margin' * loses}"
 
 
+def moved(review: Review) -> dict[str, list[str]]:
+    """The intents that clearly "grew", and those that "shrank", the furthest first."""
+    order, shift = by_change(review.shift), review.shift
+    return {
+        "grew": [intent for intent in order if shift[intent].psi.lower > 1],
+        "shrank": [intent for intent in reversed(order) if shift[intent].psi.upper < 1],
+    }
+
+
 def _shift_headline(review: Review) -> str:
-    moved = {i: x for i, x in review.shift.items() if not x.psi.lower <= 1 <= x.psi.upper}
-    if not moved:
+    told = [reasons.movement(review, each[0]) for each in moved(review).values() if each]
+    if not told:
         return "No intent's share of traffic has clearly moved"
-    return f"The mix has moved: {reasons.movement(review, by_change(moved)[0])} of traffic"
+    return f"The mix has moved: {', and '.join(told)} of traffic"
+
+
+def next_step(review: Review) -> str:
+    name = terms.leader(review)
+    policy = review.policies[str(name)]
+    if policy.verdict == "do_not_ship":
+        return f"Keep {terms.against(review)}."
+    if policy.verdict == "ship" and review.facts.design and review.facts.design.arms:
+        return f"Ramp {name} up, and review it again."
+    if policy.verdict == "ship":
+        return f"Run {name} as a canary, and `bayesope compare` its review with this one."
+    return policy.next_step.message if policy.next_step else "Collect more rows, and review again."
+
+
+def brief_scope(review: Review) -> str:
+    """What was judged, on what traffic and against what."""
+    traffic = terms.traffic(review)
+    if review.forecast is None and terms.follows_target(review):
+        traffic += f" (a sample of {review.inputs['target'].rows:,.0f} rows)"
+    if not review.policies:
+        return f"From {review.inputs['log'].rows:,.0f} past rows (the log) to {traffic}."
+    said = (
+        f"Judged from {design_sentences.source(review)} (the log), for {traffic}, against "
+        f"{terms.against(review)}.{' Lower is better.' * review.criteria.lower_is_better}"
+    )
+    period = time_sentences.valued_period(review)
+    return f"{said} The figures are {period}." if period else said
 
 
 def scope(review: Review) -> str:
-    """What was judged, on what traffic and against what."""
-    log, traffic = f"{review.inputs['log'].rows:,.0f}", terms.traffic(review)
-    if review.forecast is None and terms.follows_target(review):
-        traffic += f" (a sample of {review.inputs['target'].rows:,.0f} rows)"
-    if history := review.history:
-        when = "on" if history.period == "day" else f"in the {history.period} of"
-        traffic += f" {when} {history.valued_period}"
-    said = [f"From {log} past rows (the log) to {traffic}."]
-    if review.policies:
-        said = [
-            f"Judged from {log} past decisions (the log), for {traffic}, against "
-            f"{terms.against(review)}.{' Lower is better.' * review.criteria.lower_is_better}"
-        ]
-    level = level_text(review.level)
+    said, level = [brief_scope(review)], level_text(review.level)
     if review.decision and review.decision.of_intervals > 1:
         level = f"at least {level}"
     said.append(f"The chance that a range holds the true figure is {level}.")
@@ -111,7 +130,7 @@ def choice(review: Review) -> Iterator[str]:
 
 def new_intent(review: Review) -> Iterator[str]:
     """How much unseen traffic the leading verdict could bear."""
-    name = leader(review)
+    name = terms.leader(review)
     if name and (share := review.policies[name].reversing_new_intent):
         yield (
             f"A new intent that the mappers do not notice would have to be {percent(share)} of the "
@@ -140,25 +159,6 @@ def looks(review: Review) -> Iterator[str]:
             f"The ranges are {review.decision.of_intervals:.2f} times as wide as usual, so that "
             f"they hold {' and '.join(holding)}."
         )
-
-
-def backtest_headline(review: Review) -> str:
-    assert review.backtest is not None
-    tally = review.backtest.values.review
-    return f"Backtest: {tally.hits} of {tally.trials} predictions held"
-
-
-def backtest(review: Review) -> str:
-    assert review.backtest is not None
-    assert review.history is not None
-    ours, plain = review.backtest.values.review, review.backtest.values.ignoring_shift
-    return (
-        f"Each {review.history.period} was predicted from the earlier ones. What then happened "
-        f"fell in the predicted range, noise included, {ours.hits / ours.trials:.0%} of the time, "
-        f"where {level_text(review.level)} is the aim. The typical error in "
-        f"{terms.measure(review)} was {number(ours.error)}. A plain average of earlier rows held "
-        f"{plain.hits / plain.trials:.0%} of the time, with an error of {number(plain.error)}."
-    )
 
 
 def propensities(review: Review) -> tuple[str, str]:

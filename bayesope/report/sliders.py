@@ -53,7 +53,8 @@ def what_if(review: Review, draws: NamedDraws, most: int) -> WhatIf | None:
         "level": review.level,
         "widening": review.decision.of_intervals if review.decision else 1,
     }
-    return WhatIf([terms.CURRENT_POLICY if x is None else x for x in names], intents, data)
+    running = terms.CURRENT_POLICY if review.has_logging_policy else "(average)"
+    return WhatIf([running if x is None else x for x in names], intents, data)
 
 
 def _stated(

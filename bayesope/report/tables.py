@@ -114,9 +114,9 @@ def values(review: Review) -> TextTable | None:
         ]
         for name, policy in review.policies.items()
     ]
-    rows.append(
+    rows += [
         [terms.CURRENT_POLICY, span(logging.value), *[MISSING] * 3, number(logging.mean_reward)]
-    )
+    ] * review.has_logging_policy
     header = ["Policy", "Posterior", "IS-lambda bound", "Bernstein bound", "Spectral", "Unshifted"]
     if not review.shift:
         header, rows = [*header[:4], "SNIPS"], [[*row[:4], row[5]] for row in rows]

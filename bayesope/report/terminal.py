@@ -2,8 +2,7 @@
 
 import io
 import shutil
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
 from rich import box
 from rich.console import Console, RenderableType
@@ -11,9 +10,17 @@ from rich.padding import Padding
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from bayesope.decision.planning import Needs
-from bayesope.records import decode
-from bayesope.report import cautions, group_tables, reasons, sentences, tables, terms
+from bayesope.report import (
+    cautions,
+    design_sentences,
+    group_tables,
+    reasons,
+    sentences,
+    tables,
+    terms,
+    time_sentences,
+)
+from bayesope.report.briefs import ADVICE_WORDS, Brief, Line
 from bayesope.report.tables import TextTable
 from bayesope.results.summary import Review
 from bayesope.wording import VERDICT_WORDS, printable
@@ -21,10 +28,11 @@ from bayesope.wording import VERDICT_WORDS, printable
 WIDTH = 100  # when the output is no terminal
 MOST_INTENTS = MOST_LEVELS = 20
 COLOURS = {"ship": "bold green", "do_not_ship": "bold red", "cannot_tell": "bold yellow"}
+COLOURS |= {"ramp": "bold green", "roll_back": "bold red", "hold": "bold yellow"}
 RULE_UNDER_HEAD = box.Box("    \n    \n -- \n    \n    \n    \n    \n    \n", ascii=True)
 
 
-def as_text(review: Review, extra: Iterable[TextTable] = (), colour: bool = False) -> str:
+def in_detail(review: Review, extra: Iterable[TextTable] = (), colour: bool = False) -> str:
     """The decision, the evidence, any `extra` tables, the warnings, and each verdict's reason."""
     shown = [
         tables.columns(review.columns),
@@ -32,6 +40,7 @@ def as_text(review: Review, extra: Iterable[TextTable] = (), colour: bool = Fals
         tables.values(review),
         tables.lifts(review),
         group_tables.guardrails(review),
+        *(group_tables.frontier(review, column) for column in review.frontiers),
         *group_tables.segments(review, MOST_LEVELS),
         group_tables.periods(review, MOST_LEVELS),
         group_tables.period_mixes(review, MOST_LEVELS),
@@ -46,12 +55,12 @@ def as_text(review: Review, extra: Iterable[TextTable] = (), colour: bool = Fals
         group_tables.backtest(review),
         *extra,
     ]
-    parts: list[RenderableType] = [*_decision(review), _text(sentences.scope(review)), Text()]
+    parts: list[RenderableType] = [*_decision(review), Text()]
     for table in filter(None, shown):
         parts += _table(table)
     if drift := sentences.drift(review):
         parts += [Text("Drift", "bold"), _indented(drift), Text()]
-    if review.propensities:
+    if review.propensities and review.has_logging_policy:
         parts += [
             Text("Propensities", "bold"),
             _indented(sentences.propensities(review)[1]),
@@ -65,12 +74,20 @@ def as_text(review: Review, extra: Iterable[TextTable] = (), colour: bool = Fals
     return _render(parts, colour)
 
 
-def plan_as_text(plan: Mapping[str, Any]) -> str:
-    """Of what `Result.plan` returns."""
-    policies = {name: decode(each, Needs) for name, each in plan["policies"].items()}
-    parts = _table(group_tables.plan(policies, plan["power"]))
-    parts += [_text(f"{n}: {x.next_step.message}") for n, x in policies.items() if x.next_step]
-    return _render(parts, colour=False)
+def brief_as_text(brief: Brief, colour: bool = False) -> str:
+    blocks: list[list[RenderableType]] = [
+        [_text(brief.headline, "bold")],
+        [*map(_line, brief.verdicts)],
+        *([_grid(table, None)] for table in (brief.values, brief.shares) if table),
+        [*map(_line, brief.notes), *[_text(brief.footer, "dim")] * bool(brief.footer)],
+    ]
+    return _render([part for block in blocks if block for part in (*block, Text())], colour)
+
+
+def _line(line: Line) -> Text:
+    status = (VERDICT_WORDS | ADVICE_WORDS).get(line.status)
+    verdict = [Text(f"{status}. ", COLOURS[line.status])] if status else []
+    return Text.assemble(_text(f"{line.label}: ", "bold"), *verdict, _text(line.text))
 
 
 def table_as_text(table: TextTable) -> str:
@@ -94,26 +111,34 @@ def _indented(text: str, style: str = "") -> Padding:
     return Padding(_text(text, style), (0, 0, 0, 2))
 
 
-def _table(table: TextTable) -> list[RenderableType]:
-    grid = RichTable(box=RULE_UNDER_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+def _grid(table: TextTable, rule: box.Box | None) -> RenderableType:
+    padding = (0, 1 if rule else 2, 0, 0)
+    grid = RichTable(box=rule, show_edge=False, pad_edge=False, padding=padding)
     for index, heading in enumerate(table.header):
         is_text = index in table.text_columns
         grid.add_column(_text(heading), justify="left" if is_text else "right", overflow="fold")
     for row in table.rows:
         grid.add_row(*map(_text, row))
+    return Padding(grid, (0, 0, 0, 2))
+
+
+def _table(table: TextTable) -> list[RenderableType]:
     note = [_indented(table.note, "dim")] if table.note else []
-    return [_text(table.title, "bold"), Padding(grid, (0, 0, 0, 2)), *note, Text()]
+    return [_text(table.title, "bold"), _grid(table, RULE_UNDER_HEAD), *note, Text()]
 
 
 def _decision(review: Review) -> list[RenderableType]:
     parts: list[RenderableType] = []
     if review.backtest:
-        parts += [_text(sentences.backtest_headline(review), "bold")]
-        parts += [_text(sentences.backtest(review)), Text()]
+        parts += [_text(time_sentences.backtest_headline(review), "bold")]
+        parts += [
+            _text(f"{time_sentences.trust(review)} {time_sentences.backtest(review)}"),
+            Text(),
+        ]
     parts.append(_text(sentences.headline(review), "bold"))
-    if (name := sentences.leader(review)) is not None:
+    if (name := terms.leader(review)) is not None:
         parts.append(_text(reasons.earnings(review, name)))
-    return parts
+    return [*parts, _text(" ".join([sentences.scope(review), *design_sentences.facts(review)]))]
 
 
 def _warnings(review: Review) -> list[RenderableType]:

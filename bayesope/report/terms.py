@@ -11,9 +11,14 @@ MOST_IN_DETAIL = 3  # candidates with a chart or a long table of their own
 def metric(review: Review) -> str:
     """The reward's column, in quotes so that any name reads as a noun."""
     roles = review.columns.get("log", {})
-    column = next((name for name, role in roles.items() if role == "reward"), "reward")
+    columns = [name for name, role in roles.items() if role == "reward"]  # several in an eval set
+    column = columns[0] if len(columns) == 1 else review.provenance.options.get("reward", "reward")
     name = column if column == "reward" else f'"{column}"'
     return f'{name} per "{review.per}"' if review.per else name
+
+
+def columns(review: Review) -> frozenset[str]:
+    return frozenset(column for roles in review.columns.values() for column in roles)
 
 
 def measure(review: Review) -> str:
@@ -24,6 +29,8 @@ def measure(review: Review) -> str:
 def against(review: Review) -> str:
     if review.criteria.baseline is not None:
         return review.criteria.baseline
+    if not review.has_logging_policy:
+        return "the average of all"
     return "the current policy" + (f" ({review.running_logger})" if review.running_logger else "")
 
 
@@ -61,11 +68,23 @@ def leading(review: Review) -> list[str]:
     return [*ranked(review)][:MOST_IN_DETAIL]
 
 
-def contenders(review: Review) -> list[str]:
-    """The first few that could still ship, or else the best."""
-    order = ranked(review)
+def leader(review: Review) -> str | None:
+    """The best candidate that could still ship, or else the best."""
+    order = {x: y for x, y in ranked(review).items() if x != review.criteria.baseline}
     running = [name for name, policy in order.items() if policy.verdict != "do_not_ship"]
-    return running[:MOST_IN_DETAIL] or [*order][:1]
+    return next(iter(running or order), None)
+
+
+def lift(review: Review, policy: Policy) -> tuple[str, str, str]:
+    """In the margin's unit. Without one, in the reward's."""
+    in_percent = review.criteria.relative_min_lift is not None
+    return change(policy.lift, policy.relative_lift if in_percent else None)
+
+
+def size(review: Review, policy: Policy) -> tuple[str, str, str]:
+    """In the margin's unit. Without one, in percent."""
+    has_margin = review.criteria.min_lift
+    return lift(review, policy) if has_margin else change(policy.lift, policy.relative_lift)
 
 
 def change(lift: Interval, relative: Interval | None) -> tuple[str, str, str]:

@@ -1,4 +1,4 @@
-"""A result's folder: summary.json, posterior.nc and report.html, replaced together or not at all.
+"""A result's folder: its summary, draws, report and tables, replaced together or not at all.
 
 New files are written in a hidden folder beside copies of the earlier ones, then renamed into
 place. A failure puts the earlier ones back. If the process dies between two renames, the digest
@@ -16,6 +16,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from bayesope.options import config
 from bayesope.problems import InputError
 from bayesope.records import decode, encode
 from bayesope.results.summary import Review
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 5
 SUMMARY, POSTERIOR, REPORT = "summary.json", "posterior.nc", "report.html"
+TABLES = "tables"
 STAGING_PREFIX = ".bayesope-saving-"
 # What the start of a file holds if it is ours.
 SIGNATURES = {SUMMARY: b'"format_version"', REPORT: b'<meta name="generator" content="bayesope'}
@@ -46,8 +48,10 @@ def check_destination(folder: Path, names: tuple[str, ...] = (SUMMARY, POSTERIOR
     if not os.access(nearest, os.W_OK | os.X_OK):
         raise InputError(f"Cannot save to {folder}: {nearest} is not writable. Choose another.")
     holds_result = any(_is_ours(folder / name) for name in SIGNATURES)
-    for path in (folder / name for name in names):
-        if path.exists() and not (path.is_file() and holds_result):
+    for path in (folder / name for name in (*names, TABLES)):
+        if path.exists() and not (
+            path.is_dir() if path.name == TABLES else path.is_file() and holds_result
+        ):
             raise InputError(
                 f"Saving would replace {path}, which is not part of a bayesope result. "
                 "Move it, or choose another folder."
@@ -61,7 +65,13 @@ def _is_ours(path: Path) -> bool:
         return SIGNATURES[path.name] in file.read(512)
 
 
-def write_result(folder: Path, summary: Mapping[str, Any], tree: xr.DataTree, page: str) -> None:
+def write_result(
+    folder: Path,
+    summary: Mapping[str, Any],
+    tree: xr.DataTree,
+    page: str,
+    tables: Mapping[str, bytes],
+) -> None:
     tree = tree.copy()
     tree.attrs = {"format_version": summary["format_version"], "summary_sha256": _digest(summary)}
     checked = {"fletcher32": True}  # draws in double precision hardly shrink
@@ -77,19 +87,24 @@ def write_result(folder: Path, summary: Mapping[str, Any], tree: xr.DataTree, pa
     text = json.dumps(summary, indent=1, allow_nan=False) + "\n"
     # Made in memory: HDF5 does not recover from a write that fails, as on a full disk.
     posterior = tree.to_netcdf(engine="h5netcdf", encoding=encoding)
-    replace_files(folder, {POSTERIOR: posterior, SUMMARY: text.encode(), REPORT: page.encode()})
+    files: dict[str, Any] = {POSTERIOR: posterior, SUMMARY: text.encode(), REPORT: page.encode()}
+    replace_files(folder, files | {f"{TABLES}/{x}.csv": each for x, each in tables.items()})
+    if not config.is_users_own(folder / config.FILE_NAME):  # it repeats an earlier review
+        (folder / config.FILE_NAME).unlink(missing_ok=True)
 
 
 def replace_files(folder: Path, contents: Mapping[str, bytes | memoryview]) -> None:
     """Write the named files as one step, and touch nothing else in the folder."""
     check_destination(folder, tuple(contents))
     folder.mkdir(parents=True, exist_ok=True)
+    inner = sorted({Path(name).parent for name in contents})
     # Not `mkdtemp`: on Windows, files would keep its private permissions after the move.
     staging = folder / f"{STAGING_PREFIX}{uuid.uuid4().hex[:12]}"
     staging.mkdir()
     earlier = staging / "earlier"
     try:
-        earlier.mkdir()
+        for place in (each / name for each in (staging, earlier, folder) for name in inner):
+            place.mkdir(exist_ok=True)
         for name, content in contents.items():
             _write_durably(staging / name, content)
             if (folder / name).exists():

@@ -19,6 +19,7 @@ from bayesope.summaries.drift import Drift, RewardDrift
 from bayesope.summaries.periods import History
 from bayesope.summaries.segments import Segments
 from bayesope.summaries.uncertainty import Sensitivity, SharedError, WeightSummary
+from bayesope.wording import span
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,11 @@ class Opinion(ValueAndLift):
     prob_better: float
     verdict: str  # ship, do_not_ship or cannot_tell
 
+    def __repr__(self) -> str:
+        """Short, for a notebook. Its subclasses keep it."""
+        figures = f"value={span(self.value)}, lift={span(self.lift, signed=True)}"
+        return f"{type(self).__name__}(verdict={self.verdict!r}, {figures}, ...)"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Guardrail(ValueAndLift):
@@ -61,7 +67,7 @@ class Guardrail(ValueAndLift):
     is_on_level: bool = False  # the verdict is on its value, and not on its lift
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Judgement(Opinion):
     reason: str
     held_back_by: list[str]  # the codes of warnings, and guardrail:COLUMN
@@ -72,7 +78,7 @@ class Judgement(Opinion):
     reversing_new_intent: float | None = None  # the least share of the traffic, at its worst lift
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Outcome(Judgement):
     """A candidate on one mix of intents."""
 
@@ -91,9 +97,11 @@ class Support(PolicyEstimates):
     by_segment: Segments = field(default_factory=dict)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Policy(Support, Outcome):
     """A candidate's verdict, value and lift, with the frequentist estimates beside them."""
+
+    __repr__ = Opinion.__repr__
 
 
 @dataclass(frozen=True, kw_only=True)

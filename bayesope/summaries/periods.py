@@ -1,6 +1,6 @@
 """The log period by period: its lifts and its mix, and whether they hold still."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import sparse, special
@@ -14,10 +14,13 @@ from bayesope.records import Interval, ValueAndLift, interval, normal_interval
 from bayesope.shift.em import refine
 from bayesope.shift.latent_class import possible_intents
 from bayesope.statistics import NOT_RUN
+from bayesope.value.forecast import FEWEST_PERIODS
 from bayesope.value.posterior import Posterior
 from bayesope.value.ratios import own_values
+from bayesope.wording import number
 
 _FALSE_ALARMS = 0.02  # of unstable lifts, over all candidates
+_FALSE_TRENDS = 0.04
 _MIX_ROUNDS = 50
 
 
@@ -33,12 +36,27 @@ class Period:
 
 
 @dataclass(frozen=True)
+class Trend:
+    """A straight line through the lifts of the latest logger's periods."""
+
+    course: str  # fading, worsening or improving
+    first: float
+    last: float
+    periods: int
+
+    def told(self, period: str) -> str:
+        first, last = number(self.first, signed=True), number(self.last, signed=True)
+        return f"{self.course}: from about {first} to {last} over {self.periods} {period}s"
+
+
+@dataclass(frozen=True)
 class History:
     period: str  # day, week, month or quarter
     valued_period: str  # the one that the review's values and lifts are for
     scale: Interval | None  # of the drift in one period; None with too few periods to measure it
     stable: dict[str, bool]  # by candidate: whether noise explains its lift's changes
     periods: list[Period]
+    trends: dict[str, Trend] = field(default_factory=dict)  # of the candidates that have one
 
 
 def describe_history(posterior: Posterior) -> History | None:
@@ -71,14 +89,25 @@ def describe_history(posterior: Posterior) -> History | None:
     era, least = np.zeros(len(rows), int), _FALSE_ALARMS / len(sums.policies)
     if (made := strata.levels.get(LOGGER)) and not aim.baseline:
         era = sparse.coo_array((sums.rows, (levels.code, made.code))).toarray().argmax(1)
+    latest, when = era == era[-1], times.numbers(levels.names, length)
+    alarms = _FALSE_TRENDS / max(len(sums.policies) - bool(aim.baseline), 1)
+    trends = {
+        policy: found
+        for p, policy in enumerate(sums.policies, 1)
+        if (
+            found := trend(
+                when[latest], lift[latest, p], lift_noise[latest, p], aim.direction, alarms
+            )
+        )
+    }
     stable = {
-        policy: chance_if_alike(lift[:, p], lift_noise[:, p], era) > least
+        policy: chance_if_alike(lift[:, p], lift_noise[:, p], era) > least and policy not in trends
         for p, policy in enumerate(sums.policies, 1)
     }
     scale, last = posterior.draws.history_scale, times.numbers(levels.names[-1:], length)
     valued = str(times.first_days(last + aim.steps, length)[0])
     drift = None if scale is None else interval(scale, level)
-    return History(length, valued, drift, stable, periods)
+    return History(length, valued, drift, stable, periods, trends)
 
 
 def _mixes(labels: PeriodLabels) -> list[dict[str, float]]:
@@ -106,3 +135,22 @@ def chance_if_alike(seen: np.ndarray, noise: np.ndarray, era: np.ndarray) -> flo
         return 1.0
     mean = np.bincount(era, weight * seen)[era] / np.bincount(era, weight)[era]
     return float(special.chdtrc(freedom, weight @ (seen - mean) ** 2))
+
+
+def trend(
+    when: np.ndarray, seen: np.ndarray, noise: np.ndarray, direction: int, alarms: float
+) -> Trend | None:
+    """By weighted least squares, whose error grows with any scatter beyond the noise."""
+    known = np.isfinite(seen) & (noise > 1e-12 * noise.max())
+    if known.sum() < FEWEST_PERIODS or np.ptp(seen[known]) < 1e-12:
+        return None
+    seen, weight = seen[known], 1 / noise[known]
+    when = when[known] - np.average(when[known], weights=weight)
+    slope = weight @ (when * seen) / (weight @ when**2)
+    line = np.average(seen, weights=weight) + slope * when
+    scatter = max(weight @ (seen - line) ** 2 / (len(seen) - 2), 1.0)
+    if special.chdtrc(1, slope**2 * (weight @ when**2) / scatter) > alarms:
+        return None
+    falling = "fading" if direction * line[0] > 0 else "worsening"
+    course = "improving" if direction * slope > 0 else falling
+    return Trend(course, float(line[0]), float(line[-1]), round(np.ptp(when)) + 1)

@@ -134,7 +134,7 @@ def slates(rng: Rng, source: str, data: Path | None, broken: bool = False) -> Tr
     log = log.assign(
         propensity=chances[0].ravel(), policy_new=chances[1].ravel(), reward=reward.ravel()
     )
-    return Trial(log, {"slate": "page"}, *values, terms)
+    return Trial(log, {"slate": "page"}, values[0], values[1], terms)
 
 
 def _with_variety(

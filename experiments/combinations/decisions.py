@@ -82,7 +82,7 @@ def _eval_set(
     outcomes = [name for name in ("reward", "views", "cost") if name in common]
     table = {name: column for name, column in common.items() if name not in outcomes}
     for model, merit in zip(ACTIONS, MERIT, strict=True):
-        own = {name: rows[f"{name}_{model}"] for name in outcomes}
+        own: Columns = {name: rows[f"{name}_{model}"] for name in outcomes}
         if "judges" in world.options:
             own |= _judged(rng, own["reward"], merit, rows["context"])
         table |= {f"{name}_{model}": column for name, column in own.items()}

@@ -25,7 +25,7 @@ def by_hand(table: pd.DataFrame, arm: str, chances: dict[str, float]) -> pd.Data
 
 
 def trials(run: Run) -> Iterator[str]:
-    lines = {}
+    lines: dict[tuple[str, str, str], Any] = {}
     for name, (arm, reward, baseline, chances) in TRIALS.items():
         table = read_table(run.data, f"drift/{name}")[[arm, reward]].dropna()
         options: dict[str, Any] = {"reward": reward, "baseline": baseline}

@@ -30,7 +30,7 @@ def _tables(data: Path, name: str) -> list[np.ndarray]:
 def ours(judge: np.ndarray, grade: np.ndarray, same: bool) -> Limits:
     request, system = np.indices(judge.shape).reshape(2, -1)
     log = pd.DataFrame({"request": request, "system": system, "judge": judge.ravel()})
-    options = {"arm": "system", "baseline": "0", "proxy": "judge", "unit": "request"}
+    options: Any = {"arm": "system", "baseline": "0", "proxy": "judge", "unit": "request"}
     found = [*bayesope.evaluate(log.assign(reward=grade.ravel()), **options).policies.values()]
     return [
         (x.lower, x.upper)
@@ -84,7 +84,7 @@ def cje_eval(judge: np.ndarray, grade: np.ndarray, same: bool) -> Limits:
     return [*means, *((each["ci_lower"], each["ci_upper"]) for each in gains)]
 
 
-METHODS = {
+METHODS: dict[str, Any] = {
     "bayesope": ours,
     "grades alone": partial(_by_contrast, _students),
     "ppi-python": partial(_by_contrast, _ppi),

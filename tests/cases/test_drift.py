@@ -64,7 +64,7 @@ def test_rows_on_which_every_mapper_abstains_are_traffic_of_their_own(audited):
     moved = sum(part["lift_change"] for part in found["by_intent"].values())
     assert moved == pytest.approx(-0.048 - 0.227, abs=width(found["lift"]))
     assert summary["drift"]["silent"] == pytest.approx({"log": 0.02, "target": 0.45})
-    assert "abstains on 2.0% of the log and 45.0%" in " ".join(result.summary().split())
+    assert "abstains on 2.0% of the log and 45.0%" in " ".join(result.summary(details=True).split())
 
 
 def test_abstentions_that_the_log_never_saw_may_earn_anything():

@@ -46,7 +46,7 @@ def test_a_verdict_says_how_large_a_new_intent_would_reverse_it():
         good = result.judge(min_lift=margin).policies["good"]
         share = good.reversing_new_intent
         assert (1 - share) * good.lift.estimate - share == pytest.approx(margin)
-    assert "to reverse the verdict on good" in " ".join(result.summary().split())
+    assert "to reverse the verdict on good" in " ".join(result.summary(details=True).split())
 
 
 @pytest.mark.slow

@@ -104,6 +104,21 @@ def test_version_4_applies_all_that_it_was_made_with():
         assert ours == pytest.approx(theirs, rel=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("arms", {"arm": "model", "proxy": "judge", "baseline": "a", "split": "a=0.5,b=0.5"}),
+        ("episodes", {"episode": "chat", "step": "turn"}),
+    ],
+)
+def test_version_5_keeps_its_design(name, options):
+    found = bayesope.evaluate(HERE / "version_5" / f"{name}.parquet").record
+    expected = bayesope.evaluate(HERE / "version_5" / f"{name}.csv", **options).record
+    assert found.facts.design == expected.facts.design
+    for policy, each in expected.candidates.items():
+        assert vars(found.policies[policy].lift) == pytest.approx(vars(each.lift), rel=1e-4)
+
+
 def test_versions_merge_and_the_first_says_that_it_cannot_check_an_option(tmp_path):
     old, rows = HERE / "version_1" / "cells.parquet", pd.read_csv(HERE / "version_1" / "log.csv")
     new = save(rows[:20], tmp_path / "new.parquet", **RICH)

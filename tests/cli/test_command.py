@@ -29,7 +29,7 @@ def test_json_is_all_that_goes_to_standard_output(files, command, result, tmp_pa
 
 
 def test_the_table_shows_roles_estimates_and_verdicts(files, command):
-    status, out, error = command("evaluate", *files, "--quiet")
+    status, out, error = command("evaluate", *files, "--quiet", "--details")
     assert (status, error) == (0, "")
     for expected in ("mapper_a", "psi, spectral", "IS-lambda", "Unshifted", "were independent"):
         assert expected in out
@@ -130,6 +130,7 @@ def test_the_demo_ships_one_router_and_catches_the_other(command, monkeypatch):
     assert status == 0
     for expected in ("The known truth", "CLINC150", "balanced: Ship", "specialist: Do not ship"):
         assert expected in out
+    assert len(out.splitlines()) <= 30
     assert "It would have won on the log's traffic" in " ".join(out.split())
     truth = json.loads((DATA / "truth.json").read_bytes())["policies"]
     for name, found in summaries[0]["policies"].items():
@@ -206,7 +207,7 @@ def test_a_warehouse_export_with_forecasts(command, tmp_path, monkeypatch):
     (tmp_path / "names.csv").write_text("old,new\ntrips,travel\n")
     (tmp_path / "mixes.csv").write_text("intent,summer,winter\nbilling,0.2,0.9\ntravel,0.8,0.1\n")
     flags = "--reward spend --intent team --unit user --sample-weight kept --reward-cap 40 "
-    flags += "--label-map names.csv --target-shares mixes.csv --out review"
+    flags += "--label-map names.csv --target-shares mixes.csv --out review --details"
     status, out, _ = command("evaluate", "log.csv", *flags.split())
     assert status == 0
     for expected in ("stated mix summer", "winter", "Top ten", "capped at 40"):

@@ -74,7 +74,10 @@ def test_values_are_those_of_stratifying_by_the_feature(review):
 
 def test_the_assumption_and_the_strength_are_stated_everywhere(review, tmp_path):
     review.save(tmp_path)
-    texts = review.summary(), *((tmp_path / n).read_text() for n in ("summary.json", "report.html"))
+    texts = (
+        review.summary(details=True),
+        *((tmp_path / n).read_text() for n in ("summary.json", "report.html")),
+    )
     for text in (" ".join(str(each).split()) for each in texts):
         assert "assumes no hidden confounder" in text
         assert "would have to change the odds of the logged action" in text

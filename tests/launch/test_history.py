@@ -9,6 +9,7 @@ from scipy import stats
 
 import bayesope
 from bayesope.decision.multiplicity import FIRST_LOOKS, sequential_critical
+from bayesope.summaries.periods import trend
 from bayesope.value.forecast import _grid
 from experiments.history import wander
 from experiments.reviewing import width
@@ -119,7 +120,10 @@ def test_a_sequential_verdict_waits_for_more():
     log = pd.DataFrame(counts).assign(policy_new=np.tile(CANDIDATE, 2))  # 2.2 standard errors
     once, daily = bayesope.evaluate(log), bayesope.evaluate(log, sequential=True)
     assert [each.policies["new"].verdict for each in (once, daily)] == ["ship", "cannot_tell"]
-    assert [each.summary().count("is for a single look") for each in (once, daily)] == [1, 0]
+    assert [each.summary(details=True).count("is for a single look") for each in (once, daily)] == [
+        1,
+        0,
+    ]
     assert daily.judge(level=0.9).policies == daily.policies
 
 
@@ -149,7 +153,7 @@ def test_a_backtest_without_mappers_owns_up_to_its_misses(tmp_path):
     assert result.backtest.coverage == frame.hit.mean()
     assert "backtest_short" in codes(result)
     result.save(tmp_path)
-    assert "Ignoring the shift" in bayesope.load(tmp_path).summary()
+    assert "Plain average" in bayesope.load(tmp_path).summary(details=True)
     assert result.plot_backtest().axes
     with pytest.raises(
         bayesope.InputError, match="No day has 30 rows of its own and as many before"
@@ -173,3 +177,16 @@ def test_a_stray_date_is_refused(stray, options):
     log = pd.concat([log, log[:1].assign(day=pd.Timestamp(stray), count=1)])
     with pytest.raises(bayesope.InputError, match=f"as far off as {stray}"):
         bayesope.evaluate(log, time="day", **options)
+
+
+def test_a_trend_is_the_weighted_line_and_noise_seldom_makes_one():
+    rng, when = np.random.default_rng(0), np.arange(12.0)
+    noise = rng.uniform(1, 4, 12)
+    draws = np.sqrt(noise) * rng.standard_normal((2_000, 12))
+    false = np.mean([trend(when, each, noise, 1, 0.04) is not None for each in draws])
+    assert 0.015 < false < 0.04 + 3 * np.sqrt(0.04 / 2_000)
+    seen = 20 - when + draws[0]
+    line = np.polyval(np.polyfit(when, seen, 1, w=noise**-0.5), [0, 11])
+    found = trend(when, seen, noise, 1, 0.04)
+    assert (found.course, [found.first, found.last]) == ("fading", pytest.approx(line))
+    assert trend(when, seen, noise, -1, 0.04).course == "improving"

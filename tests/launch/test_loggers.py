@@ -64,7 +64,7 @@ def test_users_who_keep_their_action_are_not_taken_for_rows():
 
 
 def test_what_cannot_be_tested_is_never_ok():
-    text = bayesope.evaluate(LOG.drop(columns="action")).summary()
+    text = bayesope.evaluate(LOG.drop(columns="action")).summary(details=True)
     assert "Not tested: the log has no column of actions" in text
     assert "(ok)" not in text
     for log in (LOG.assign(action=1), LOG.assign(propensity=1), LOG.assign(action=LOG.row)):

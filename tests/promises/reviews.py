@@ -203,6 +203,29 @@ def ratio_of_two_loggers():
     return evaluate(dated(LOG), per="copies", logger="v", baseline="1")
 
 
+def judged_arms():
+    log = dated(LOG)[["reward", "guess", "shop"]]
+    log["reward"] = log["reward"].where(log.index % 4 == 0)
+    return evaluate(log, arm="shop", split="0=0.43,1=0.43,2=0.14", baseline="0", proxy="guess")
+
+
+def episodes_with_a_bucket():
+    log = dated(LOG)[["reward", "action", "id"]].assign(choice_new="left")
+    log = log.assign(chat=log.id // 2, turn=log.id % 2, random=log.id % 5 > 0)
+    return evaluate(log, episode="chat", step="turn", explored="random")
+
+
+def slates_of_prices():
+    log = dated(LOG)[["reward", "sure", "id"]].assign(propensity=0.1, choice_new=4.5)
+    log["page"] = log.id % (len(log) // 2)
+    return evaluate(log, slate="page", action="sure", continuous=True, bandwidth=3)
+
+
+def catalogue():
+    log = dated(LOG)[["reward", "id"]].assign(propensity=0.01, choice_new=7)
+    return evaluate(log.assign(action=log.id % 100, kind=log.id % 5), action_group="kind")
+
+
 REVIEWS = {
     review.__name__: review
     for review in (
@@ -223,6 +246,10 @@ REVIEWS = {
         many_intents,
         launch,
         ratio_of_two_loggers,
+        judged_arms,
+        episodes_with_a_bucket,
+        slates_of_prices,
+        catalogue,
     )
 }
 

@@ -23,7 +23,8 @@ def test_released_names_keep_their_parameters_places_and_defaults():
     assert RELEASED["names"].keys() - today.keys() == set()
     for name, released in RELEASED["names"].items():
         found = surface.parameters(today[name])
-        assert {key: found.get(key) for key in released} == released, name
+        for key, (place, default) in released.items():  # a required one may become optional
+            assert found[key][0] == place and default in ("required", found[key][1]), (name, key)
         added = [key for key in found.keys() - released.keys() if found[key][1] == "required"]
         assert added == [], name
 
@@ -42,7 +43,7 @@ def test_the_stored_reviews_use_every_option():
     options = {name for verb in VERBS for name in surface.parameters(verb)}
     options |= {each.name for each in fields(bayesope.SamplerSettings)}
     unused = {name for name in options if not re.search(rf'\b{name}(=|": )', source)}
-    assert unused == {"log", "source", "target", "table", "out"} | FITTED  # five by position
+    assert unused == {"log", "source", "target", "table", "out", "config"} | FITTED
 
 
 @pytest.mark.parametrize("verb", VERBS)

@@ -1,9 +1,14 @@
-"""One tab of headless Chromium, driven over a pipe by the DevTools protocol."""
+"""One tab of headless Chromium, by the DevTools protocol; or of Firefox or WebKit, by WebDriver."""
 
 import json
 import os
 import select
+import shutil
 import subprocess
+from contextlib import ExitStack, contextmanager
+
+import pytest
+from selenium import webdriver
 
 # Chromium reads commands from descriptor 3, and answers on 4.
 _ON_PIPES = 'exec "$@" 3<&0 4>&1 </dev/null >/dev/null 2>&1'
@@ -21,7 +26,7 @@ _FLAGS = [
 _PATIENCE = 120  # seconds
 
 
-class Browser:
+class Chromium:
     def __init__(self, program, profile):
         command = ["sh", "-c", _ON_PIPES, "sh", program, *_FLAGS, f"--user-data-dir={profile}"]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
@@ -91,3 +96,62 @@ class Browser:
         """Exceptions, dialogs and refused requests since the page was opened."""
         kinds = ("Runtime.exceptionThrown", "Log.entryAdded", "Page.javascriptDialogOpening")
         return [each for each in self.events if each["method"] in kinds]
+
+
+class Driven:
+    """The page stands in a frame, which can be narrower than any window."""
+
+    def __init__(self, driver):
+        self.driver = driver
+
+    def open(self, path, width=1280, height=800, scripts=True):
+        frame = (
+            f'<iframe src="{path.name}" width={width} height={height} style="border:0"></iframe>'
+        )
+        text = path.read_text("utf-8") if scripts else path.read_text("utf-8").split("<script")[0]
+        catching = "<script>trouble = []; onerror = (message) => trouble.push(message)</script>"
+        text = text.replace("script-src ", "script-src 'unsafe-eval' ", 1)  # for `run`
+        path.write_text(text.replace("<title>", f"{catching}<title>", 1), "utf-8")
+        path.with_name("frame.html").write_text(frame)
+        self.driver.get(path.with_name("frame.html").as_uri())
+        self.driver.switch_to.frame(0)
+        self.run("all('script')[0].remove()")
+
+    def run(self, script):
+        block = f"{{ const all = (query) => [...document.querySelectorAll(query)]; {script} }}"
+        return self.driver.execute_script("return eval(arguments[0])", block)
+
+    @property
+    def trouble(self):
+        return self.run("window.trouble")
+
+
+def _programs(engine, *names):
+    if not all(found := [shutil.which(name) for name in names]):
+        pytest.skip(f"needs {engine}: {' and '.join(names)}")
+    return found
+
+
+@contextmanager
+def started(engine, folder):
+    with ExitStack() as stack:
+        if engine == "chromium":
+            tab = Chromium(*_programs(engine, "chromium"), folder)
+            stack.callback(tab.close)
+            yield tab
+        elif engine == "firefox":
+            options = webdriver.FirefoxOptions()
+            name = "firefox-esr" if shutil.which("firefox-esr") else "firefox"
+            options.binary_location, driver = _programs(engine, name, "geckodriver")
+            options.add_argument("-headless")
+            options.set_preference("network.dns.disabled", True)
+            service = webdriver.FirefoxService(driver)
+            yield Driven(stack.enter_context(webdriver.Firefox(options, service)))
+        else:
+            driver, screen = _programs(engine, "WebKitWebDriver", "Xvfb")
+            command = [screen, "-displayfd", "1", "-nolisten", "tcp"]
+            screen = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE))
+            stack.callback(screen.terminate)
+            environment = os.environ | {"DISPLAY": f":{int(screen.stdout.readline())}"}
+            service = webdriver.WebKitGTKService(driver, env=environment)
+            yield Driven(stack.enter_context(webdriver.WebKitGTK(service=service)))

@@ -106,7 +106,7 @@ OPTIONS = {
     "continuous": True,
     "bandwidth": 0.5,
 }
-ELSEWHERE = {"model", "progress"}  # the first is named in the result, and the second is called
+ELSEWHERE = {"model", "progress", "config"}  # named in the result; called; made of the others
 ECHOES = {"provenance", "columns", "inputs", "criteria", "warnings", "roles", "path"}
 
 

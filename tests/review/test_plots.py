@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 import bayesope
 from bayesope.records import Interval
-from bayesope.report import plots
+from bayesope.report import lettering, plots
 from bayesope.report.forests import Forest
 from tests import worlds
 
@@ -65,6 +65,6 @@ def test_150_long_and_foreign_labels_stay_apart():
 
 
 def test_labels_that_no_font_has_are_numbered(monkeypatch):
-    monkeypatch.setattr(plots, "_upright_families", list)
+    monkeypatch.setattr(lettering, "_upright_families", list)
     labels = ["退款", "账单", "travel"]
-    assert plots.Lettering(labels).ticks(labels) == ["?? #3", "?? #2", "travel"]
+    assert lettering.Lettering(labels).ticks(labels) == ["?? #3", "?? #2", "travel"]

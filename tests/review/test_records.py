@@ -70,7 +70,7 @@ def test_a_new_level_says_which_intervals_kept_the_old(result, saved, tmp_path):
     lift = np.asarray(judged.idata["posterior"]["lift"].sel(policy="good"))
     assert judged.policies["good"].lift.lower == pytest.approx(np.quantile(lift, 0.25))
     assert judged.policies["good"].is_lambda == result.policies["good"].is_lambda
-    assert "are at 90%" in " ".join(judged.summary().split())
+    assert "are at 90%" in " ".join(judged.summary(details=True).split())
     assert "fitted_level" not in judged.judge(level=0.9).to_dict()
 
 

@@ -48,7 +48,7 @@ def test_a_winner_on_the_log_that_loses_on_the_target_is_caught(result):
         assert near(found["on_log"]["lift"], worlds.true_lift(name, SOURCE))
     assert policies["fickle"]["on_log"]["lift"]["lower"] > 0
     assert (policies["fickle"]["verdict"], policies["good"]["verdict"]) == ("do_not_ship", "ship")
-    text = " ".join(result.summary().split())
+    text = " ".join(result.summary(details=True).split())
     assert "It would have won on the log's traffic, but travel grew" in text
     assert "of traffic, and it loses there" in text
 
@@ -155,7 +155,7 @@ def test_forecasts_need_no_target(trusted_labels):
         fickle["value"]["estimate"], abs=0.05
     )
     assert near(summary["shift"]["travel"]["psi"], 6)
-    assert "winter" in result.summary()
+    assert "winter" in result.summary(details=True)
 
 
 def test_a_forecast_of_an_intent_that_the_log_lacks():
@@ -183,7 +183,7 @@ def test_the_verdict_is_shown_with_drift_in_rewards_allowed_for(tmp_path):
     assert warned(summary, "reward_drifted")
     drifted = summary["policies"]["good"]["with_drift"]
     assert near(drifted["value"], 0.6 * worlds.true_value(POLICIES["good"]))
-    assert "With the drift in rewards allowed for" in result.summary()
+    assert "With the drift in rewards allowed for" in result.summary(details=True)
     copy = pickle.loads(pickle.dumps(result))
     assert copy.what_if({"travel": 1}) == result.what_if({"travel": 1})
 
@@ -211,7 +211,7 @@ def test_without_a_target_there_is_no_shift(tmp_path):
     with pytest.raises(bayesope.InputError, match="give a target"):
         result.plot_psi()
     result.save(tmp_path)
-    assert bayesope.load(tmp_path).summary() == result.summary()
+    assert bayesope.load(tmp_path).summary(details=True) == result.summary(details=True)
 
 
 def test_the_shift_alone(tmp_path):
@@ -219,7 +219,7 @@ def test_the_shift_alone(tmp_path):
     assert result.to_dict()["policies"] == {}
     assert near(result.to_dict()["shift"]["travel"]["psi"], 6)
     result.save(tmp_path)
-    assert bayesope.load(tmp_path).summary() == result.summary()
+    assert bayesope.load(tmp_path).summary(details=True) == result.summary(details=True)
 
 
 def test_priors_and_settings_reach_the_sampler():

@@ -7,10 +7,12 @@ from pathlib import Path
 import pytest
 
 import bayesope
+from bayesope.report.frames import PARTS
 from bayesope.results import storage
 from tests import worlds
 
 FILES = ["posterior.nc", "report.html", "summary.json"]
+FILES += sorted(f"tables/{part}.csv" for part in PARTS)
 
 
 @pytest.fixture
@@ -28,14 +30,14 @@ def other():
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {x.relative_to(folder).as_posix(): x.read_bytes() for x in folder.rglob("*.*")}
 
 
 def test_everything_comes_back(result, saved):
     assert sorted(contents(saved)) == FILES
     loaded = bayesope.load(saved)
     assert loaded.to_dict() == result.to_dict() == json.loads((saved / "summary.json").read_bytes())
-    assert loaded.summary() == result.summary()
+    assert loaded.summary(details=True) == result.summary(details=True)
     assert loaded.what_if({"refund": 1}) == result.what_if({"refund": 1})
     assert set(loaded._tree.children) == set(result._tree.children)
     for name, group in result._tree.children.items():
@@ -65,8 +67,9 @@ def test_saving_replaces_our_files_and_no_others(folder, other):
     assert bayesope.load(folder).to_dict() == other.to_dict()
 
 
-@pytest.mark.parametrize("name", FILES)
+@pytest.mark.parametrize("name", FILES[:4])
 def test_a_strangers_file_of_our_name_is_kept(name, other, tmp_path):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
     (tmp_path / name).write_text("mine")
     with pytest.raises(bayesope.InputError, match="not part of a bayesope result"):
         other.save(tmp_path)
@@ -155,7 +158,7 @@ def test_a_result_saved_in_any_version_still_opens(version, command, tmp_path):
     assert stored["format_version"] == version
     again = loaded.what_if({"travel": 1})["policies"]["good"]
     assert again["lift"] == pytest.approx(stored["forecasts"]["summer"]["policies"]["good"]["lift"])
-    assert stored["policies"]["good"]["reason"] in " ".join(loaded.summary().split())
+    assert stored["policies"]["good"]["reason"] in " ".join(loaded.summary(details=True).split())
     assert loaded.idata.posterior["value"].shape == (2, 20, 2)
     assert all(plot().axes for plot in (loaded.plot_psi, loaded.plot_confusion, loaded.plot_checks))
     assert command("report", folder)[0] == 0

@@ -51,7 +51,7 @@ def test_harder_traffic_is_seen_and_widens_the_value(harder):
     assert not warned(still, "traffic_strange")
     parts = moved["policies"]["good"]["sensitivity"]["value_variance"]
     assert max(parts, key=parts.get) == "drift"
-    assert "disagree more" in " ".join(result.summary().split())
+    assert "disagree more" in " ".join(result.summary(details=True).split())
     assert "disagree more" in result.to_html()
 
 

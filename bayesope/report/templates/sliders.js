@@ -117,13 +117,33 @@
   // The mix is kept with the page's place in the history, so Back and Reload return to it.
   const keep = () => history.replaceState(state, "");
   sliders.forEach((slider, intent) => {
-    slider.addEventListener("input", () => show(move(intent, slider.valueAsNumber / 100)));
+    // The browser cancels a touch that turns out to scroll the page, and that must move nothing.
+    let before = null, scrolled = false;
+    slider.addEventListener("pointerdown", () => ([before, scrolled] = [state, false]));
+    slider.addEventListener("keydown", () => (scrolled = false));
+    slider.addEventListener("pointercancel", () => {
+      scrolled = true;
+      show(before ?? state);
+    });
+    slider.addEventListener("input", ({ isTrusted }) => {
+      show(scrolled && isTrusted ? state : move(intent, slider.valueAsNumber / 100));
+    });
     slider.addEventListener("change", keep);
   });
   buttons.forEach((button, index) => button.addEventListener("click", () => {
     show(named(index));
     keep();
   }));
+  // A control that gets the focus comes out from under the answers, which stick to the top.
+  all("#what-if")[0].addEventListener("focusin", ({ target }) => {
+    const uncover = () => {
+      const [own, over] = [target, all("#answers")[0]].map((each) => each.getBoundingClientRect());
+      const isUnder = own.left < over.right && own.top < over.bottom && own.bottom > over.top;
+      if (isUnder) scrollBy(0, own.top - over.bottom - 32);
+    };
+    uncover();
+    requestAnimationFrame(uncover); // after any scrolling of the browser's own
+  });
   addEventListener("hashchange", keep);
   addEventListener("pageshow", () => show(state));
   [...sliders, ...buttons].forEach((control) => (control.disabled = false));

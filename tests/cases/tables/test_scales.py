@@ -20,7 +20,7 @@ def test_the_rewards_scale_only_scales_the_answer(factor):
             for end in ("estimate", "lower", "upper"):
                 plain, scaled = (getattr(getattr(x, name), end) for x in (expected, found))
                 assert scaled / factor == pytest.approx(plain, rel=1e-5)
-        assert "[0, 0]" not in result.summary()
+        assert "[0, 0]" not in result.summary(details=True)
 
 
 def test_the_scale_does_not_matter_under_a_shift(result):

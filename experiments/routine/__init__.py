@@ -1,0 +1,1 @@
+"""Does `compare` stay quiet in an unchanged world, and catch a canary that is off?"""
