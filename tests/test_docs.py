@@ -20,19 +20,23 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+import yaml
 
 import bayesope
 from bayesope.cli import arguments
 from bayesope.cli.demo import write_tables
 from bayesope.report.frames import PARTS
 from bayesope.results.summary import Policy, Review
+from experiments.evidence.arms import bucket_log
 from tests import worlds
+from tests.designs.test_actions import two_turns
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 STUDIES = sorted(ROOT.glob("experiments/**/README.md"))
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.S | re.M)
 NOT_RUN = re.compile(r"pip install |python run\.py |.* --encoder ")  # these need the network
+KINDS = {"text", "sql", "toml", "yaml"}
 SHORT = bayesope.SamplerSettings(num_chains=1, num_samples=100, thinning=1, retries=0)
 TWO_CHAINS = bayesope.SamplerSettings(num_chains=2)
 
@@ -72,8 +76,8 @@ def fill_in_sheet():
     book.save("sheet.xlsx")
 
 
-OF_OWN_TABLES = re.compile("--row-id|--estimate-propensity|--examples")
-BEFORE = {"bayesope audit ": hide_intents, "--audits sheet.xlsx": fill_in_sheet}
+OF_OWN_TABLES = re.compile("--audits sheet|--estimate-propensity|--examples")
+BEFORE = {"bayesope audit log": hide_intents, "--audits sheet.xlsx": fill_in_sheet}
 
 
 @pytest.fixture(scope="module")
@@ -159,6 +163,39 @@ def test_examples_run(page, follow):
     follow(page)
 
 
+def test_each_command_of_the_first_page_gives_a_verdict(follow, command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    luck, is_new = rng.random(2_000), np.arange(2_000) % 2
+    evals = pd.DataFrame({"reward_old": 1 * (luck < 0.5), "reward_new": 1 * (luck < 0.7)})
+    judges = evals.rename(columns=lambda x: x.replace("reward", "judge")) + rng.random((2_000, 2))
+    arms = {"variant": np.where(is_new, "b", "control"), "converted": luck < 0.5 + 0.2 * is_new}
+    tables = {"ab": pd.DataFrame(arms), "evals": evals, "judged": judges.join(evals[:150])}
+    tables |= {"chats": two_turns(2_000)[0], "bucket": bucket_log(rng, 80_000)[0]}
+    for name, table in tables.items():
+        table.to_csv(f"{name}.csv", index=False)
+    lines = re.findall(r"\| `bayesope (.*?)` \|", text_of(ROOT / "docs" / "start.md"))
+    assert len(lines) == 6
+    for line in lines:
+        status, _, error = command(*line.split(), "--require-ship")
+        assert status == 0, (line, error)
+
+
+def test_the_ci_job_runs(follow, command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = text_of(ROOT / "docs" / "routine.md")
+    config, job = re.findall(r"```(?:toml|yaml)\n(.*?)```", page, re.S)
+    Path("review.toml").write_text(config)
+    assert command("evaluate", "log.csv", "--out", "last")[0] == 0
+    steps = [each.get("run", "") for each in yaml.safe_load(job)["jobs"]["review"]["steps"]]
+    ran = [command(*x.partition(" >")[0].split()[1:]) for x in steps if x.startswith("bayesope")]
+    assert [(status, out[:4]) for status, out, _ in ran] == [(0, "### ")] * 2
+
+
+def test_the_manual_stays_short():
+    assert sum(len(text_of(page).split()) for page in PAGES) <= 15_700
+
+
 def test_the_vowpal_wabbit_recipe_gives_its_own_estimate(follow):
     result = follow(ROOT / "docs" / "vowpal-wabbit.md")["result"]
     assert result.policies["new"].estimates["ips"] == pytest.approx(-ITS_AVERAGE_LOSS, abs=1e-5)
@@ -169,7 +206,7 @@ def test_no_example_hides_in_another_kind_of_block(page):
     """tests/checks and tests/cells run the architecture's `py` block and the `sql` ones."""
     others = re.findall(r"^```(?!python\n|sh\n)(\w+)\n(.*?)^```", text_of(page), re.S | re.M)
     assert [code for _, code in others if re.search("^(bayesope|python) ", code, re.M)] == []
-    assert page.name == "architecture.md" or {kind for kind, _ in others} <= {"text", "sql"}
+    assert page.name == "architecture.md" or {kind for kind, _ in others} <= KINDS
 
 
 def prose_of(page):
@@ -212,7 +249,8 @@ def test_the_reference_has_every_command_flag_and_keyword():
     parsers = arguments.parsers()[1]
     flags = {flag for parser in parsers.values() for flag in parser._option_string_actions}
     assert missing_from("Commands", parsers) == set()
-    assert missing_from(None, [*flags - {"-h"}, *bayesope.__all__]) == set()
+    opposites = {flag.replace("--", "--no-") for flag in flags}
+    assert missing_from(None, [*flags - {"-h"} - opposites, *bayesope.__all__]) == set()
     verbs = [getattr(bayesope, name) for name in bayesope.__all__ if name.islower()]
     keywords = {name for verb in verbs for name in signature(verb).parameters}
     unflagged = {name for name in keywords if f"--{name.replace('_', '-')}" not in flags}

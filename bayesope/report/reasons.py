@@ -207,8 +207,9 @@ def worst_harm(review: Review, name: str | None = None) -> str:
     for policy, column, level, found in harms(review):
         if name in (None, policy):
             estimate, lower, upper = limits(found.lift, signed=True)
+            whose = "Its worst harm is" if name else f"The worst harm is by {policy},"
             return (
-                f'The worst harm is by {policy}, where "{column}" is {level}: '
+                f'{whose} where "{column}" is {level}: '
                 f"{terms.measure(review)} changes by {estimate} ({lower} to {upper}), on "
                 f"{share(found.share)} of traffic."
             )

@@ -17,7 +17,7 @@ from bayesope.statistics import NOT_RUN
 from bayesope.value.forecast import FEWEST_PERIODS
 from bayesope.value.posterior import Posterior
 from bayesope.value.ratios import own_values
-from bayesope.wording import number
+from bayesope.wording import decimals
 
 _FALSE_ALARMS = 0.02  # of unstable lifts, over all candidates
 _FALSE_TRENDS = 0.04
@@ -45,7 +45,8 @@ class Trend:
     periods: int
 
     def told(self, period: str) -> str:
-        first, last = number(self.first, signed=True), number(self.last, signed=True)
+        places = decimals(abs(self.last - self.first))
+        first, last = (f"{each:+z,.{places}f}" for each in (self.first, self.last))
         return f"{self.course}: from about {first} to {last} over {self.periods} {period}s"
 
 

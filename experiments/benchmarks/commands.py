@@ -27,10 +27,10 @@ bayesope.evaluate(*second).summary()
 print(time.perf_counter() - began)
 """
 _SCAN = """
-import sys, time
+import json, sys, time
 from bayesope.cells.reduction import ReadOptions, reduce_tables
 began = time.perf_counter()
-reduce_tables(*sys.argv[1:3], options=ReadOptions(time=(sys.argv[3:] or [None])[0]))
+reduce_tables(*sys.argv[1:3], options=ReadOptions(**json.loads(sys.argv[3])))
 print(time.perf_counter() - began)
 """
 
@@ -79,9 +79,10 @@ class Version:
         """Seconds for a second review in one Python process."""
         return float(self._python("-c", _REFIT, *first, *second).output)
 
-    def scan(self, log: str, target: str, *time: str) -> float:
-        """Seconds to read and sum both tables, by any column of times."""
-        return float(self._python("-c", _SCAN, log, target, *time).output)
+    def scan(self, log: str, target: str, options: dict[str, str]) -> dict[str, float]:
+        """What it takes to read and sum both tables."""
+        run = self._python("-c", _SCAN, log, target, json.dumps(options))
+        return {"seconds": float(run.output), "peak_mb": run.peak_mb}
 
     def _entries(self) -> dict[Path, int]:
         return {path: path.stat().st_mtime_ns for path in self.compiled.glob("*")}

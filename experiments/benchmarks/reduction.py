@@ -8,6 +8,7 @@ import duckdb
 
 INTENTS = 10
 POLICIES = 2
+ITEMS = 100_000
 
 
 def make_log(
@@ -75,3 +76,17 @@ def bare_group_by(path: Path) -> float:
     sums += [f"max({term})" for w in weights for term in (w, f"abs({w} * reward)")]
     log.aggregate(", ".join(sums), "mapper_a, mapper_b, mapper_c").fetchall()
     return time.perf_counter() - began
+
+
+def make_actions(folder: Path, rows: int) -> Path:
+    """Visits of five rows, which may be read as steps or as slots, and 100,000 items in groups."""
+    path, plain = folder / f"actions-{rows}.parquet", make_log(folder, rows, POLICIES)
+    items = f"hash(file_row_number) % {ITEMS}"
+    query = f"""
+        SELECT COLUMNS('mapper_|reward'), 0.5 AS propensity,
+            file_row_number // 5 AS visit, file_row_number % 5 AS turn,
+            0.3 + 0.4 * policy_p00 AS policy_a, 0.3 + 0.4 * policy_p01 AS policy_b,
+            {items} AS item, {items} % 100 AS category, 1 / {ITEMS} AS item_propensity,
+            hash(file_row_number, 1) % {ITEMS} AS choice_c
+        FROM read_parquet('{plain}', file_row_number = true)"""
+    return path if path.exists() else _written(path, query)

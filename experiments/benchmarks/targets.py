@@ -57,12 +57,34 @@ class Bench:
         if part in REVIEWS:
             return self._review(part)
         parts = {"first": self._first, "rows": self._rows, "unit": self._unit, "nutpie": self._peer}
-        return (parts | {"time": self._time, "launch": self._launch})[part]()
+        parts |= {"time": self._time, "launch": self._launch, "actions": self._actions}
+        return parts[part]()
+
+    def _actions(self) -> Iterator[Line]:
+        rows, steps = self.rows // 10, {"policies": "a,b"}
+        items = {"policies": "c", "action": "item", "propensity": "item_propensity"}
+        asked = {
+            "--episode": (steps, {"episode": "visit", "step": "turn"}),
+            "--slate": (steps, {"slate": "visit"}),
+            "--action-group": (items, {"action_group": "category"}),
+        }
+
+        def measure(turn: int, options: dict[str, str]) -> Job:
+            log, target = reduction.make_actions(self.state, rows), self._parquet(SMALL_LOG)[1]
+            return self._version(CURRENT).scan(str(log), target, options)
+
+        for flag, (plain, design) in asked.items():
+            jobs = [{"turn": n, "options": x} for n in range(3) for x in (plain, plain | design)]
+            runs = resume(self.journal("actions"), measure, jobs)
+            without, seconds = np.median(runs["seconds"].to_numpy().reshape(-1, 2), axis=0)
+            ours = f"{seconds:.1f} s ({runs['peak_mb'][1::2].max() / 1000:.1f} GB)"
+            title = f"Scan with `{flag}` of {rows:,} rows"
+            yield _line(title, ours, f"without: {without:.1f} s", seconds / without, 4.0)
 
     def _time(self) -> Iterator[Line]:
         def measure(ordered: bool, turn: int, time: list[str]) -> Job:
             tables = self._parquet(self.rows, ordered=ordered)[:2]
-            return {"seconds": self._version(CURRENT).scan(*tables, *time)}
+            return self._version(CURRENT).scan(tables[0], tables[1], dict.fromkeys(time, "time"))
 
         for ordered, order in (True, "in order of time"), (False, "shuffled"):
             asked = [(turn, time) for turn in range(3) for time in ([], ["time"])]
@@ -192,7 +214,7 @@ class Bench:
         return [str(log), str(reduction.make_target(self.state, SMALL_LOG)), *_QUICK_FIT]
 
 
-PARTS = (*REVIEWS, "first", "launch", "rows", "time", "unit", "nutpie")
+PARTS = (*REVIEWS, "first", "launch", "rows", "time", "actions", "unit", "nutpie")
 
 
 def _in_turns(turns: int) -> list[Job]:

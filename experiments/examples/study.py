@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from experiments.examples.designs import action_tables, graded_translations, mailing_bucket
 from experiments.examples.exams import exam_log
 from experiments.examples.make_demo import write_demo
 from experiments.examples.open_bandit import policy_table
@@ -39,4 +40,21 @@ def demo(run: Run) -> Iterator[str]:
     yield f"Wrote {run.out}"
 
 
-PARTS = {part.__name__: part for part in (exams, stroke, open_bandit, demo)}
+def graded(run: Run) -> Iterator[str]:
+    graded_translations(run.data).to_csv(_out(run), index=False)
+    yield f"Wrote {run.out}"
+
+
+def bucket(run: Run) -> Iterator[str]:
+    mailing_bucket(run.data).to_csv(_out(run), index=False)
+    yield f"Wrote {run.out}"
+
+
+def actions(run: Run) -> Iterator[str]:
+    _out(run).mkdir(parents=True, exist_ok=True)
+    for name, table in action_tables().items():
+        table.to_csv(_out(run) / f"{name}.csv", index=False)
+        yield f"Wrote {name}.csv"
+
+
+PARTS = {x.__name__: x for x in (exams, stroke, open_bandit, demo, graded, bucket, actions)}
