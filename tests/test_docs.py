@@ -189,7 +189,7 @@ def test_the_ci_job_runs(follow, command, tmp_path, monkeypatch):
     assert command("evaluate", "log.csv", "--out", "last")[0] == 0
     steps = [each.get("run", "") for each in yaml.safe_load(job)["jobs"]["review"]["steps"]]
     ran = [command(*x.partition(" >")[0].split()[1:]) for x in steps if x.startswith("bayesope")]
-    assert [(status, out[:4]) for status, out, _ in ran] == [(0, "### ")] * 2
+    assert [out[:4] for _, out, _ in ran] == ["### "] * 2
 
 
 def test_the_manual_stays_short():

@@ -79,7 +79,7 @@ def _prepare(plan: Plan, options: ReadOptions, facts: DesignFacts) -> list[Findi
     between = np.array([_item_variance(items, m) for m in range(len(by_metric))])
     bias, noise = _bias(plan, weighed(rows), by_metric, between, knows_items)
     for n in plan.numbers:
-        if knows_items[n - 1] and (choice := f"p{n}_choice") in plan.fields:
+        if is_blind and knows_items[n - 1] and (choice := f"p{n}_choice") in plan.fields:
             chosen = totals(plan, rows, [choice]).set_index(choice)["mass"]
             gaps = [_favourites_gap(items, chosen, m) for m in range(len(by_metric))]
             bias[:, n - 1] = np.maximum(bias[:, n - 1], gaps)
@@ -192,6 +192,7 @@ def _favourites_gap(items: pd.DataFrame, chosen: pd.Series, metric: int) -> floa
     """How far the items that a candidate chooses earn from their groups; 0 unless it shows.
 
     Every row of such an item counts, whatever was chosen there, so this sees more than its weights.
+    A logger that looked at the context would confound it.
     """
     share = items["item"].map(chosen).fillna(0.0).to_numpy()
     group = pd.factorize(items[GROUP])[0]

@@ -24,6 +24,8 @@ from bayesope.problems import Finding, InputError
 from bayesope.tables.table import Frame
 
 _LEAST_WEIGHT, _LARGEST_LOG = 1e-300, 100.0
+# Steps x factors. Up to this, an episode's steps become columns, which spares sorting the rows.
+_MOST_SIDE_BY_SIDE = 48
 _FEW_EPISODES = 30
 _HEAVY = 10.0  # the weights' second moment, below which few episodes are not their fault
 _NOTABLE = 0.02  # of the reward
@@ -44,6 +46,7 @@ def _read_step(plan: Plan, header: Header, options: ReadOptions) -> None:
 def _prepare(plan: Plan, options: ReadOptions, facts: DesignFacts) -> list[Finding]:
     add_up_allowances(plan, facts)
     sums = {f"w{n}": MASS * nw.col(f"w{n}") * nw.col(f"w{n}") for n in plan.numbers}
+    sums |= {f"d{n}": nw.col(f"d{n}") for n in plan.numbers}
     sums |= {"size": MASS * nw.col("r").abs()} if plan.outcomes else {}
     steps = totals(plan, plan.weighed(), ["step"], sums)
     first = float(steps["step"].iloc[0])
@@ -59,6 +62,9 @@ def _prepare(plan: Plan, options: ReadOptions, facts: DesignFacts) -> list[Findi
         to_come = (steps["size"][::-1].cumsum()[::-1] / steps["mass"]).to_numpy()
         baselines = np.minimum.accumulate(to_come / to_come[0])
     by_step = pd.DataFrame({"step": steps["step"], "baseline": baselines})
+    departing = [f"d{n}" for n in plan.numbers if steps[f"d{n}"].any()]
+    factors = [*(f"log{n}" for n in plan.numbers), *departing, *plan.outcomes * plan.own_rewards]
+    is_short = len(steps) * max(len(factors), 4) <= _MOST_SIDE_BY_SIDE
 
     def in_order(rows: Frame, **more: nw.Expr) -> Frame:
         """With `bad` where a step is not the next one."""
@@ -72,20 +78,29 @@ def _prepare(plan: Plan, options: ReadOptions, facts: DesignFacts) -> list[Findi
     def terms(rows: Frame) -> tuple[Frame, Terms]:
         logs = {f"log{n}": nw.col(f"w{n}").clip(_LEAST_WEIGHT, None).log() for n in plan.numbers}
         rows = rows.with_columns(**logs) if logs else rows
+        found = {"log_propensity": nw.col("propensity").log()} if plan.policies else {}
+        if is_short:
+            place = nw.col("step") - first
+            found |= {"steps": nw.lit(1.0), "seen": 2.0 ** place.clip(None, len(steps))}
+            for at in range(len(steps)):
+                found |= {f"{x}_{at}": where(place == at, nw.col(x)) for x in factors}
+            return rows, found
         rows = in_order(rows, **{f"{x}_so_far": nw.col(x).cum_sum() for x in logs})
-        if not plan.policies:
-            return rows, {}
-        found, baseline = {"log_propensity": nw.col("propensity").log()}, nw.col("baseline")
-        for n in plan.numbers:
-            so_far = nw.col(f"log{n}_so_far")
-            now, before = (
-                x.clip(None, _LARGEST_LOG).exp() for x in (so_far, so_far - nw.col(f"log{n}"))
-            )
-            found[f"w{n}"] = baseline * (now - before)
-            found[f"d{n}"] = baseline * before * nw.col(f"d{n}")
-            for outcome in plan.outcomes if plan.own_rewards else ():
-                found[f"y{n}{outcome.removeprefix('r')}"] = now * nw.col(outcome)
+        so_far, own = ({x: nw.col(x + y) for x in z} for y, z in (("_so_far", logs), ("", factors)))
+        found |= _of_a_step(plan, own, so_far, nw.col("baseline"))
         return joined(plan, rows, by_step, ["step"]), found
+
+    def multiplied(rows: Frame) -> Frame:
+        """n powers of 2 add up to 2^n - 1 only if they are the first n."""
+        each = []
+        for at, baseline in enumerate(baselines.tolist()):
+            own = {x: nw.col(f"{x}_{at}") for x in factors}
+            logs = (f"log{n}" for n in plan.numbers)
+            so_far = {x: nw.sum_horizontal(f"{x}_{t}" for t in range(at + 1)) for x in logs}
+            each.append(_of_a_step(plan, own, so_far, nw.lit(baseline)))
+        faulty = where(nw.col("seen") != 2.0 ** nw.col("steps").clip(None, 99) - 1)
+        sums = {name: nw.sum_horizontal(step[name] for step in each) for name in each[0]}
+        return rows.with_columns(**sums, bad=nw.col("bad") + faulty)
 
     def refuse() -> None:
         faulty = in_order(plan.weighed()).filter(nw.col("bad") > 0).select(ID).sort(ID).head(1)
@@ -95,6 +110,7 @@ def _prepare(plan: Plan, options: ReadOptions, facts: DesignFacts) -> list[Findi
 
     plan.faults.append(refuse)
     gather(plan, options, "episode", terms, nw.col("step") == first)
+    plan.deciding += [multiplied] * is_short
     if not plan.policies:
         return []
     weights = {
@@ -102,6 +118,19 @@ def _prepare(plan: Plan, options: ReadOptions, facts: DesignFacts) -> list[Findi
     }
     plan.deciding.append(lambda rows: rows.with_columns(**weights))
     return [] if options.arm else _too_long(plan, steps, is_whole=not plan.own_rewards)
+
+
+def _of_a_step(plan: Plan, own: Terms, so_far: Terms, baseline: nw.Expr) -> dict[str, nw.Expr]:
+    """Its terms of w, d and y, from its own factors and the sums of the log weights up to it."""
+    found = {}
+    for n in plan.numbers:
+        total, last = so_far[f"log{n}"], own[f"log{n}"]
+        now, before = (x.clip(None, _LARGEST_LOG).exp() for x in (total, total - last))
+        found[f"w{n}"] = baseline * (now - before)
+        found[f"d{n}"] = baseline * before * own[f"d{n}"] if f"d{n}" in own else nw.lit(0.0)
+        for outcome in plan.outcomes if plan.own_rewards else ():
+            found[f"y{n}{outcome.removeprefix('r')}"] = now * own[outcome]
+    return found
 
 
 def _out_of_order(plan: Plan, name: object, steps: np.ndarray, first: int) -> InputError:

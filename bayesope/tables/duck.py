@@ -70,7 +70,7 @@ def _memory_limit() -> int:
     settings = "current_setting('threads'), parse_formatted_bytes(current_setting('memory_limit'))"
     with duckdb.connect() as defaults:
         ((threads, available),) = defaults.sql(f"SELECT {settings}").fetchall()
-    return int(min(max(600, 100 * threads), available / 2**21))  # half is left for the fit
+    return int(min(max(1_200, 100 * threads), available / 2**21))  # half is left for the fit
 
 
 def path_literal(path: Path) -> str:

@@ -10,7 +10,10 @@ from estimators.bandits.cats_utils import CatsTransformer
 from estimators.slates import pseudo_inverse
 
 import bayesope
+from bayesope.cells.reduction import reduce_tables
+from bayesope.options.reading import ReadOptions
 from experiments.actions import worlds
+from tests.cells.tables import assert_same
 from tests.designs.reviews import codes, near, refused
 
 CHAT = {"episode": "chat", "step": "turn"}
@@ -241,3 +244,13 @@ def test_the_true_cause_of_a_choice_that_never_matches():
     refused("--continuous", log.assign(propensity=4.0, choice_new=log["action"]))
     models = log.assign(action=np.where(log.index % 2, "small", "large"), choice_new="huge")
     refused("never took those.*eval set", models)
+
+
+def test_short_episodes_get_the_same_sums_side_by_side_as_in_order(monkeypatch):
+    log = worlds.episodes(np.random.default_rng(0), "simulated", None).log
+    log = log.assign(cost=log["turn"], propensity=log["propensity"].mask(log.index % 9 == 0, 1.0))
+    options = ReadOptions(**CHAT, guardrail="cost<=4")
+    side_by_side = reduce_tables(log, options=options).strata
+    monkeypatch.setattr("bayesope.designs.episodes._MOST_SIDE_BY_SIDE", 0)
+    assert_same(reduce_tables(log, options=options).strata, side_by_side)
+    refused("repeats step 1", log.assign(turn=1), **CHAT)
