@@ -72,8 +72,9 @@ def roughly(count: float) -> int:
     return max(100, int(float(f"{count:.2g}")))
 
 
-def baseline_name(baseline: str | None) -> str:
-    return "the logging policy" if baseline is None else baseline
+def baseline_name(baseline: str | None, has_logging_policy: bool = True) -> str:
+    unnamed = "the logging policy" if has_logging_policy else "the average of all"
+    return unnamed if baseline is None else baseline
 
 
 def listing(names: Sequence[str], most: int = 8) -> str:

@@ -407,5 +407,7 @@ def compare(
         As attributes or as keys: in `policies` each lift's `earlier`, `later`, `change`, `agrees`
         and `advice`; and the `shares`, `guardrails` and `verdicts` that changed.
     """
+    for each in (x for x in (earlier, later) if not isinstance(x, Result | str | PathLike)):
+        raise InputError(f"compare takes results or their folders, not a {type(each).__name__}.")
     results = (each if isinstance(each, Result) else load(each) for each in (earlier, later))
     return Comparison(compare_reviews(*(Side(each.record, each._draws) for each in results)))

@@ -31,7 +31,7 @@ from bayesope.columns.roles import (
 )
 from bayesope.columns.survey import Survey
 from bayesope.columns.times import made_of
-from bayesope.designs.design import DesignFacts
+from bayesope.designs.design import USUAL_BASELINES, DesignFacts
 from bayesope.designs.pipeline import design_columns, designs_of, has_design_of_a_log, plan_table
 from bayesope.fitted.pipeline import Step, run_steps
 from bayesope.limits import MAX_CELLS, too_many_cells
@@ -45,7 +45,6 @@ from bayesope.tables.temporary import United
 
 _NAMES = {"log": "the log", "target": "the target", "labelled": "the labelled table"}
 _LARGEST_HASHED = 200_000_000  # bytes
-_USUAL_BASELINES = "control", "baseline"
 _TELLING_ENTRIES = 30  # two parts with fewer may have the same sums by chance
 _TELLING_ROWS = 100  # and with fewer rows than this, they often do
 
@@ -238,7 +237,7 @@ def _of_design(
     found: dict[str, Any] = {"eval_set": True} if "eval_set" in design.kinds else {}
     if design.paired:  # the unit is then a request, as each of a target's rows is
         found["unit"] = options.unit
-    usual = [name for name in policies if column_key(name) in _USUAL_BASELINES]
+    usual = [name for name in policies if column_key(name) in USUAL_BASELINES]
     if len(usual) == 1 and not design.has_logging_policy and options.baseline is None:
         found["baseline"] = usual[0]
     return found

@@ -178,7 +178,8 @@ def _path(text: str) -> Path:
 
 
 def _add_output(parser: argparse.ArgumentParser, command: str) -> None:
-    add = parser.add_argument_group("Output", argument_default=argparse.SUPPRESS).add_argument
+    section = parser.add_argument_group("Output", argument_default=argparse.SUPPRESS)
+    add = section.add_argument
     add("--out", metavar="DIR", help="Save the result, its report, its tables and a review.toml.")
     add("--details", action="store_true", help="Print every table and warning.")
     add("--markdown", action="store_true", help="Print a comment for a pull request.")
@@ -187,6 +188,14 @@ def _add_output(parser: argparse.ArgumentParser, command: str) -> None:
     if command == "evaluate":
         gate = f"Exit with status {NOTHING_SHIPS} unless at least one candidate's verdict is ship."
         add("--require-ship", action="store_true", help=gate)
+    for name in (
+        "details",
+        "markdown",
+        "json",
+        "quiet",
+        *["require_ship"] * (command == "evaluate"),
+    ):
+        _add_opposite(section, name)
 
 
 def _add_options(parser: argparse.ArgumentParser, verb: Any) -> None:

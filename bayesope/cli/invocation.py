@@ -35,8 +35,8 @@ def invocation(arguments: argparse.Namespace, verb: Any = None) -> Invocation:
         held = config.read_config(given.pop("config"), verb)
         if (folder := held.folder.resolve()) != Path.cwd().resolve():
             given = config.with_paths(given, lambda text: str(Path.cwd() / text))
-        replaced = _FORMS if _FORMS & given.keys() else ()
-        given = {x: y for x, y in held.given.items() if x not in replaced} | given
+        replaced = _FORMS if any(map(given.get, _FORMS)) else ()
+        given = config.overridden({x: y for x, y in held.given.items() if x not in replaced}, given)
     given |= {name: given.get(name, {}) | table for name, table in tables.items() if table}
     own = {name: given.pop(name) for name in config.OF_THE_COMMAND if name in given}
     if len(forms := sorted(name for name in _FORMS if own.get(name))) > 1:

@@ -6,7 +6,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from bayesope.columns.audit_sheet import INTENT, open_sheets, rewritten_remedy, unmarked, with_ids
+from bayesope.columns.audit_sheet import open_sheets, rewritten_remedy, unmarked, with_ids
 from bayesope.columns.audited import id_column, named_rows
 from bayesope.columns.header import Header
 from bayesope.columns.plan import Plan, check_values, is_given, read_or_blank
@@ -25,7 +25,7 @@ def with_grades(
     """The partitions of a log, with whatever grades --audits holds."""
     grades = _read(options) if options.audits is not None and options.row_id else {}
     if not (ids := list({each: None for column in grades.values() for each in column})):
-        return parts
+        return [_with_blank_rewards(part, options) for part in parts]
     if saved := [part.name for part in parts if is_stored(part)]:
         raise InputError(
             f"{saved[0]} holds cell statistics, which have no rows to grade. Give the rows."
@@ -39,6 +39,21 @@ def with_grades(
     return [GradedTable(part, grades, options) for part in parts]
 
 
+def _with_blank_rewards(table: Table, options: ReadOptions) -> Table:
+    """An eval set that is about to get its first grades has only the judge's columns."""
+    header, reward = Header(table), options.reward or "reward"
+    models = (
+        header.prefixed(next(iter(options.proxy))) if options.to_audit and options.proxy else {}
+    )
+    if (
+        len(models) < 2
+        or header.prefixed(reward)
+        or header.find_any(reward, *options.proxy or ()) is not None
+    ):
+        return table
+    return GradedTable(table, {f"{reward}_{model}": {"": np.nan} for model in models}, options)
+
+
 def _read(options: ReadOptions) -> Grades:
     grades: Grades = {}
     reward = column_key(options.reward or "reward")
@@ -48,9 +63,8 @@ def _read(options: ReadOptions) -> Grades:
             for at, x in enumerate(table.columns)
             if column_key(x).replace(":", "_", 1).startswith(reward)
         ]
-        if Header(table).find(INTENT) is not None:
-            continue
-        for column in columns:
+        exact = Header(table).find(reward)
+        for column in columns if exact is None else [exact]:
             plan = Plan(table)
             read_or_blank(plan, "grade", column)
             check_values(plan)

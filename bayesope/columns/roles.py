@@ -31,7 +31,10 @@ Reader = Callable[[Plan, Header, ReadOptions], None]
 DESIGN_ROLES = "arm", "explored", "episode", "step", "slate", "action_group"  # see designs/
 LOGGER, SEGMENT = "logger", "segment "  # grouping roles; the second is followed by the column
 _EVERY_TABLE: tuple[Part, ...] = ("log", "target", "labelled")
-_IF_BLANK = "If only some rows were graded, name a judge's score on every row with --proxy. "
+_IF_BLANK = (
+    "If a blank means none, write 0, and keep the row. If only some rows were graded, name a "
+    "judge's score with --proxy; and if they are turns of a conversation, give --episode. "
+)
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,16 @@ that is too large, and the test errs towards agreement. Its level is split over 
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
+from bayesope.decision.verdict import margin_text
+from bayesope.names import column_key
+from bayesope.options.verdict import Limit
 from bayesope.problems import InputError
 from bayesope.records import Interval, interval, joined
 from bayesope.results.comparison import Change, Changes, GuardrailChange, LiftChange, Verdicts
@@ -68,6 +72,7 @@ def _tested(earlier: _Figure, later: _Figure, alarms: float) -> Change:
 
 
 def compare_reviews(earlier: Side, later: Side) -> Changes:
+    later = _spelt_as(later, earlier.review)
     before, after = earlier.review, later.review
     first, second = _baselines(before, after)
     names = [x for x in after.candidates if x in before.policies and x not in (first, second)]
@@ -107,6 +112,47 @@ def compare_reviews(earlier: Side, later: Side) -> Changes:
     )
 
 
+def _spelt_as(side: Side, other: Review) -> Side:
+    """With the other's spelling of its policies and its guardrails' columns."""
+    review, draws = side.review, side.draws
+    spelt = {column_key(name): name for name in (*other.metrics, *other.policies)}
+
+    def name(own: str) -> str:
+        is_taken = (theirs := spelt.get(column_key(own), own)) in (
+            *review.policies,
+            *review.metrics,
+        )
+        return own if is_taken else theirs
+
+    def renamed(by_name: Mapping[str, Any]) -> dict[str, Any]:
+        return {name(own): each for own, each in by_name.items()}
+
+    policies = {
+        x: replace(y, guardrails=renamed(y.guardrails)) for x, y in renamed(review.policies).items()
+    }
+    limits = [replace(each, column=name(each.column)) for each in review.criteria.guardrails]
+    baseline = review.criteria.baseline and name(review.criteria.baseline)
+    criteria = replace(review.criteria, baseline=baseline, guardrails=limits)
+    decision = review.decision and replace(
+        review.decision, ranking=[*map(name, review.decision.ranking)]
+    )
+    return Side(
+        replace(review, policies=policies, criteria=criteria, decision=decision),
+        replace(
+            draws, policies=tuple(map(name, draws.policies)), guardrails=renamed(draws.guardrails)
+        ),
+    )
+
+
+def _is_kept(limit: Limit, later: Sequence[Limit]) -> bool:
+    """Whether one of them is of the same kind, and no looser."""
+    sign = 1 if limit.at_most else -1
+    return any(
+        replace(x, change=limit.change) == limit and sign * x.change <= sign * limit.change
+        for x in later
+    )
+
+
 def _baselines(before: Review, after: Review) -> tuple[str | None, str | None]:
     """One policy for both if there is one, and otherwise each review's own."""
     first, second = before.criteria.baseline, after.criteria.baseline
@@ -136,13 +182,16 @@ def _notes(before: Review, after: Review, first: str | None, second: str | None)
     if not (before.policies and after.policies):
         return
     against = [
-        baseline_name(name or review.running_logger)
+        baseline_name(name or review.running_logger, review.has_logging_policy)
         for name, review in ((first, before), (second, after))
     ]
     if against[0] != against[1]:
         yield "The baselines, {} and {}, are taken to be one policy.".format(*against)
     elif before.criteria.baseline != after.criteria.baseline:
         yield f"Both lifts are over {against[0]}. Each verdict is against its own baseline."
+    margins = [margin_text(each.criteria) for each in (before, after)]
+    if margins[0] != margins[1]:
+        yield "The margin changed from {} to {}.".format(*margins)
     rewards = [x.provenance.options.get("reward", "reward") for x in (before, after)]
     if rewards[0] != rewards[1]:
         yield "The rewards, {} and {}, are taken to be one metric.".format(*rewards)
@@ -155,7 +204,8 @@ def _advised(name: str, found: Change, before: Review, after: Review) -> LiftCha
     policy, direction = after.policies[name], after.criteria.direction
     is_short = not found.agrees and direction * found.change.estimate < 0
     broken = [x for x, each in policy.guardrails.items() if each.verdict == "broken"]
-    unwatched = [x for x in before.policies[name].guardrails if x not in policy.guardrails]
+    limits = before.criteria.guardrails
+    unwatched = [f"{x.column} {x}" for x in limits if not _is_kept(x, after.criteria.guardrails)]
     checks = [code for code in policy.held_back_by if not code.startswith("guardrail:")]
     faults = [x.code for x in after.warnings if x.code in ("split_mismatch", "split_changed")]
     if broken:
@@ -170,7 +220,7 @@ def _advised(name: str, found: Change, before: Review, after: Review) -> LiftCha
         step = f" {policy.next_step.message}" if policy.next_step else ""
         advice, reason = "hold", f"The later verdict is still open.{step}"
     elif unwatched:
-        advice, reason = "hold", f"The later review lacks the guardrail on {listing(unwatched)}."
+        advice, reason = "hold", f"The later review lacks the guardrail {listing(unwatched)}."
     else:
         smaller = ", though it gains less than predicted" * is_short
         advice, reason = "ramp", f"The later review ships it{smaller}."

@@ -41,6 +41,7 @@ _DOUBTS = {
     "measured": "drift, which more rows do not shrink",
     "decisions": "noise in the target's own decisions, which the new rows must have too",
 }
+_MEND = NextStep("exploration", None, "Mend what the warnings name, and review again.")
 _AGAINST_DRIFT = "Log decisions on today's traffic, and give them as the target."
 
 
@@ -149,7 +150,7 @@ def _instead_of_rows(
     ]
     if not steps and any((each.code, each.policy) == ("weights_off", name) for each in warnings):
         return EXPLORE
-    return next(filter(None, steps), None if is_open else EXPLORE)
+    return next(filter(None, steps), None if is_open else _MEND)
 
 
 @dataclass(frozen=True)

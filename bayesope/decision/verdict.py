@@ -173,7 +173,7 @@ def margin_text(criteria: Criteria) -> str:
 
 def _claim(verdict: str, name: str, lift: Interval, contest: Contest, doubted: bool = False) -> str:
     criteria = contest.fit.criteria
-    against = wording.baseline_name(criteria.baseline)
+    against = wording.baseline_name(criteria.baseline, contest.fit.has_logging_policy)
     if lift.lower == lift.upper == criteria.min_lift == 0:
         return f"Its value is that of {against} in every draw, so its lift is 0"
     verb = "could be" if verdict == "cannot_tell" else "seems to be" if doubted else "is"

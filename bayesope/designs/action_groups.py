@@ -29,7 +29,7 @@ from bayesope.problems import Finding, InputError
 from bayesope.tables.table import Frame
 
 GROUP = "action_group"
-_SHOWN = 1.5  # standard errors, at which items are taken to differ
+_SHOWN = 2.0  # standard errors, at which items are taken to differ
 _PICKED = 1.5  # standard deviations, by which a candidate's items may differ from their groups
 _FEW_ROWS = 30  # effective ones, of the items' own weights
 

@@ -1,5 +1,6 @@
 """An A/B test. Each arm is a policy, with the weight 1{its row} / its share of the rows."""
 
+import re
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,20 +9,21 @@ import narwhals as nw
 import numpy as np
 from scipy import special
 
-from bayesope.columns.header import Header
+from bayesope.columns.header import Header, named_sources
 from bayesope.columns.plan import Plan, Rule
 from bayesope.columns.policies import plan_policies
 from bayesope.columns.survey import Survey
-from bayesope.designs.design import Design, DesignFacts, nothing
+from bayesope.designs.design import Design, DesignFacts, nothing, with_baseline
 from bayesope.designs.passes import overall, totals, where
-from bayesope.designs.shares import share_stage
+from bayesope.designs.shares import label_keys, share_stage
 from bayesope.limits import MAX_DAYS, MAX_POLICIES, check_limit
-from bayesope.names import NULL_SPELLINGS, label_key, label_text, listing, quoted
+from bayesope.names import NULL_SPELLINGS, column_key, label_key, label_text, listing, quoted
 from bayesope.options.reading import ReadOptions
 from bayesope.problems import Finding, InputError
 from bayesope.tables.table import Field, Frame
 
-TIME_NAMES = "date", "day", "week", "month", "time", "timestamp", "ts", "dt", "created_at"
+_TIME_NAME = re.compile(r"day|week|month|(.*_)?(date|datetime|time|timestamp|ts|dt|ds|at)")
+_LARGE_COUNT = 10
 _FIRST_LOOK = 2_000_000  # rows
 _BY_CHANCE = 0.001
 _NO_ARM = sorted({"", *NULL_SPELLINGS} - {"none", "nil"})  # those two often name the control
@@ -61,14 +63,16 @@ def _read_policies(plan: Plan, header: Header, options: ReadOptions) -> None:
         plan.derived[alias] = (nw.col("arm") == key).cast(nw.Float64)
 
     further = {name: partial(always, key) for key, name in arms.items()}
-    plan_policies(plan, header, replace(options, action=options.arm), further)
+    wanted = None if options.policies is None else named_sources(options.policies, "policy")
+    wanted = with_baseline(wanted, further, options)
+    plan_policies(plan, header, replace(options, action=options.arm, policies=wanted), further)
 
 
 def _prepare(plan: Plan, options: ReadOptions, facts: DesignFacts) -> list[Finding]:
     if not plan.policies:
         return []
     if "n" in plan.fields and not (plan.is_gathered or options.proxy):
-        _open_totals(plan)
+        facts.from_totals = _open_totals(plan)
     arms = plan.survey.once(_spellings, options.arm)
     rows, names = plan.decided(), [f"share{at}" for at in range(len(arms))]
     ways = [nw.col("arm") == key for key in arms]
@@ -98,7 +102,7 @@ def _prepare(plan: Plan, options: ReadOptions, facts: DesignFacts) -> list[Findi
         )
 
     plan.deciding.append(weighed)
-    return [] if plan.period else _moving_split(plan)
+    return next(filter(None, (_moving_split(plan, at) for at in _unnamed_times(plan))), [])
 
 
 def _sizes(plan: Plan, rows: Frame, by_unit: bool) -> dict[str, float]:
@@ -125,22 +129,39 @@ def intended_split(given: Any, arms: dict[str, float]) -> dict[str, float]:
     return {name: shares[label_key(name)] / sum(shares.values()) for name in arms}
 
 
-def _open_totals(plan: Plan) -> None:
+def is_named_as_time(column: str) -> bool:
+    return bool(_TIME_NAME.fullmatch(column_key(column)))
+
+
+def _unnamed_times(plan: Plan) -> list[int]:
+    named = (at for at, name in enumerate(plan.table.columns) if is_named_as_time(name))
+    return [] if plan.period else [*named][:3]
+
+
+def _open_totals(plan: Plan) -> bool:
     """A row of `count` users whose reward is their rate, or their successes, becomes two rows."""
     reward, count = nw.col("r"), nw.col("n")
-    is_total = (count > 1) & (reward != 0) & (reward != 1)
-    rows = plan.weighed()
+    dates = {f"date{at}": Field(at, "text") for at in _unnamed_times(plan)}
+    rows, is_total = plan.weighed(dates), (count > 1) & (reward != 0) & (reward != 1)
     sums = {"totals": is_total, "fractions": reward != reward.round(0), "over": reward > count}
-    seen = overall(plan, rows, sums, {"least": reward}, {"most": reward})
+    sums["all_succeed"] = (count >= _LARGE_COUNT) & (reward == 1)
+    seen = overall(plan, rows, sums, {"least": reward}, {"most": reward, "fewest": -count})
+    if not (seen["totals"] or (seen["all_succeed"] and -seen["fewest"] >= _LARGE_COUNT)):
+        return False
+    keys = ["arm", *plan.label_keys, *label_keys(plan), *plan.groups.values(), *dates]
+    keys += ["time"] * bool(plan.period)
+    is_one_each = totals(plan, rows, keys, {"rows": nw.lit(1)})["rows"].max() == 1
     if not seen["totals"]:
-        return
-    keys = ["arm", *plan.label_keys, *plan.groups.values(), *["time"] * bool(plan.period)]
+        if is_one_each:
+            raise InputError(
+                f"In {plan.table.name}, a reward of 1 beside a count may be one success, or a "
+                "success for all. Give each row's rate of success; or rows for the rewards 0 and 1 "
+                "apart."
+            )
+        return False
     are_rates = seen["least"] >= 0 and seen["most"] <= 1
     are_successes = seen["least"] >= 0 and not (seen["fractions"] or seen["over"])
-    if plan.metrics or not (
-        are_rates
-        or (are_successes and totals(plan, rows, keys, {"rows": nw.lit(1)})["rows"].max() == 1)
-    ):
+    if plan.metrics or not (are_rates or (are_successes and is_one_each)):
         raise InputError(
             f"In {plan.table.name}, rows have a count and a reward other than 0 or 1. A total or a "
             "mean does not show how rewards vary, unless each is 0 or 1. Give a row for each user; "
@@ -159,14 +180,19 @@ def _open_totals(plan: Plan) -> None:
         )
 
     plan.deciding.append(opened)
+    return True
 
 
-def _moving_split(plan: Plan) -> list[Finding]:
+def _moving_split(plan: Plan, column: int) -> list[Finding]:
     """Without --time, a ramp would pass a change in the rewards off as a lift."""
-    if (column := Header(plan.table).find_any(*TIME_NAMES)) is None:
-        return []
-    rows = plan.weighed({"date": Field(column, "text")})
-    rows = rows.with_columns(date=nw.col("date").str.slice(0, 10))
+    text, name = nw.col("date"), plan.table.columns[column]
+    may_be_a_duration = column_key(name).endswith(("_time", "_at"))
+    is_date = text.str.contains(r"^\d+[-/.]\d+[-/.]\d" if may_be_a_duration else "")
+    date = nw.when(is_date).then(text.str.slice(0, 10)).otherwise(nw.lit(""))
+    date = (
+        nw.when(text.str.contains(r"^\d{10}")).then(text.str.slice(0, 5)).otherwise(date)
+    )  # epoch
+    rows = plan.weighed({"date": Field(column, "text")}).with_columns(date=date)
     if len(plan.table.fetch(rows.select("date").unique().head(MAX_DAYS + 1))["date"]) > MAX_DAYS:
         return []
     keys = ["date", "arm", *["unit"] * ("unit" in plan.fields)]
@@ -184,7 +210,6 @@ def _moving_split(plan: Plan) -> list[Finding]:
     )
     if not freedom or expected.mean() < 5 or special.chdtrc(freedom, pearson) > _BY_CHANCE:
         return []
-    name = plan.table.columns[column]
     message = (
         f"The split between the arms changes with {quoted(name)}, so they were measured at unlike "
         f"times. Give --time {name}, which compares them within each period."

@@ -20,7 +20,8 @@ from bayesope.options.reading import ReadOptions
 from bayesope.problems import Finding, InputError
 from bayesope.tables.table import Field, Frame
 
-_YES, _NO = ["1", "true", "t", "yes", "y"], ["0", "false", "f", "no", "n", ""]
+_YES = ["1", "true", "t", "yes", "y", "explore"]
+_NO = ["0", "false", "f", "no", "n", "exploit", ""]
 _EXPLORED = nw.col("explored").is_in(_YES)
 _NEVER = 1 / SMALLEST_PROPENSITY  # the propensity of a row that counts for no candidate
 
@@ -58,7 +59,7 @@ def _prepare(plan: Plan, options: ReadOptions, facts: DesignFacts) -> list[Findi
     sums["rows"] = where(_EXPLORED, nw.col("copies"))
     usual = {f"p{n}": nw.when(~_EXPLORED).then(nw.col(f"p{n}")) for n in plan.numbers}
     most = {"within": where(_EXPLORED, chance), "without": where(~_EXPLORED, chance)}
-    seen = overall(plan, rows, sums, usual, most)
+    seen = overall(plan, rows, sums, usual | {"least": nw.when(_EXPLORED).then(chance)}, most)
     facts.explored_rows, share = seen["rows"], seen["explored"] / seen["mass"]
     if not share:
         raise InputError(
@@ -70,7 +71,11 @@ def _prepare(plan: Plan, options: ReadOptions, facts: DesignFacts) -> list[Findi
         if not actions:
             raise Header(plan.table).lacks("propensity or action column", "action")
         chance = nw.lit(1 / actions)
-    elif 0 < seen["without"] < 1 and seen["within"] > 2 * share:
+    elif (
+        seen["least"] < 0.99 * seen["without"] <= seen["within"]
+        and 0.9 * (1 - share) < seen["without"] < 1
+    ):
+        # The running action has one propensity, however it came to be taken.
         return [no_effect(["explored"], "the propensities allow for the bucket already")]
     elif (
         seen["within"] < 2 * share

@@ -1,16 +1,18 @@
 """What a design is, and what it reports of a table."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from bayesope.columns.header import Header
 from bayesope.columns.plan import Plan
 from bayesope.columns.roles import Reader
+from bayesope.names import column_key
 from bayesope.options.reading import ReadOptions
 from bayesope.problems import Finding
 
 # By metric and candidate: the standard deviation of a bias that its weights may have.
 Allowances = dict[str, dict[str, float]]
+USUAL_BASELINES = ["control", "baseline"]
 
 
 @dataclass
@@ -28,6 +30,7 @@ class DesignFacts:
     rewards_by_slot: bool = False
     bandwidths: dict[str, float] = field(default_factory=dict)  # by candidate
     allowances: Allowances = field(default_factory=dict)
+    from_totals: bool = False  # a row's reward was read as the successes among its count
 
     @property
     def has_logging_policy(self) -> bool:
@@ -63,6 +66,7 @@ class DesignFacts:
             self.rewards_by_slot,
             self.bandwidths,
             allowances,
+            self.from_totals or other.from_totals,
         )
 
 
@@ -80,3 +84,14 @@ class Design:
 
 def nothing(plan: Plan, header: Header, options: ReadOptions) -> None:
     """The reader of a role that a design has no use for."""
+
+
+def with_baseline(
+    wanted: dict[str, str] | None, offered: Iterable[str], options: ReadOptions
+) -> dict[str, str] | None:
+    """Where there is no logging policy, --policies never drops the baseline."""
+    if wanted is None:
+        return None
+    keys = USUAL_BASELINES if options.baseline is None else [column_key(options.baseline)]
+    keys = [key for key in keys if key not in map(column_key, [*wanted, *wanted.values()])]
+    return wanted | {name: name for name in offered if column_key(name) in keys}

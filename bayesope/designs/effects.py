@@ -62,11 +62,11 @@ def log_rates(
     seen: np.ndarray,
     factors: Sequence[Keys],
     exact: Keys = (),
-    pool: bool = True,
+    unpooled: Keys = (),
 ) -> Effects:
     """Of `seen` (row, column) among the table's mass: a log-linear model, with gamma effects.
 
-    The factor `exact` always has effects, and unpooled ones.
+    The factor `exact` always has effects. Neither it nor `unpooled` is pooled.
     """
     scale = table["copies"].sum() / table["mass"].sum()
     seen, rows = scale * seen, scale * table[["mass"]].to_numpy()
@@ -78,7 +78,7 @@ def log_rates(
         pearson = ((counts - means) ** 2 / (means * (1 - means / sizes).clip(0.1))).sum(0)
         differs = (_chance(pearson, len(levels) - 1) < _OF_RATES) | (keys == exact)
         ratio = np.where(counts > 0, counts, np.minimum(_UNSEEN, means)) / means
-        if pool and keys != exact:
+        if keys not in (exact, unpooled):
             prior = means.sum(0) / (pearson - len(levels) + 1).clip(1e-9)
             ratio = (counts + prior.clip(_UNSEEN)) / (means + prior.clip(_UNSEEN))
         if len(levels) > 1 and differs.any():

@@ -15,7 +15,15 @@ import pandas as pd
 from bayesope.columns.header import Header
 from bayesope.columns.plan import Plan, Rule
 from bayesope.designs.design import Design, DesignFacts
-from bayesope.designs.gathering import ID, READERS, add_up_allowances, gather, read_id
+from bayesope.designs.gathering import (
+    FIRST_LOOK,
+    ID,
+    READERS,
+    add_up_allowances,
+    gather,
+    look_at_rewards,
+    read_id,
+)
 from bayesope.designs.passes import MASS, Terms, joined, totals, where
 from bayesope.limits import MAX_STEPS
 from bayesope.names import listing, quoted
@@ -57,6 +65,10 @@ def _prepare(plan: Plan, options: ReadOptions, facts: DesignFacts) -> list[Findi
         )
     # An arm is drawn once, and a grade is of the whole: then only the last product counts.
     plan.own_rewards = bool(plan.policies) and not (options.arm or options.proxy)
+    if plan.outcomes and len(steps) > 1:
+        plan.own_rewards &= bool(steps["size"][1:].any())  # the outcome may be on the first row
+        rows = plan.weighed() if options.proxy else plan.weighed().head(FIRST_LOOK)
+        look_at_rewards(plan, rows, options, "episode", nw.col("step"))
     baselines = np.ones(len(steps))
     if plan.own_rewards and steps["size"].any():
         to_come = (steps["size"][::-1].cumsum()[::-1] / steps["mass"]).to_numpy()

@@ -1,7 +1,7 @@
 """An eval set: each row has every model's reward, so each policy has its own, with the weight 1.
 
 A model that some rows lack is compared with the baseline on the rows that have both: grading.py
-takes the baseline's reward as the guess. Policy 0 is the models' mean.
+completes their difference. Policy 0 is the models' mean.
 """
 
 from collections.abc import Sequence
@@ -13,8 +13,8 @@ from bayesope.columns.header import Header, named_sources
 from bayesope.columns.plan import Plan, Rule, is_given, read_or_blank
 from bayesope.columns.policies import picked
 from bayesope.columns.roles import within_range
-from bayesope.designs.design import Design, DesignFacts, nothing
-from bayesope.designs.grading import Slot, completion, grading_keys, read_label
+from bayesope.designs.design import Design, DesignFacts, nothing, with_baseline
+from bayesope.designs.grading import Reach, Slot, allow_for_unseen, band, completion, grading_keys
 from bayesope.designs.judges import no_grades, read_proxy, slopes, weighted_sum
 from bayesope.designs.passes import COPIES, overall, where
 from bayesope.limits import MAX_POLICIES, check_limit
@@ -89,6 +89,7 @@ def _read_policies(plan: Plan, header: Header, options: ReadOptions, models: lis
         )
     wanted = None if options.policies is None else named_sources(options.policies, "policy")
     wanted = wanted and {name: after_prefix(x, "choice") or x for name, x in wanted.items()}
+    wanted = with_baseline(wanted, [*models, *routers], options)
     chosen = picked({name: name for name in (*models, *routers)}, wanted)
     if missing := [name for name in wanted or () if name not in chosen]:
         raise header.lacks(f"model or router {listing(missing)}", "policies")
@@ -116,7 +117,6 @@ def _read_policies(plan: Plan, header: Header, options: ReadOptions, models: lis
 def _prepare(plan: Plan, options: ReadOptions, facts: DesignFacts) -> list[Finding]:
     models = [*_models(Header(plan.table), options)]
     facts.proxies, size = list(options.proxy or ()), len(models)
-    read_label(plan)
     if options.to_audit:
         plan.own_rewards = False
         return []
@@ -126,14 +126,19 @@ def _prepare(plan: Plan, options: ReadOptions, facts: DesignFacts) -> list[Findi
     }
     excess = nw.mean_horizontal(where(is_given(x), nw.col(x) - y) for x, y in capped.items())
     plan.weighing.append(lambda rows: rows.with_columns(**capped, excess=excess))
+    findings = []
     for outcome in plan.outcomes:
-        filled = _complete(plan, outcome, models, options)
+        filled, unseen = _complete(plan, outcome, models, options)
         if outcome == "r" and plan.graded:
             facts.graded_rows, by_name = (
                 float(filled.min()),
                 dict(zip(models, filled.tolist(), strict=True)),
             )
             facts.grades = {name: by_name.get(name, facts.graded_rows) for name in plan.policies}
+            own = dict(zip(models, unseen.tolist(), strict=True))
+            shares = {name: own.get(name, max(own.values())) for name in plan.policies}
+            reach = Reach.of(*plan.ranges["r"], options.reward_range)
+            findings = allow_for_unseen(facts, shares, reach.width / 2)
 
     def of_policy(column: str, number: int) -> nw.Expr:
         model = nw.col(f"model{number}")
@@ -156,7 +161,7 @@ def _prepare(plan: Plan, options: ReadOptions, facts: DesignFacts) -> list[Findi
         return rows.with_columns(**found)
 
     plan.deciding.append(outcomes)
-    return []
+    return findings
 
 
 def _model_of(plan: Plan, number: int, models: Sequence[str], options: ReadOptions) -> int:
@@ -165,8 +170,10 @@ def _model_of(plan: Plan, number: int, models: Sequence[str], options: ReadOptio
     return list(map(column_key, models)).index(column_key(source))
 
 
-def _complete(plan: Plan, outcome: str, models: Sequence[str], options: ReadOptions) -> np.ndarray:
-    """Fill in each model's blanks of one outcome. Gives (model,) the rows that count for it."""
+def _complete(
+    plan: Plan, outcome: str, models: Sequence[str], options: ReadOptions
+) -> tuple[np.ndarray, np.ndarray]:
+    """Fill in each model's blanks of one outcome. Gives (model,) `grades` and `unseen`."""
     columns = [f"{outcome}_{at}" for at in range(len(models))]
     given = [nw.when(is_given(x)).then(nw.col(x)) for x in columns]
     counts = {x: where(is_given(x), COPIES) for x in columns}
@@ -177,12 +184,13 @@ def _complete(plan: Plan, outcome: str, models: Sequence[str], options: ReadOpti
         raise no_grades(plan) if outcome == "r" else _no_values(plan, outcome)
     plan.ranges[outcome] = seen["least"], seen["most"]
     if (filled == seen["copies"]).all():
-        return filled
+        return filled, 0 * filled
     plan.graded |= outcome == "r"
     if outcome != "r" and not filled.all():
         raise _no_values(plan, columns[filled.argmin()])
     slots = [Slot(x, is_given(x), nw.col(x), nw.lit(0.0)) for x in columns]
-    keys, width = grading_keys(plan), seen["most"] - seen["least"]
+    keys, stated = grading_keys(plan), options.reward_range if outcome == "r" else None
+    reach = Reach.of(seen["least"], seen["most"], stated)
     if outcome == "r" and options.proxy:
         proxies = [
             [f"proxy{n}_{at}" for n in range(len([*options.proxy]))] for at in range(len(slots))
@@ -195,19 +203,28 @@ def _complete(plan: Plan, outcome: str, models: Sequence[str], options: ReadOpti
         slots = [
             x._replace(guess=weighted_sum(y, common)) for x, y in zip(slots, proxies, strict=True)
         ]
-        plan.deciding.append(completion(plan, slots, keys, width)[0])
-        return filled
+        banded = band(plan, nw.col("peers0"))
+        plan.deciding.append(lambda rows: rows.with_columns(band=banded))
+        found = completion(plan, slots, ["band", *keys], reach)
+        plan.deciding.append(found.stage)
+        return filled, found.unseen
     is_baseline = [column_key(name) == column_key(options.baseline) for name in models]
     first = int((filled * (1 + np.array(is_baseline))).argmax())  # unless it has under half
     anchor = slots.pop(first)
-    plan.deciding.append(lambda rows: rows.with_columns(has_anchor=anchor.graded))
-    plan.deciding.append(completion(plan, [anchor], keys, width)[0])
+    gaps = {
+        f"{x.name}_gap": nw.when(x.graded & anchor.graded).then(x.reward - anchor.reward)
+        for x in slots
+    }
+    plan.deciding.append(lambda rows: rows.with_columns(**gaps))
+    alone = completion(plan, [anchor], keys, reach)
     paired = [
-        x._replace(graded=x.graded & nw.col("has_anchor"), guess=nw.col(anchor.name)) for x in slots
+        Slot(x.name, is_given(y), nw.col(y), x.guess) for x, y in zip(slots, gaps, strict=True)
     ]
-    stage, shared = completion(plan, paired, keys, width)
-    plan.deciding.append(stage)
-    return np.insert(shared, first, filled[first])
+    apart = completion(plan, paired, keys, reach)
+    sums = {x.name: nw.col(x.name) + nw.col(anchor.name) for x in slots}
+    plan.deciding.append(lambda rows: apart.stage(alone.stage(rows)).with_columns(**sums))
+    grades = np.insert(apart.grades, first, filled[first])
+    return grades, np.insert(apart.unseen, first, alone.unseen[0])
 
 
 def _no_values(plan: Plan, alias: str) -> InputError:

@@ -14,6 +14,9 @@ from bayesope.problems import InputError
 from bayesope.tables.table import NO_INTEGER, Frame
 
 ID = "decision"
+FIRST_LOOK = 500_000  # rows, which show the form of the decisions
+FEWEST_SHOWING = 5  # decisions, that show it
+_STRAY = 100  # decisions with a copied reward, for each without
 
 
 def read_id(plan: Plan, column: int, what: str) -> None:
@@ -49,6 +52,46 @@ def add_up_allowances(plan: Plan, facts: DesignFacts) -> None:
         )
         for each in facts.allowances.values():
             each |= {name: size * seen["rows"] / seen["mass"] for name, size in each.items()}
+
+
+def look_at_rewards(
+    plan: Plan, rows: Frame, options: ReadOptions, what: str, place: nw.Expr
+) -> dict[str, float]:
+    """Count the forms that the rewards take over a decision's rows, and refuse the ambiguous."""
+    reward, given = nw.col("r"), is_given("reward")
+    sums = {"size": nw.lit(1.0), "paid": where(reward != 0), "filled": where(given)}
+    least = {"low": reward, "first": place, "paid_at": nw.when(reward != 0).then(place)}
+    least["filled_at"] = nw.when(given).then(place)
+    most = {"high": reward, "last": place, **{x: nw.col(x) for x in ("bad", "mass", "copies")}}
+    size, filled = nw.col("size"), nw.col("filled")
+    counts = {
+        "copied": (size > 1) & (nw.col("paid") > 0) & (nw.col("low") == nw.col("high")),
+        "unlike": (size > 1) & (nw.col("low") != nw.col("high")),
+        "paid_twice": nw.col("paid") > 1,
+        "paid_late": nw.col("paid_at") > nw.col("first"),
+        "paid_early": nw.col("paid_at") < nw.col("last"),
+        "filled_twice": filled > 1,
+        "filled_in_part": (filled > 0) & (filled < size),
+        "filled_late": nw.col("filled_at") > nw.col("first"),
+        "filled_early": nw.col("filled_at") < nw.col("last"),
+    }
+    ends = {"least": nw.col("low")}, {"most": nw.col("high")}
+    seen = overall(plan, grouped(rows, [ID], sums, least, most), counts, *ends)
+    name = f"In {plan.table.name}, {quoted(plan.table.columns[plan.fields['reward'].column])}"
+    is_toll = what == "episode" and seen["least"] == seen["most"]  # the same for every step
+    if seen["copied"] >= max(FEWEST_SHOWING, _STRAY * seen["unlike"]) and not is_toll:
+        raise InputError(
+            f"{name} is the same on every row of one {what}, so its one reward seems to be copied "
+            f"to each. Rows are added up: keep it on one row of each {what}, and leave the others "
+            "empty or 0."
+        )
+    is_anywhere = seen["filled_twice"] or (seen["filled_late"] and seen["filled_early"])
+    if options.proxy and seen["filled_in_part"] and is_anywhere:
+        raise InputError(
+            f"{name} grades only some rows of one {what}, so its total is unknown. Grade whole "
+            f"{what}s: on every row, or once, on the last."
+        )
+    return seen
 
 
 def gather(

@@ -16,8 +16,10 @@ from typing import NamedTuple
 
 import narwhals as nw
 import numpy as np
+import pandas as pd
 
 from bayesope.columns.plan import Plan, Stage
+from bayesope.designs.design import DesignFacts
 from bayesope.designs.effects import (
     Effects,
     by_level,
@@ -26,11 +28,16 @@ from bayesope.designs.effects import (
     mean_effects,
     with_effects,
 )
-from bayesope.designs.passes import COPIES, MASS, totals, where
+from bayesope.designs.passes import COPIES, MASS, overall, totals, where
+from bayesope.designs.shares import label_keys
+from bayesope.options.reading import REWARD
+from bayesope.problems import Finding
 from bayesope.tables.table import Frame
 
 _PRIOR_GRADES = 50  # at which an arm's own variance counts as much as that of all arms
 _LEAST_VARIANCE = 0.5  # of a grade as far off as the range is wide, among all of them
+_NOTABLE = 0.03  # of the rows
+_BANDS = 2  # standard deviations each way, in which a judge's curve has its own effects
 _SKEW = 12.0  # over the degrees of freedom, widens as Student's t would with heavy tails
 
 
@@ -44,21 +51,33 @@ class Slot(NamedTuple):
 
 
 def grading_keys(plan: Plan) -> list[str]:
-    """Those known before any grade: the groups, and the intent or one mapper's label."""
-    return [*plan.groups.values(), *["label"] * ("label" in plan.fields)]
+    """Those known before any grade."""
+    return [*plan.groups.values(), *label_keys(plan)]
 
 
-def read_label(plan: Plan) -> None:
-    """Under a name of its own, since the scan may pool rare labels."""
-    for alias in plan.label_keys[:1]:
-        plan.read("label", plan.fields[alias].column, "key")
-        plan.carried.append("label")
+class Reach(NamedTuple):
+    """How far apart two grades can be."""
+
+    width: float
+    is_bound: bool  # and not just what was seen
+
+    @classmethod
+    def of(cls, least: float, most: float, stated: tuple[float, float] | None = None) -> "Reach":
+        if stated or 0 <= least <= most <= 1:
+            return cls(float(np.ptp(stated or (0, 1))), True)
+        return cls(most - least or abs(most), least == most)
+
+
+class Completion(NamedTuple):
+    stage: Stage
+    grades: np.ndarray  # (slot,)
+    unseen: np.ndarray  # (slot,) the share of the rows that are of kinds with no grades
 
 
 def completion(
-    plan: Plan, slots: Sequence[Slot], keys: Sequence[str], width: float, arm: str | None = None
-) -> tuple[Stage, np.ndarray]:
-    """With each slot's grades. `width` is that of their range; `arm` may be any action's key."""
+    plan: Plan, slots: Sequence[Slot], keys: Sequence[str], reach: Reach, arm: str | None = None
+) -> Completion:
+    """`arm` may be any action's key."""
     sums: dict[str, nw.Expr] = {}
     for slot in slots:
         error = slot.reward - slot.guess
@@ -76,10 +95,10 @@ def completion(
     freedom = max(grades.sum() - used.sum() - 1, 1.0)
     stretch = np.sqrt(grades.sum() / freedom * (1 + _SKEW / freedom))
     squares *= stretch**2
-    common = (squares.sum() + _LEAST_VARIANCE * width**2 / (grades.sum() + 1) ** 0.5) / (
-        grades.sum() + 1
-    )
     levels, code = levels_of(table.assign(all=0), (arm or "all",))
+    far = _LEAST_VARIANCE * reach.width**2
+    least = far * reach.is_bound * len(slots) * (len(levels) if exact else 1)  # as Jeffreys' prior
+    common = max(squares.sum() + far / (grades.sum() + 1) ** 0.5, least) / (grades.sum() + 1)
     own = (by_level(squares, code) + _PRIOR_GRADES * common) / (
         by_level(grades, code) + _PRIOR_GRADES
     )
@@ -99,4 +118,43 @@ def completion(
             found[f"{name}_e"] = jump * jump * (1 - chance)
         return rows.with_columns(**found)
 
-    return stage, grades.sum(0)
+    uneven = [tuple(each) for each, _ in rates.tables if arm not in each or exact]
+    return Completion(stage, grades.sum(0), _unseen(table, grades, uneven))
+
+
+def _unseen(
+    table: pd.DataFrame, grades: np.ndarray, factors: Sequence[tuple[str, ...]]
+) -> np.ndarray:
+    """By the factor that has most. Levels with one grade show how many have none by chance, as in
+    Good and Turing's estimate. An arm with none at all is left to its own warning."""
+    mass, found = table["mass"].to_numpy(), np.zeros(grades.shape[1])
+    if "arm" in table:
+        arm = levels_of(table, ("arm",))[1]
+        mass = mass * by_level(grades, arm).any(1)[arm]
+    for keys in factors:
+        code = levels_of(table, keys)[1]
+        share, counts = np.bincount(code, mass) / mass.sum(), by_level(grades, code)
+        found = np.maximum(found, share @ (counts == 0) - 2 * share @ (counts == 1))
+    return found
+
+
+def allow_for_unseen(facts: DesignFacts, shares: dict[str, float], spread: float) -> list[Finding]:
+    """By policy. Its reward on those rows may be off by as much as grades `spread`."""
+    if not (shares := {name: each for name, each in shares.items() if each > _NOTABLE}):
+        return []
+    allowed = facts.allowances.setdefault(REWARD, {})
+    allowed |= {x: float(np.hypot(allowed.get(x, 0.0), y * spread)) for x, y in shares.items()}
+    message = (
+        f"About {max(shares.values()):.0%} of the rows are of a period, intent, segment or judge's "
+        "score that has no true rewards, and the intervals allow for that. Grade some of every "
+        "kind, as `bayesope audit --grades` does."
+    )
+    return [Finding("grades_uneven", message, details={"shares": shares})]
+
+
+def band(plan: Plan, score: nw.Expr) -> nw.Expr:
+    """The nearest whole number of standard deviations from its mean, up to a few."""
+    seen = overall(plan, plan.decided(), {"one": MASS * score, "two": MASS * score * score})
+    mean = seen["one"] / seen["mass"]
+    spread = max(seen["two"] / seen["mass"] - mean**2, 1e-9 * mean**2, 1e-300) ** 0.5
+    return ((score - mean) / spread + 0.5).clip(-_BANDS, _BANDS).floor()

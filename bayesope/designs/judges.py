@@ -11,15 +11,13 @@ from bayesope.columns.plan import LARGEST, Plan, is_given, read_or_blank
 from bayesope.columns.roles import within_range
 from bayesope.columns.survey import Survey
 from bayesope.designs.design import Design, DesignFacts
-from bayesope.designs.grading import Slot, completion, grading_keys, read_label
-from bayesope.designs.passes import COPIES, MASS, overall, totals, where
+from bayesope.designs.grading import Reach, Slot, allow_for_unseen, band, completion, grading_keys
+from bayesope.designs.passes import COPIES, overall, totals, where
 from bayesope.limits import MAX_LEVELS
 from bayesope.names import quoted
 from bayesope.options.reading import ReadOptions
 from bayesope.problems import Finding, InputError
 from bayesope.tables.table import Field, Frame
-
-_BANDS = 2  # standard deviations each way, in which a judge's curve has its own effects
 
 
 def read_proxy(plan: Plan, alias: str, column: int) -> None:
@@ -45,8 +43,7 @@ def _read_reward(plan: Plan, header: Header, options: ReadOptions) -> None:
 
 
 def read_keys(plan: Plan, options: ReadOptions) -> None:
-    """The label, and any action that is one of a few. Before the rows are gathered."""
-    read_label(plan)
+    """Any action that is one of a few. Before the rows are gathered."""
     if plan.action is None or options.arm or options.episode or options.slate:
         return
     if len(plan.survey.once(Survey.keys, plan.table.columns[plan.action])) <= MAX_LEVELS:
@@ -134,13 +131,13 @@ def _prepare(plan: Plan, options: ReadOptions, facts: DesignFacts) -> list[Findi
         proxies = [*proxies, *peers]
     slot = Slot("judged", graded, nw.col("r"), nw.col("guess"))
     guess = weighted_sum(proxies, slopes(plan, [slot], [proxies], arm))
-    seen = overall(plan, plan.decided(), {"one": MASS * guess, "two": MASS * guess * guess})
-    mean = seen["one"] / seen["mass"]
-    spread = max(seen["two"] / seen["mass"] - mean**2, 1e-9 * mean**2, 1e-300) ** 0.5
-    band = ((guess - mean) / spread + 0.5).clip(-_BANDS, _BANDS).floor()
-    plan.deciding.append(lambda rows: rows.with_columns(guess=guess, band=band, stake=stake(plan)))
-    keys = ["band", *["stake"] * (arm != "arm"), *grading_keys(plan)]
-    completed, _ = completion(plan, [slot], keys, float(np.ptp(plan.ranges["r"])), arm)
+    # A slope cannot be learnt from grades of one score, so the bands are of a raw one.
+    bands = {"band": band(plan, nw.col(proxies[0]))}
+    bands |= {"guessed_band": band(plan, guess)} if len(facts.proxies) > 1 else {}
+    plan.deciding.append(lambda rows: rows.with_columns(guess=guess, **bands, stake=stake(plan)))
+    keys = [*bands, *["stake"] * (arm != "arm"), *grading_keys(plan)]
+    reach = Reach.of(*plan.ranges["r"], options.reward_range)
+    completed, _, unseen = completion(plan, [slot], keys, reach, arm)
 
     def judged(rows: Frame) -> Frame:
         found = {"r": nw.col("judged"), "excess": where(graded, nw.col("excess"))}
@@ -151,7 +148,7 @@ def _prepare(plan: Plan, options: ReadOptions, facts: DesignFacts) -> list[Findi
         return completed(rows).with_columns(**found)
 
     plan.deciding.append(judged)
-    return []
+    return allow_for_unseen(facts, dict.fromkeys(plan.policies, unseen[0]), reach.width / 2)
 
 
 JUDGES = Design(

@@ -11,7 +11,7 @@ from bayesope.columns.roles import Reader, decisions_unused, is_filled, make_pla
 from bayesope.columns.survey import Survey
 from bayesope.designs import judges
 from bayesope.designs.action_groups import ACTION_GROUPS
-from bayesope.designs.arms import ARMS, TIME_NAMES
+from bayesope.designs.arms import ARMS, is_named_as_time
 from bayesope.designs.bucket import BUCKET
 from bayesope.designs.continuous import CONTINUOUS
 from bayesope.designs.design import Design, DesignFacts
@@ -20,6 +20,7 @@ from bayesope.designs.eval_sets import EVAL_SET
 from bayesope.designs.gathering import count_blanks_as_zero
 from bayesope.designs.hints import HINTING, unnamed_gathering
 from bayesope.designs.judges import JUDGES
+from bayesope.designs.shares import read_labels
 from bayesope.designs.slates import SLATES
 from bayesope.names import Recogniser, listing
 from bayesope.options.reading import ReadOptions
@@ -39,8 +40,12 @@ class Planned(NamedTuple):
 def design_columns(options: ReadOptions) -> Recogniser:
     """Those of an eval set, and those that hint at a design."""
     prefixes = [options.reward or "reward", *options.metrics, *(options.proxy or ())]
-    named = recognising([*HINTING, *TIME_NAMES * bool(options.arm)], prefixes)
-    return lambda column: named(column) or named(column.replace(":", "_", 1))
+    named = recognising(HINTING, prefixes)
+    return lambda column: (
+        named(column)
+        or named(column.replace(":", "_", 1))
+        or bool(options.arm and is_named_as_time(column))
+    )
 
 
 def designs_of(header: Header, options: ReadOptions) -> list[Design]:
@@ -78,6 +83,8 @@ def plan_table(header: Header, part: Part, request: Request, survey: Survey) -> 
     readers: dict[str, Reader] = {x: y for each in designs for x, y in each.readers.items()}
     plan = make_plan(header, part, request, survey, readers)
     plan.findings += unused
+    if any(each in (EVAL_SET, BUCKET, ARMS, JUDGES) for each in designs):
+        read_labels(plan, options)
     if JUDGES in designs:
         judges.read_keys(plan, options)
     if plan.is_gathered:

@@ -15,16 +15,23 @@ from bayesope.columns.header import Header
 from bayesope.columns.plan import Plan
 from bayesope.columns.times import PERIOD
 from bayesope.designs.design import Design, DesignFacts
-from bayesope.designs.gathering import ID, READERS, add_up_allowances, gather, read_id
+from bayesope.designs.gathering import (
+    FEWEST_SHOWING,
+    FIRST_LOOK,
+    ID,
+    READERS,
+    add_up_allowances,
+    gather,
+    look_at_rewards,
+    read_id,
+)
 from bayesope.designs.interactions import interactions
-from bayesope.designs.passes import Terms, grouped, overall, residuals, where
-from bayesope.names import listing, quoted
+from bayesope.designs.passes import Terms, grouped, overall, residuals
+from bayesope.names import listing
 from bayesope.options.reading import ReadOptions
 from bayesope.problems import Finding, InputError
 from bayesope.tables.table import Field, Frame
 
-_FIRST_LOOK = 500_000  # rows, which show the form of the pages
-_FEWEST_PAGES = 5  # that show it
 _REPEATS_EXPECTED = 7.0  # so that none is no chance
 _SHOWN, _ALARM = 2.3, 3.3  # standard errors, of an interaction and of dependent slots
 
@@ -49,8 +56,10 @@ def _prepare(plan: Plan, options: ReadOptions, facts: DesignFacts) -> list[Findi
             "drawn independently, and a page's one reward cannot be shared among them. Give each "
             "slot's own reward; or give a row for each page, with the whole ranking's propensity."
         )
-    if is_drawn and not form.is_ranking:
-        findings = _allow_for_interactions(plan, facts)
+    if is_drawn:
+        findings = _allow_for_interactions(
+            plan, facts, _slot_fields(plan, options) if form.is_ranking else {}
+        )
 
     def terms(rows: Frame) -> tuple[Frame, Terms]:
         found = {"slots": nw.lit(1.0)}
@@ -81,40 +90,33 @@ def _prepare(plan: Plan, options: ReadOptions, facts: DesignFacts) -> list[Findi
     return findings
 
 
-def _form(plan: Plan, options: ReadOptions) -> _Form:
+def _slot_fields(plan: Plan, options: ReadOptions) -> dict[str, Field]:
+    """`slot` and `shown`, where the table has them."""
     position = Header(plan.table).find_any(options.position or "position", "slot", "rank")
-    extra = {} if position is None else {"slot": Field(position, "number")}
-    extra |= {} if plan.action is None else {"shown": Field(plan.action, "label")}
-    rows, reward = plan.weighed(extra).head(_FIRST_LOOK), nw.col("r")
-    paid, chance = reward != 0, nw.col("propensity") if plan.policies else nw.lit(1.0)
-    slot = nw.lit(0.0) if position is None else nw.col("slot")
-    sums = {"slots": nw.lit(1.0), "paid": where(paid), "chance": chance, "inverse": 1 / chance}
-    least = {"low": reward, "first": slot, "paid_at": nw.when(paid).then(slot)}
-    most = {"high": reward, "last": slot, **{x: nw.col(x) for x in ("bad", "mass", "copies")}}
-    slots, several = nw.col("slots"), nw.col("slots") > 1
-    counts = {
-        "copied": several & (nw.col("paid") > 0) & (nw.col("low") == nw.col("high")),
-        "unlike": several & (nw.col("low") != nw.col("high")),
-        "paid_twice": nw.col("paid") > 1,
-        "paid_late": nw.col("paid_at") > nw.col("first"),
-        "paid_early": nw.col("paid_at") < nw.col("last"),
-        "repeats": nw.col("chance") * (slots - 1) / 2,  # expected, if slots were drawn alike
-        "inverse": nw.col("inverse"),
-        "slots": slots,
-    }
-    seen = overall(plan, grouped(rows, [ID], sums, least, most), counts, most={"longest": slots})
-    if seen["copied"] >= _FEWEST_PAGES and not seen["unlike"]:
-        name = quoted(plan.table.columns[plan.fields["reward"].column])
-        raise InputError(
-            f"In {plan.table.name}, {name} is the same on every slot of a page, so the page's one "
-            "reward seems to be copied to each. Rows are added up: keep it on one row of each "
-            "page, and leave the others empty or 0."
-        )
-    by_slot = max(seen["paid_twice"], min(seen["paid_late"], seen["paid_early"])) >= _FEWEST_PAGES
+    found = {} if position is None else {"slot": Field(position, "number")}
+    return found | ({} if plan.action is None else {"shown": Field(plan.action, "label")})
+
+
+def _form(plan: Plan, options: ReadOptions) -> _Form:
+    extra = _slot_fields(plan, options)
+    rows, slot = (
+        plan.weighed(extra).head(FIRST_LOOK),
+        nw.col("slot") if "slot" in extra else nw.lit(0.0),
+    )
+    paid = look_at_rewards(
+        plan, plan.weighed(extra) if options.proxy else rows, options, "page", slot
+    )
+    by_slot = max(paid["paid_twice"], min(paid["paid_late"], paid["paid_early"])) >= FEWEST_SHOWING
+    chance, slots = nw.col("propensity") if plan.policies else nw.lit(1.0), nw.col("slots")
+    sums = {"slots": nw.lit(1.0), "chance": chance, "inverse": 1 / chance}
+    most = {name: nw.col(name) for name in ("bad", "mass", "copies")}
+    counts = {"inverse": nw.col("inverse"), "slots": slots}
+    counts["repeats"] = nw.col("chance") * (slots - 1) / 2  # expected, if slots were drawn alike
+    seen = overall(plan, grouped(rows, [ID], sums, most=most), counts, most={"longest": slots})
     if plan.action is None or not plan.policies or seen["repeats"] < _REPEATS_EXPECTED:
         return _Form(by_slot, False)
     pairs, actions = (_distinct(plan, rows, *keys) for keys in ((ID, "shown"), ("shown",)))
-    if position is None:  # E 1 / propensity is the number of a slot's actions
+    if "slot" not in extra:  # E 1 / propensity is the number of a slot's actions
         overlap = seen["inverse"] / seen["slots"] * seen["longest"] / actions
     else:
         overlap = _distinct(plan, rows, "slot", "shown") / actions
@@ -125,19 +127,27 @@ def _distinct(plan: Plan, rows: Frame, *keys: str) -> int:
     return int(plan.table.fetch(rows.select(keys).unique().select(size=nw.len()))["size"][0])
 
 
-def _allow_for_interactions(plan: Plan, facts: DesignFacts) -> list[Finding]:
-    rows = plan.weighed()
+def _allow_for_interactions(
+    plan: Plan, facts: DesignFacts, of_ranking: dict[str, Field]
+) -> list[Finding]:
+    """A ranking's items depend on one another, so what each earns in its slot is taken off."""
+    rows = plan.weighed(of_ranking)
     by_metric = residuals(plan, rows)
+    if of_ranking:
+        raw = {f"residual{at}": each for at, each in enumerate(by_metric.values())}
+        left = {x: nw.col(x) - nw.col(x).mean().over(*of_ranking) for x in raw}
+        rows = rows.with_columns(**raw).with_columns(**left)
+        by_metric = dict(zip(by_metric, map(nw.col, raw), strict=True))
     found, findings = interactions(plan, rows, ID, by_metric), []
     is_dependent = found.dependence.beyond(_ALARM)[0]
     missed = [found.pairing, *[found.crossing] * plan.own_rewards]
     allowed = np.sqrt(sum(np.where(x.beyond(_SHOWN), x.mean**2 + x.error**2, 0) for x in missed))
-    if is_dependent.any():  # the tests then say nothing, and rewards by slot do not need them
+    if is_dependent.any() and not plan.own_rewards:
         message = (
             "The slots of a page were not drawn independently, so its one reward cannot be shared "
             "among them. Give each slot's own reward, or a row and a propensity for each page."
         )
-        return [] if plan.own_rewards else [Finding("slots_dependent", message)]
+        return [Finding("slots_dependent", message)]
     for metric, own in zip(by_metric, allowed.tolist(), strict=True):
         earlier = facts.allowances.get(metric, {})
         facts.allowances[metric] = {

@@ -12,11 +12,15 @@ from typing import Any, cast
 
 import tomli_w
 
+from bayesope.names import column_key
 from bayesope.options.declaration import Options, Public, changed, declaration, option
 from bayesope.options.model import BUILT_IN_MODELS, SamplerSettings
 from bayesope.options.priors import Priors
+from bayesope.options.reading import LaunchOptions
+from bayesope.options.verdict import parse_guardrail
 from bayesope.problems import InputError
 
+Kinds = tuple[type, ...]
 FILE_NAME = "review.toml"
 OF_THE_COMMAND = {"out": str} | dict.fromkeys(
     ["json", "markdown", "details", "quiet", "require_ship"], bool
@@ -71,25 +75,42 @@ def read_config(path: str | os.PathLike[str], verb: Any) -> Config:
 
 
 def _check(given: Mapping[str, Any], verb: Any, path: Path) -> None:
-    kinds: dict[str, Any] = dict.fromkeys(RECORDS, dict) | OF_THE_COMMAND
-    kinds |= {each.name: int | float for each in fields(SamplerSettings)}
+    kinds: dict[str, Kinds] = {
+        name: (kind,) for name, kind in (dict.fromkeys(RECORDS, dict) | OF_THE_COMMAND).items()
+    }
+    kinds |= _kinds_of(SamplerSettings)
+    if not {"log", "target"} <= {each.name for each in fields(verb)}:  # it is `evaluate`'s alone
+        del kinds["require_ship"]
     for each in fields(verb):
         if (flag := declaration(each).flag) and each.name != "config":
-            is_name = flag.get("metavar") in ("COLUMN", "NAME", "LABEL") and "action" not in flag
-            is_table = each.name in _PATHS
-            kinds[each.name] = str if is_name else str | list | dict if is_table else object
-    _check_keys(given, kinds, path)
-    for name, value in given.items():
-        if not isinstance(value, kinds[name]):
-            wanted = {bool: "true or false", dict: f"a table, [{name}]", int | float: "a number"}
-            wanted_here = wanted.get(kinds[name], "a text in quotes")
-            raise InputError(f"In {path}, {name} is {value!r}. Give {wanted_here}.")
+            kinds[each.name] = _kinds_of_flag(each.name, flag)
+    _check_table(given, kinds, path)
     for name in RECORDS.keys() & given.keys():
-        _check_keys(given[name], [each.name for each in fields(RECORDS[name])], path, name)
-        for key in (
-            key for key, value in given[name].items() if not isinstance(value, int | float)
-        ):
-            raise InputError(f"In {path}, {key} is {given[name][key]!r}. Give a number.")
+        _check_table(given[name], _kinds_of(RECORDS[name]), path, name)
+
+
+def _kinds_of(record: Any) -> dict[str, Kinds]:
+    return {each.name: (bool,) if each.name == "exact" else (int, float) for each in fields(record)}
+
+
+def _kinds_of_flag(name: str, flag: Mapping[str, Any]) -> Kinds:
+    """Empty where the option checks its value itself."""
+    if name in _PATHS:
+        return str, list, dict
+    if "metavar" not in flag:
+        return (bool,)
+    return (str,) if flag["metavar"] in ("COLUMN", "NAME", "LABEL") and "action" not in flag else ()
+
+
+def _check_table(
+    given: Mapping[str, Any], kinds: Mapping[str, Kinds], path: Path, table: str = ""
+) -> None:
+    _check_keys(given, kinds, path, table)
+    for name, value in given.items():
+        if kinds[name] and type(value) not in kinds[name]:
+            wanted = {bool: "true or false", dict: f"a table, [{name}]", int: "a number"}
+            kind = wanted.get(kinds[name][0], "a text in quotes")
+            raise InputError(f"In {path}, {name} is {value!r}. Give {kind}.")
 
 
 def _check_keys(
@@ -128,6 +149,19 @@ def with_records(given: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+def overridden(held: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """A guardrail replaces only those on its own column, so that adding one drops no other."""
+    found = {**held, **given}
+    if held.get("guardrail") and given.get("guardrail"):
+        old, new = (LaunchOptions(guardrail=x["guardrail"]).guardrail or () for x in (held, given))
+        named = {column_key(parse_guardrail(each).column) for each in new}
+        found["guardrail"] = [
+            *new,
+            *(x for x in old if column_key(parse_guardrail(x).column) not in named),
+        ]
+    return found
+
+
 def configurable(record: Any) -> Callable[[Public], Public]:
     """Let a verb take its `config`. The keys that only the command has are passed over."""
     positional = [each.name for each in fields(record) if not each.kw_only]
@@ -141,7 +175,7 @@ def configurable(record: Any) -> Callable[[Public], Public]:
             held = with_paths(config.given, partial(os.path.join, config.folder), config.folder)
             unused = {*OF_THE_COMMAND, *positional[: len(tables)]}
             kept = {name: value for name, value in held.items() if name not in unused}
-            return verb(*tables, **with_records(kept) | given)
+            return verb(*tables, **overridden(with_records(kept), given))
 
         return cast(Public, configured)
 

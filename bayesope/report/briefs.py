@@ -150,9 +150,13 @@ def changes_brief(found: Changes) -> Brief:
 
 
 def _alike(found: Change) -> list[str]:
-    """To two digits of the change's width."""
-    form = f"{{:+z,.{min(decimals(found.change.upper - found.change.lower), 9)}f}}"
+    """To two digits of the change's width, and one of the earlier figure."""
     figures = found.earlier, found.later, found.change
+    places = max(
+        decimals(found.change.upper - found.change.lower),
+        decimals(10 * abs(found.earlier.estimate)),
+    )
+    form = f"{{:+z,.{min(places, 6)}f}}"
     return [f"{form} [{form}, {form}]".format(*vars(each).values()) for each in figures]
 
 
@@ -166,6 +170,8 @@ def _changes_headline(found: Changes, differing: list[str]) -> str:
     opening = "The reviews agree" if found.agrees else "The reviews disagree"
     if found.is_canary:
         opening = "The prediction held" if found.agrees else "The prediction did not hold"
+        if found.agrees and all(x.later.lower < 0 < x.later.upper for x in found.policies.values()):
+            return "The prediction held so far, but the canary cannot yet tell it from no lift"
     which = f"the lift of {listing(differing, 3)}" if differing else "no lift"
     return f"{opening}: {which} changed by more than noise"
 

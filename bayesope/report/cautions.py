@@ -22,6 +22,7 @@ _TOPICS = {
     "few_periods": "the log is too short to measure drift",
     "few_rewards": "the log has very few rewards",
     "few_units": "the log has few users or sessions",
+    "grades_uneven": "some kinds of rows have no true rewards",
     "guardrail_unnamed": "a stored guardrail has no limit",
     "heavy_rewards": "a few large rewards carry the estimate",
     "hidden_confounder": "an unrecorded cause could bias the lift",
@@ -70,6 +71,7 @@ _TOPICS = {
 # The intervals allow for these, so they can leave a verdict open without holding it back.
 _WIDENING = {
     "few_rewards",
+    "grades_uneven",
     "intent_unsupported",
     "items_differ",
     "lift_unstable",

@@ -35,7 +35,7 @@ _ASSUMED = {
     ),
     "continuous": (
         "The reward changes smoothly with the action.",
-        "A spike narrower than the bandwidth would not show.",
+        "A jump or a spike narrower than the bandwidth would not show.",
     ),
 }
 
@@ -47,7 +47,8 @@ def source(review: Review) -> str:
     for kind in _SOURCES.keys() & design.kinds:
         what = f"{design.decisions} of {_SOURCES[kind]}"
     graded = f", {design.graded_rows:,.0f} of them graded" * bool(design.proxies)
-    return f"{review.inputs['log'].rows:,.0f} {what}{graded}"
+    totals = ", whose totals are read as successes out of the count" * design.from_totals
+    return f"{review.inputs['log'].rows:,.0f} {what}{graded}{totals}"
 
 
 def facts(review: Review) -> Iterator[str]:
@@ -80,4 +81,5 @@ def _counts(rows: dict[str, float]) -> str:
 
 
 def assumptions(review: Review) -> list[tuple[str, str]]:
-    return [_ASSUMED[kind] for kind in (review.facts.design.kinds if review.facts.design else ())]
+    kinds = review.facts.design.kinds if review.facts.design else ()
+    return [_ASSUMED[kind] for kind in kinds if kind in _ASSUMED]

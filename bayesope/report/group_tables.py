@@ -222,4 +222,7 @@ def plan(policies: Mapping[str, Needs], power: float) -> TextTable:
     )
     listed = [[name, VERDICT_WORDS[each.verdict], *rows(each)] for name, each in policies.items()]
     table = TextTable("What would settle it", header, listed, note, text_columns=(0, 1))
-    return table.without(["Grades"] * (not any(each.grades for each in policies.values())))
+    return table.without(
+        ["Grades"]
+        * (not any(each.grades or "grades" in (each.together or ()) for each in policies.values()))
+    )

@@ -7,9 +7,11 @@ of the summary in posterior.nc shows it, and the copies are read instead.
 
 from __future__ import annotations
 
+import codecs
 import hashlib
 import json
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Callable, Mapping
@@ -52,10 +54,18 @@ def check_destination(folder: Path, names: tuple[str, ...] = (SUMMARY, POSTERIOR
         if path.exists() and not (
             path.is_dir() if path.name == TABLES else path.is_file() and holds_result
         ):
-            raise InputError(
-                f"Saving would replace {path}, which is not part of a bayesope result. "
-                "Move it, or choose another folder."
-            )
+            raise _strangers(path)
+
+
+def _strangers(path: Path) -> InputError:
+    return InputError(
+        f"Saving would replace {path}, which is not part of a bayesope result. "
+        "Move it, or choose another folder."
+    )
+
+
+def _first_heading(table: bytes) -> bytes:
+    return re.split(rb"[,\r\n]", table.removeprefix(codecs.BOM_UTF8), maxsplit=1)[0]
 
 
 def _is_ours(path: Path) -> bool:
@@ -88,8 +98,19 @@ def write_result(
     # Made in memory: HDF5 does not recover from a write that fails, as on a full disk.
     posterior = tree.to_netcdf(engine="h5netcdf", encoding=encoding)
     files: dict[str, Any] = {POSTERIOR: posterior, SUMMARY: text.encode(), REPORT: page.encode()}
-    replace_files(folder, files | {f"{TABLES}/{x}.csv": each for x, each in tables.items()})
-    if not config.is_users_own(folder / config.FILE_NAME):  # it repeats an earlier review
+    earlier = (folder / SUMMARY).read_bytes() if _is_ours(folder / SUMMARY) else b""
+    had_tables = not re.search(rb'"format_version": [1-4]\b', earlier[:512])
+    for name, content in tables.items():
+        files[f"{TABLES}/{name}.csv"] = content
+        path = folder / TABLES / f"{name}.csv"
+        if path.is_file() and not (
+            had_tables and _first_heading(path.read_bytes()) == _first_heading(content)
+        ):
+            raise _strangers(path)
+    replace_files(folder, files)
+    if not (
+        earlier == files[SUMMARY] or config.is_users_own(folder / config.FILE_NAME)
+    ):  # it repeats another review
         (folder / config.FILE_NAME).unlink(missing_ok=True)
 
 

@@ -62,6 +62,8 @@ class Paths:
         except OSError as error:
             broken = path.is_symlink() and not os.access(path, os.F_OK)
             cause = "it is a broken link" if broken else error.strerror
+            if "*" in path.name:
+                cause = "patterns are not expanded here, so give a folder or a list"
             raise InputError(f"Cannot read {path}: {cause}. Check the path.") from None
         identity = (status.st_dev, status.st_ino) if status.st_ino else path.resolve()
         if identity in self._seen:

@@ -42,6 +42,16 @@ def beta_shapes(
     return high - moved, low + moved
 
 
+def rows_at_an_end(mean: np.ndarray, variance: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Where grades are all alike, the ungraded rows must not outweigh the prior.
+
+    Within a standard error of an end, rows count as the n trials without a miss whose Jeffreys
+    posterior has that variance, about 1 / (2 n^2).
+    """
+    is_near = (mean * (1 - mean)) ** 2 < variance
+    return np.where(is_near, np.minimum(rows, np.sqrt(_JEFFREYS / (variance + TINY))), rows)
+
+
 def beta_variance(high: np.ndarray, low: np.ndarray) -> np.ndarray:
     total = high + low
     return np.asarray(high * low / (total**2 * (total + 1)))

@@ -204,6 +204,8 @@ class _Fit:
         variance, noise = self._with_few_grades(variance, noise)
         effective_rows = (clear @ self.weight).clip(0) ** 2 / (clear @ squared_weight + TINY)
         effective_rows[list(shift.unsupported)] = 0
+        if self.sums.graded is not None:
+            effective_rows = beta.rows_at_an_end(mean, variance, effective_rows)
         mixes = np.mean([shift.source_share, shift.target_share], axis=(1, 2))
         high, low = beta.beta_shapes(mean, variance, effective_rows, mixes)
         # Where the prior adds to what the rows show, its part of the noise is drawn afresh.

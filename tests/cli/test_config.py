@@ -67,6 +67,11 @@ def test_flags_win_and_their_paths_start_where_they_are_typed(team, review):
     assert review("--config", "here/review.toml") == found
 
 
+def test_a_flags_guardrail_drops_none_on_another_column(team, review):
+    limits = review("--config", team, "--guardrail", "reward>=0.1")["criteria"]["guardrails"]
+    assert [each["column"] for each in limits] == ["reward", "cost"]
+
+
 def test_the_saved_config_gives_the_same_json_from_another_folder(review, monkeypatch, tmp_path):
     monkeypatch.chdir("../team")
     Path("mixes.csv").write_text("intent,summer\na,0.5\nb,0.5\n")
@@ -88,6 +93,7 @@ def test_a_users_own_config_is_never_replaced(team, command):
     before = team.read_bytes()
     status, out, error = command("evaluate", "--config", team)
     assert (status, out[:4], team.read_bytes()) == (3, "### ", before)
+    assert command("evaluate", "--config", team, "--no-require-ship")[0] == 0
     assert "is your own" in error and team.with_name("summary.json").exists()
 
 
@@ -105,6 +111,7 @@ def test_saving_another_result_drops_the_config_of_the_earlier_one(team, review)
         ("[settings]\nnum_chain = 1", "'num_chain' under [settings]"),
         ("[priors]\nseed = 1", "go above [priors]"),
         ("reward = 3", "reward is 3"),
+        ("num_chains = true", "Give a number"),
         ("json = 'yes'", "true or false"),
         ("min_lift = 2%", "line 1"),
         ("level = 0.8", "no LOG"),

@@ -38,15 +38,21 @@ def test_a_lift_is_the_paired_stratified_mean():
     assert found.warnings == []
 
 
-def test_a_model_on_a_few_hard_rows_is_compared_on_those_rows():
+def test_a_model_on_a_few_rows_is_compared_on_those_rows():
     table = eval_set().drop(columns="choice_router")
-    few = (table["intent"] == "hard") & (table.index < 1_000)
-    table["reward_large"] = table["reward_large"].where(few)
-    large = bayesope.evaluate(table, baseline="small").policies["large"]
-    gain = (table["reward_large"] - table["reward_small"]).mean()
-    assert (large.verdict, large.lift.estimate) == ("ship", pytest.approx(gain, abs=0.01))
-    by_intent = bayesope.evaluate(table, baseline="small", segment="intent").policies["large"]
-    assert by_intent.lift.lower < 0.03 < by_intent.lift.upper  # the easy rows are unknown
+
+    def large(few, **options):
+        kept = table.assign(reward_large=table["reward_large"].where(few))
+        return bayesope.evaluate(kept, baseline="small", **options).policies["large"]
+
+    few, hard = table.index < 600, table["intent"] == "hard"
+    alone = bayesope.evaluate(table[few], baseline="small").policies["large"].lift
+    assert_alike(alone, large(few).lift, 0.25)
+    assert near(large(few | hard).lift, 0.03)
+    unknown = large(few & hard).lift  # on the easy rows
+    assert unknown.lower < -0.1 and unknown.upper > 0.1
+    table.loc[~few, "reward_small"] = np.nan
+    assert_alike(alone, large(few).lift, 0.25)
     none = bayesope.evaluate(table.assign(reward_large=np.nan), baseline="small")
     assert none.policies["large"].verdict == "cannot_tell" and "ungraded" in codes(none)
 
@@ -79,4 +85,7 @@ def test_bad_eval_sets_are_refused_by_cause():
     refused("both as an eval set and with --continuous", table, continuous=True)
     assert "baseline_unnamed" in codes(bayesope.evaluate(table))
     renamed = table.rename(columns=lambda name: name.replace("reward_", "ok:"))
-    assert len(bayesope.evaluate(renamed, reward="ok", policies="small,router").policies) == 2
+    assert (
+        len(bayesope.evaluate(renamed, reward="ok", policies="router", baseline="small").policies)
+        == 2
+    )

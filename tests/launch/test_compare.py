@@ -88,3 +88,10 @@ def test_reviews_that_cannot_be_compared_are_refused(earlier, result):
         bayesope.compare(earlier, result)
     with pytest.raises(bayesope.InputError, match="--lower-is-better"):
         bayesope.compare(earlier, canary(0, 500, lower_is_better=True))
+
+
+def test_a_canary_under_a_looser_guardrail_is_held_however_it_is_spelt():
+    log = coin(np.random.default_rng(0)).rename(columns={"policy_new": "policy_New"})
+    first = bayesope.evaluate(log.assign(Cost=1), guardrail="Cost<=+5%")
+    new = bayesope.compare(first, canary(LIFT, guardrail="cost<=+500%")).policies["New"]
+    assert (new.advice, "Cost at most +5%" in new.reason) == ("hold", True)

@@ -163,3 +163,14 @@ def test_a_result_saved_in_any_version_still_opens(version, command, tmp_path):
     assert all(plot().axes for plot in (loaded.plot_psi, loaded.plot_confusion, loaded.plot_checks))
     assert command("report", folder)[0] == 0
     assert "Drift in rewards" in (folder / "report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(("version", "own"), [(4, "policy,mine\n"), (5, "user,arm\n")])
+def test_a_users_table_beside_a_result_is_kept(version, own, other, tmp_path):
+    folder = shutil.copytree(Path(__file__).with_name(f"version_{version}"), tmp_path / "old")
+    (folder / "tables").mkdir()
+    (folder / "tables" / "policies.csv").write_text(own)
+    before = contents(folder)
+    with pytest.raises(bayesope.InputError, match="not part of a bayesope result"):
+        other.save(folder)
+    assert contents(folder) == before
