@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import datetime, timedelta
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 Recogniser = Callable[[str], bool]  # is this one of the column names that we are looking for?
@@ -66,7 +66,12 @@ def label_key(value: Any) -> str:
 
 def column_key(name: Any) -> str:
     """What spellings of one column name have in common."""
-    return _GAPS.sub("_", label_key(name))
+    return _column_key(label_text(name))
+
+
+@lru_cache(maxsize=4_096)
+def _column_key(text: str) -> str:
+    return _GAPS.sub("_", label_key(text))
 
 
 def after_prefix(column: str, prefix: str) -> str | None:

@@ -130,7 +130,7 @@ def _unseen(
     mass, found = table["mass"].to_numpy(), np.zeros(grades.shape[1])
     if "arm" in table:
         arm = levels_of(table, ("arm",))[1]
-        mass = mass * by_level(grades, arm).any(1)[arm]
+        mass = mass * (by_level(grades, arm).sum(1) > 0)[arm]
     for keys in factors:
         code = levels_of(table, keys)[1]
         share, counts = np.bincount(code, mass) / mass.sum(), by_level(grades, code)

@@ -30,10 +30,12 @@ class Spellings:
     def __init__(self, parts: Sequence[EngineTable], recognise: Recogniser) -> None:
         self._parts, self._recognise = parts, recognise
         self._marks, self._readings = cache(self._find_marks), cache(_readings)
+        self._heads = cache(self._find_heads)
         self.numerals, self.date_format = cache(self._numerals), cache(self._date_format)
 
     def _numerals(self, part: EngineTable, column: int) -> Numerals:
-        found = _NUMBER.fullmatch(first_value(part, column))
+        early = self._heads(part).get(column)
+        found = _NUMBER.fullmatch(early[0] if early else first_value(part, column))
         unit, own = (found[1] or found[2] or "") if found else "", self._marks(part)
         if column not in own:
             return Numerals(unit=unit)
@@ -46,16 +48,26 @@ class Spellings:
         has_commas = not marks and any("," in each for each in own.values())
         return Numerals("," if has_commas else ".", "", unit)
 
-    def _find_marks(self, part: EngineTable) -> dict[int, Marks]:
-        """For the columns of text that may hold numbers; none if no number has a comma."""
+    def _find_heads(self, part: EngineTable) -> dict[int, list[str]]:
+        """The filled values in the first rows of our columns of text."""
         ours = (at for at, name in enumerate(part.columns) if self._recognise(name))
         fields = {f"t{at}": Field(at, "text") for at in ours if not part.holds_numbers(at)}
-        if not (fields and any(each.may_have_commas for each in self._parts)):
+        heads = part.fetch(part.select(fields).head(_FIRST_ROWS)) if fields else {}
+        empty = {"", *NULL_SPELLINGS}
+        return {
+            fields[alias].column: [x for x in map(str.strip, texts) if x.lower() not in empty]
+            for alias, texts in heads.items()
+        }
+
+    def _find_marks(self, part: EngineTable) -> dict[int, Marks]:
+        """For the columns of text that may hold numbers; none if no number has a comma."""
+        if not any(each.may_have_commas for each in self._parts):
             return {}
-        for alias, first in part.fetch(part.select(fields).head(_FIRST_ROWS)).items():
-            filled = [text for text in first if text.strip().lower() not in ("", *NULL_SPELLINGS)]
-            if filled and not any(map(_NUMBER.fullmatch, filled)):
-                del fields[alias]
+        fields = {
+            f"t{at}": Field(at, "text")
+            for at, filled in self._heads(part).items()
+            if not filled or any(map(_NUMBER.fullmatch, filled))
+        }
         if not fields:
             return {}
         rows = part.select(fields)

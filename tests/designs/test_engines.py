@@ -58,9 +58,8 @@ def test_shuffled_parts_polars_and_statistics_agree(design, tmp_path):
     assert found.warnings == stored.warnings
 
 
-@pytest.mark.parametrize(
-    "design", [x if x == "episodes" else pytest.param(x, marks=pytest.mark.slow) for x in LOGS]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("design", LOGS)
 def test_spark_agrees(design, spark, tmp_path):
     log, options = LOGS[design]()
     log.to_parquet(tmp_path / "log", coerce_timestamps="us")

@@ -78,7 +78,7 @@ def test_one_command_reads_files_and_an_encoder_adds_a_mapper(tmp_path, command,
     for table, path in zip((LOG, TARGET, few), paths, strict=True):
         table.to_csv(path, index=False)
     flags = "--text", "Message", "--examples", paths[2], "--encoder", "some/model"
-    status, out, _ = command("evaluate", *paths[:2], *flags)
+    status, out, _ = command("evaluate", *paths[:2], *flags, "--details")
     assert (status, loaded) == (0, ["some/model"])
     assert "mapper_encoder" in out
     assert "few examples of 'travel' (8)" in out
