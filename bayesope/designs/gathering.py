@@ -14,7 +14,7 @@ from bayesope.problems import InputError
 from bayesope.tables.table import NO_INTEGER, Frame
 
 ID = "decision"
-FIRST_LOOK = 500_000  # rows, which show the form of the decisions
+FIRST_LOOK = 100_000  # rows, which show the form of the decisions
 FEWEST_SHOWING = 5  # decisions, that show it
 _STRAY = 100  # decisions with a copied reward, for each without
 
