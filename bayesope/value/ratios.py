@@ -17,6 +17,7 @@ from bayesope.value.pooling import pooled
 from bayesope.value.resampling import Factor, Score
 from bayesope.value.residuals import LevelValues, level_values, overall_means, residuals
 
+_NO_ROWS = 1e-12  # a mean weight, below which a policy starts from the log's means
 _LEAST_DENOMINATOR = 1e-6  # of its mean, in any intent
 
 
@@ -38,7 +39,10 @@ def ratio_means(
     for sums in (strata.rewards, strata.metric(str(strata.per))):
         weight, total = (by_level @ (weights * sums.totals[..., term]) for term in range(2))
         overall, row = total.sum(0) / (weight.sum(0) + TINY), weight.sum(0) / sums.rows.sum()
-        means.append(pooled(total / (weight + TINY), overall, weight, row + TINY))
+        overall = np.where(row > _NO_ROWS * row[0], overall, overall[0])
+        means.append(
+            pooled(total / (weight + TINY), overall, weight, row + _NO_ROWS * row[0] + TINY)
+        )
     if not (positive := means[1].max(0) > 0).all():
         name = (None, *sums.policies)[positive.argmin()]
         rows = f"that {name!r} could have made" if name else "of the log"

@@ -98,3 +98,10 @@ def test_a_ranking_whose_items_take_each_others_clicks_does_not_ship(rivalry):
     new = bayesope.evaluate(log, slate="page").policies["new"]
     assert (new.verdict == "ship") == (not rivalry)
     assert near(new.value, 0.8 * (1 - rivalry))
+
+
+def test_a_ratio_that_no_episode_bears_on_is_unknown():
+    log = chats(np.random.default_rng(0), 500).assign(views=2, policy_never=lambda x: x["turn"])
+    log["reward"] *= log["turn"]
+    never = bayesope.evaluate(log, episode="chat", step="turn", per="views").policies["never"]
+    assert never.verdict == "cannot_tell" and never.value.upper - never.value.lower > 0.1
