@@ -30,7 +30,8 @@ def maturity_of(
     plans = [plan for part in parts if (plan := _timed(part, options))]
     for plan in filter(lambda each: each.rules, plans):
         check_values(plan)
-    ends = [x.table.fetch(x.rows().select(nw.col("time").max()))["time"].tolist() for x in plans]
+    last = nw.when(nw.col("time").is_finite()).then(nw.col("time")).max().alias("time")
+    ends = [x.table.fetch(x.rows().select(last))["time"].tolist() for x in plans]
     latest = float(np.nanmax(np.array([[-np.inf], *ends], float)))
     uses: Counter[str] = Counter()
     if earlier and earlier.latest >= _iso(latest):

@@ -21,7 +21,11 @@ def decide(contest: Contest, judged: Mapping[str, Judgement]) -> Decision:
 
     def standing(name: str) -> tuple[bool, bool, float]:
         sound = all(each.verdict != "broken" for each in judged[name].guardrails.values())
-        return judged[name].verdict == "ship", sound, mean[index(name)]
+        return (
+            judged[name].verdict == "ship",
+            sound,
+            float(f"{mean[index(name)]:.10g}"),
+        )  # ties keep their order
 
     names = [name for name in judged if name != contest.fit.criteria.baseline]
     ranking = sorted(names, key=standing, reverse=True)

@@ -145,7 +145,7 @@ def _open_totals(plan: Plan) -> bool:
     rows, is_total = plan.weighed(dates), (count > 1) & (reward != 0) & (reward != 1)
     sums = {"totals": is_total, "fractions": reward != reward.round(0), "over": reward > count}
     sums["all_succeed"] = (count >= _LARGE_COUNT) & (reward == 1)
-    seen = overall(plan, rows, sums, {"least": reward}, {"most": reward, "fewest": -count})
+    seen = overall(plan, rows, sums, {"least": reward}, {"most": reward, "fewest": 0 - count})
     if not (seen["totals"] or (seen["all_succeed"] and -seen["fewest"] >= _LARGE_COUNT)):
         return False
     keys = ["arm", *plan.label_keys, *label_keys(plan), *plan.groups.values(), *dates]

@@ -108,8 +108,10 @@ class PolarsTable(EngineTable):
         hour, minute, second, zone_hour, zone_minute = (
             parts[n].cast(pl.Float64).fill_null(0) for n in (1, 2, 3, 6, 7)
         )
-        hour = pl.coalesce(hour % 12 + 12 * (parts[4] == "p"), hour)
-        zone = pl.when(parts[5] == "-").then(-60).otherwise(60) * (60 * zone_hour + zone_minute)
+        hour = pl.coalesce(hour % 12 + 12 * (parts[4] == "p").cast(pl.Float64), hour)
+        zone = (60 - 120 * (parts[5] == "-").cast(pl.Float64).fill_null(0)) * (
+            60 * zone_hour + zone_minute
+        )
         day = self._words(parts[0], format_).str.to_date(format_, strict=False).dt.epoch("s")
         return day + 3600 * hour + 60 * minute + second - zone
 

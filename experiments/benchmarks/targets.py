@@ -114,7 +114,9 @@ class Bench:
         (log, target), path = self._tables(REVIEWS["ten"], 0), self.state / "launch.csv"
         if not path.exists():
             table, rng = pd.read_csv(log), np.random.default_rng(0)
-            table["time"] = np.datetime64("2026-01-05") + rng.integers(84, size=len(table))
+            table["time"] = np.datetime64("2026-01-05") + rng.integers(
+                84, size=len(table)
+            ) * np.timedelta64(1, "D")
             costs = {f"cost_{n}": rng.gamma(2, size=len(table)) for n in range(5)}
             table.assign(shop=rng.integers(20, size=len(table)), **costs).to_csv(path, index=False)
         return [str(path), target]

@@ -168,7 +168,7 @@ def _calendar(rng: np.random.Generator, options: tuple[str, ...], moving: bool) 
     ramps = moving and "loggers" not in options and rng.random() < 0.6
     trend = moving * np.minimum(day / LOG_DAYS, 1)
     return Calendar(
-        first_day=np.datetime64("2026-01-05") + weekday,  # from a Monday
+        first_day=np.datetime64("2026-01-05") + weekday * np.timedelta64(1, "D"),  # from a Monday
         ramp=0.9 * ramps * rollout,
         retired_share=("loggers" in options) * (1 - rollout),
         mix_moved=rng.uniform(0, 0.6) * trend,

@@ -44,7 +44,12 @@ def ramped_log(case: str, seed: int) -> tuple[pd.DataFrame, dict[str, Any]]:
     moved = np.clip((day - rng.uniform(0.2, 0.6) * days) / rng.uniform(1, 0.3 * days), 0, 1)
     is_new = rng.random(len(day)) < (0.01 + 0.49 * moved if "week" in case else 0.5 + 0.49 * moved)
     rate = (0.1 + 0.1 * moved) * (rng.gamma(2, 0.5, len(day)) if repeats > 1 else 1)
-    log = pd.DataFrame({"day": np.datetime64("2026-01-05") + day, "user": np.arange(len(day))})
+    log = pd.DataFrame(
+        {
+            "day": np.datetime64("2026-01-05") + day * np.timedelta64(1, "D"),
+            "user": np.arange(len(day)),
+        }
+    )
     log = log.assign(arm=np.where(is_new, "new", "control"), reward=rate).loc[
         log.index.repeat(repeats)
     ]

@@ -28,7 +28,11 @@ def daily_log(gap: float, seed: int) -> tuple[pd.DataFrame, np.ndarray]:
     rows = rng.multinomial(ROWS, [0.5, 0.5], DAYS)
     clicks = rng.binomial(rows, [RATE - gap / 2, RATE + gap / 2])
     reward, day, action = np.indices((2, DAYS, 2)).reshape(3, -1)
-    columns = {"number": day, "day": np.datetime64("2026-01-05") + day, "reward": reward}
+    columns = {
+        "number": day,
+        "day": np.datetime64("2026-01-05") + day * np.timedelta64(1, "D"),
+        "reward": reward,
+    }
     columns |= {"policy_new": CANDIDATE[action], "count": np.ravel([rows - clicks, clicks])}
     rows, clicks = rows.cumsum(0), clicks.cumsum(0)
     score = np.diff(clicks / rows)[:, 0] / np.sqrt(RATE * (1 - RATE) * (1 / rows).sum(1))

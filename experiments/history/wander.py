@@ -31,7 +31,7 @@ def weekly_log(
     clicks = rng.binomial(rows, rates)
     reward, week, action = np.indices((2, *rates.shape)).reshape(3, -1)
     columns = {
-        "day": np.datetime64("2026-01-05") + 7 * week,
+        "day": np.datetime64("2026-01-05") + 7 * week * np.timedelta64(1, "D"),
         "reward": reward,
         "propensity": logger[action],
         "policy_new": candidate[action],

@@ -23,7 +23,7 @@ def propensities(case: str, seed: int, rows: int = 20_000) -> dict[str, Any]:
     action = action[user] if "user" in case else action
     log = pd.DataFrame({"action": action, "propensity": chances[intent, action], "user": user})
     log = log.assign(intent=intent, reward=rng.binomial(1, 0.2, rows), policy_new=log["propensity"])
-    log["day"] = np.datetime64("2026-01-05") + rng.integers(10, size=rows)
+    log["day"] = np.datetime64("2026-01-05") + rng.integers(10, size=rows) * np.timedelta64(1, "D")
     options: dict[str, Any] = {"unit": "user"} if "user" in case else {}
     result = bayesope.evaluate(log, log[["intent", "user"]], time="day", **options)
     return {"doubted": any(each.code == "propensities_wrong" for each in result.warnings)}

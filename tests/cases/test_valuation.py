@@ -81,8 +81,11 @@ def test_a_score_that_echoes_a_segment_does_not_undo_its_shift(rng, further):
     predicted, losing = further == "predicted", rng.random(40_000) < 0.25
     gain = np.where(losing, -0.1, 0.1)
     log = coin(rng, 40_000, gain=gain, **traffic(losing))
-    log["day"], log["version"] = MONDAY + rng.integers(14, size=len(log)), "v2"
-    log.loc[log.day < MONDAY + 4, "version"] = "v1"
+    log["day"], log["version"] = (
+        MONDAY + rng.integers(14, size=len(log)) * np.timedelta64(1, "D"),
+        "v2",
+    )
+    log.loc[log.day < MONDAY + 4 * np.timedelta64(1, "D"), "version"] = "v1"
     log["cost"] = rng.binomial(1, 0.5 - gain * log.action)
     if predicted:
         log["predicted_reward"] = log.predicted_value_new
@@ -170,7 +173,9 @@ def rising_log(rng, before, after, rows=28_000):
     """Two equal arms pay 10% for a week, then 20%. The split goes from `before` to `after`."""
     day = rng.integers(14, size=rows)
     first, split = np.where(day < 7, 0.1, 0.2), np.where(day < 7, before, after)
-    return two_arms(coin(rng, rows, first=first, gain=0, split=split, day=MONDAY + day))
+    return two_arms(
+        coin(rng, rows, first=first, gain=0, split=split, day=MONDAY + day * np.timedelta64(1, "D"))
+    )
 
 
 @over_logs
@@ -206,7 +211,14 @@ def test_a_logger_that_ran_only_on_a_weekend_is_not_beaten_by_weekdays(logs):
     for rng in generators(logs):
         day = rng.integers(28, size=100_000)
         first, split = np.where(day % 7 < 5, 0.33, 0.3), np.where(day < 26, 0.5, 0.3)
-        log = coin(rng, len(day), first=first, gain=0, split=split, day=MONDAY + day)
+        log = coin(
+            rng,
+            len(day),
+            first=first,
+            gain=0,
+            split=split,
+            day=MONDAY + day * np.timedelta64(1, "D"),
+        )
         log = log.assign(version=np.where(day < 26, "v1", "v2")).value_counts().reset_index()
         shipped.append(new(log, time="day", logger="version").verdict == "ship")
     assert_one_in_twenty(shipped)
@@ -216,7 +228,10 @@ def between_loggers(rng, days_of_v2):
     """The candidate beats v1 by 0.04, and loses 0.03 to v2, which has replaced it."""
     day = rng.integers(28, size=56_000)
     running = day >= 28 - days_of_v2
-    columns = {"day": MONDAY + day, "version": np.where(running, "v2", "v1")}
+    columns = {
+        "day": MONDAY + day * np.timedelta64(1, "D"),
+        "version": np.where(running, "v2", "v1"),
+    }
     return coin(rng, len(day), split=np.where(running, 0.9, 0.2), takes=0.6, **columns)
 
 
@@ -228,7 +243,7 @@ def test_a_logger_too_young_to_have_matured_is_still_the_one_to_beat(rng):
 @pytest.mark.parametrize("as_cost", [False, True])
 def test_refunds_that_have_not_arrived_are_no_gain(rng, as_cost):
     day = rng.integers(28, size=56_000)
-    log = coin(rng, len(day), first=0.1, gain=0.02, day=MONDAY + day)
+    log = coin(rng, len(day), first=0.1, gain=0.02, day=MONDAY + day * np.timedelta64(1, "D"))
     log.loc[(day >= 25) & (log.action == 1), "reward"] = 0
     log["reward"] *= 1 if as_cost else -1
     assert new(log, time="day", lower_is_better=as_cost).verdict != "ship"
@@ -345,7 +360,7 @@ def test_stored_statistics_apply_their_guardrail(rng, tmp_path):
 def steady_test(rng, log_rows, target_rows):
     """Ten days of 10% against 13%, and a target whose mix of two like intents has moved."""
     levels = {
-        "day": MONDAY + np.arange(10),
+        "day": MONDAY + np.arange(10) * np.timedelta64(1, "D"),
         "intent": ["a", "b"],
         "action": [0, 1],
         "reward": [0, 1],

@@ -109,9 +109,9 @@ def test_the_usual_period_suits_the_log(count, step, period):
 
 
 def test_a_large_log_gets_the_period_of_a_small_one(tmp_path):
-    log = timed(np.datetime64("2026-01-05") + np.arange(40_000) % 90).assign(
-        intent=["a", "b"] * 20_000
-    )
+    log = timed(
+        np.datetime64("2026-01-05") + np.arange(40_000) % 90 * np.timedelta64(1, "D")
+    ).assign(intent=["a", "b"] * 20_000)
     large, small = (reduce(each, time="when") for each in (log, [log[:19_999], log[19_999:]]))
     assert large.strata.period == "week"
     assert_same(large.strata, small.strata)

@@ -20,7 +20,10 @@ def test_a_split_that_differs_by_intent_or_by_hour_is_no_lift():
     rng = np.random.default_rng(0)
     hour = rng.integers(24, size=40_000)
     log = arms(rng, np.where(hour < 12, 0.05, 0.5), np.where(hour < 12, 0.2, 0.4))
-    for extra, options in ({"intent": hour < 12}, {}), ({"at": DAY + hour}, {"time": "at"}):
+    for extra, options in (
+        ({"intent": hour < 12}, {}),
+        ({"at": DAY + hour * np.timedelta64(1, "h")}, {"time": "at"}),
+    ):
         lift = bayesope.evaluate(log.assign(**extra), arm="arm", **options).policies["new"].lift
         assert near(lift, 0) and lift.upper < 0.04
 
@@ -29,7 +32,9 @@ def test_a_split_that_differs_by_intent_or_by_hour_is_no_lift():
 def test_a_ramp_is_noticed_under_other_names(name):
     rng = np.random.default_rng(0)
     day = rng.integers(14, size=9_000)
-    times = DAY + 24 * day if "date" in name else 1_767_571_200 + 86_400 * day
+    times = (
+        DAY + 24 * day * np.timedelta64(1, "h") if "date" in name else 1_767_571_200 + 86_400 * day
+    )
     log = arms(rng, 0.05 + day / 20, 0.1 + day / 50).assign(**{name: times})
     assert "split_changed" in codes(bayesope.evaluate(log, arm="arm"))
 
@@ -42,10 +47,12 @@ def test_a_total_of_one_is_ambiguous():
 @pytest.mark.parametrize("graded", ["first week", "flagged", "all pass"])
 def test_grades_that_say_little_give_no_verdict(graded):
     rng = np.random.default_rng(0)
-    log = arms(rng, 0.5, np.full(6_000, 0.6)).assign(day=DAY + 24 * rng.integers(28, size=6_000))
+    log = arms(rng, 0.5, np.full(6_000, 0.6)).assign(
+        day=DAY + 24 * rng.integers(28, size=6_000) * np.timedelta64(1, "h")
+    )
     log["judge"] = log["reward"] + rng.normal(0, 0.3, 6_000)
     kept = {
-        "first week": log["day"] < DAY + 24 * 7,
+        "first week": log["day"] < DAY + 24 * 7 * np.timedelta64(1, "h"),
         "flagged": log["judge"] < 0,
         "all pass": (log["reward"] == 1) & (log.index < 50),
     }[graded]

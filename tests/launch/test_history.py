@@ -82,7 +82,9 @@ def test_with_few_periods_the_prior_stays():
 def test_rewards_that_have_not_arrived():
     rng, day, arm = np.random.default_rng(0), np.repeat(range(14), 3_000), np.tile([0, 1], 21_000)
     reward = rng.binomial(1, 0.12 * ((arm == 1) | (day < 9)))
-    log = pd.DataFrame({"day": np.datetime64("2026-03-01") + day, "reward": reward})
+    log = pd.DataFrame(
+        {"day": np.datetime64("2026-03-01") + day * np.timedelta64(1, "D"), "reward": reward}
+    )
     log = log.assign(propensity=0.5, policy_new=CANDIDATE[arm])
     unaware = bayesope.evaluate(log, time="day")
     assert (
@@ -131,7 +133,7 @@ def test_a_backtest_sees_nothing_of_the_period_but_its_labels(command, tmp_path)
     rng = np.random.default_rng(0)
     intent = [rng.choice(3, 2_000, p=mix) for mix in [worlds.SOURCE] * 4 + [worlds.TARGET]]
     log = worlds.decisions(rng, np.concatenate(intent)).assign(intent=np.concatenate(intent))
-    log["day"] = np.datetime64("2026-01-05") + np.repeat(range(5), 2_000)
+    log["day"] = np.datetime64("2026-01-05") + np.repeat(range(5), 2_000) * np.timedelta64(1, "D")
     last = log.day == log.day.max()
     log.to_csv(tmp_path / "log.csv")
     status, out, progress = command("backtest", tmp_path / "log.csv", "--time", "day", "--json")

@@ -177,7 +177,7 @@ def test_loggers_that_saw_unlike_traffic_ship_no_loser():
 
 
 def test_a_straggler_does_not_make_its_logger_the_running_one():
-    days = np.datetime64("2026-01-05") + np.arange(1_400) // 100
+    days = np.datetime64("2026-01-05") + np.arange(1_400) // 100 * np.timedelta64(1, "D")
     log = worlds.plain_log(rows=1_400).assign(day=days, v=np.where(np.arange(1_400) < 1_200, 1, 2))
     log.loc[1_399, "v"] = 1
     assert reduce(log, time="day", period="week", logger="v").strata.latest_logger == "2"

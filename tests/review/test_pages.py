@@ -49,7 +49,7 @@ def fading_log(seed=0, rows=24_000):
     week, action = rng.integers(12, size=rows), rng.integers(2, size=rows)
     gain = (0.08 - 0.06 * week / 11) / 0.4
     log = pd.DataFrame({"reward": 1 * (rng.random(rows) < 0.3 + gain * (action - 0.5))})
-    log["day"] = np.datetime64("2026-01-05") + 7 * week
+    log["day"] = np.datetime64("2026-01-05") + 7 * week * np.timedelta64(1, "D")
     return log.assign(propensity=0.5, policy_new=np.where(action, 0.9, 0.1))
 
 

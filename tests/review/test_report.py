@@ -59,7 +59,7 @@ def launch_tables():
     second = log.policy_fickle > 0.5
     log = log.assign(
         intent=np.array(worlds.INTENTS)[intent],
-        day=np.datetime64("2026-01-05") + 7 * (log.index.to_numpy() % 6),
+        day=np.datetime64("2026-01-05") + 7 * (log.index.to_numpy() % 6) * np.timedelta64(1, "D"),
         country=rng.choice(["Chile", "Japan"], len(log), p=[0.9, 0.1]),
         cost=1 + 0.5 * ((intent == 2) & ~second),
         views=1 + 4 * intent,

@@ -82,7 +82,7 @@ def test_a_lift_near_the_logger_is_as_narrow_as_the_paired_mean():
 
 def test_the_coming_saturday_is_valued_as_a_weekend():
     day = np.arange(52_000) % 26  # from a Monday to a Friday
-    log = coin(52_000, day=np.datetime64("2026-01-05") + day)
+    log = coin(52_000, day=np.datetime64("2026-01-05") + day * np.timedelta64(1, "D"))
     log["reward"] *= (day % 7 < 5) | (np.arange(len(log)) // 26 % 4 > 0)
     assert worlds.near(vars(new(log, time="day").value), 0.75 * 0.39)
 
