@@ -88,4 +88,4 @@ def residuals(plan: Plan, rows: Frame) -> dict[str, nw.Expr]:
 
 def where(condition: nw.Expr, value: nw.Expr | float = 1.0) -> nw.Expr:
     """0 elsewhere, even if the value is null or NaN there."""
-    return nw.when(condition).then(value).otherwise(nw.lit(0.0, nw.Float64))
+    return nw.when(condition).then(value).otherwise(0.0)
