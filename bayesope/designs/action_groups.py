@@ -9,7 +9,8 @@ m is 1 if each item has one propensity. Otherwise the logger looked at the conte
 
 That is biased as far as items differ within a group. With b the likely size of the bias, and v the
 variance of the gap to the items' own weights, those get the share b^2 / (b^2 + v) of the weight,
-and the interval allows for the rest.
+and the interval allows for the rest. Where no difference shows, it still allows for one too small
+to show, as far as the candidate rests on a few items.
 """
 
 from dataclasses import replace
@@ -17,6 +18,7 @@ from dataclasses import replace
 import narwhals as nw
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from bayesope.columns.header import Header
 from bayesope.columns.plan import Plan, Stage
@@ -32,6 +34,8 @@ GROUP = "action_group"
 _SHOWN = 2.0  # standard errors, at which items are taken to differ
 _PICKED = 1.5  # standard deviations, by which a candidate's items may differ from their groups
 _FEW_ROWS = 30  # effective ones, of the items' own weights
+# Equally likely standard deviations of a group's items, over the reward's: half-normal, scale 0.1.
+_SPREADS = 0.1 * special.ndtri(np.linspace(0.5, 1, 200, endpoint=False))
 
 
 def _read_group(plan: Plan, header: Header, options: ReadOptions) -> None:
@@ -67,7 +71,7 @@ def _prepare(plan: Plan, options: ReadOptions, facts: DesignFacts) -> list[Findi
     is_blind = (items["most"] <= items["least"] * 1.001).all() and items["least"].sum() < 1.02
     spread = nw.lit(1.0) if is_blind else 1 / chance
     groups = items.groupby(GROUP)["mass" if is_blind else "inverse"].sum() / items["mass"].sum()
-    with_groups, knows_items = _group_probabilities(plan, items)
+    with_groups, knows_items, shares = _group_probabilities(plan, items)
 
     def weighed(rows: Frame) -> Frame:
         rows = joined(plan, with_groups(rows), groups.reset_index(name="reach"), [GROUP])
@@ -76,15 +80,18 @@ def _prepare(plan: Plan, options: ReadOptions, facts: DesignFacts) -> list[Findi
         }
         return rows.with_columns(**weights)
 
-    between = np.array([_item_variance(items, m) for m in range(len(by_metric))])
+    between, likely = np.transpose([_item_variance(items, m) for m in range(len(by_metric))])
     bias, noise = _bias(plan, weighed(rows), by_metric, between, knows_items)
-    for n in plan.numbers:
-        if is_blind and knows_items[n - 1] and (choice := f"p{n}_choice") in plan.fields:
-            chosen = totals(plan, rows, [choice]).set_index(choice)["mass"]
-            gaps = [_favourites_gap(items, chosen, m) for m in range(len(by_metric))]
-            bias[:, n - 1] = np.maximum(bias[:, n - 1], gaps)
+    unseen = np.zeros_like(bias)
+    for at, chosen in shares.items():
+        excess = _excess_shares(items, chosen)
+        unlogged = chosen[~chosen.index.isin(items["item"])].to_numpy()
+        unseen[:, at] = _PICKED * np.sqrt(likely * (excess @ excess + unlogged @ unlogged))
+        if is_blind:
+            gaps = [_favourites_gap(items, excess, m) for m in range(len(by_metric))]
+            bias[:, at] = np.maximum(bias[:, at], gaps)
     exact = bias[0] ** 2 / (bias[0] ** 2 + noise[0] + 1e-300)  # (candidate,) the items' share
-    for metric, each in zip(by_metric, np.sqrt(1 - exact) * bias, strict=True):
+    for metric, each in zip(by_metric, np.sqrt(1 - exact) * np.maximum(bias, unseen), strict=True):
         facts.allowances[metric] = dict(zip(plan.policies, each.tolist(), strict=True))
 
     def blended(rows: Frame) -> Frame:
@@ -105,10 +112,13 @@ def _prepare(plan: Plan, options: ReadOptions, facts: DesignFacts) -> list[Findi
     return [Finding("items_differ", message, details={"spread": float(np.sqrt(between[0]))})]
 
 
-def _group_probabilities(plan: Plan, items: pd.DataFrame) -> tuple[Stage, np.ndarray]:
+def _group_probabilities(
+    plan: Plan, items: pd.DataFrame
+) -> tuple[Stage, np.ndarray, dict[int, pd.Series]]:
     """A stage that adds each candidate's probability of the logged group, as coarse1, coarse2...
 
-    Also (candidate,) whether it names items, so that its own weights mean something.
+    Also (candidate,) whether it names items, so that its own weights mean something; and
+    each item's share of its choices, by the candidate's position, where that is known.
     """
     listed = pd.DataFrame(plan.listed)
     known = items[["item", GROUP]]
@@ -121,7 +131,7 @@ def _group_probabilities(plan: Plan, items: pd.DataFrame) -> tuple[Stage, np.nda
             f"The actions {listing(twice.unique())} are in several groups. Keep one for each."
         )
     group_of = dict(zip(known["item"], known[GROUP], strict=True))
-    lookups, found, knows_items = [], {}, []
+    lookups, found, knows_items, shares = [], {}, [], {}
     for n, name in enumerate(plan.policies, 1):
         alias, coarse = f"p{n}", f"coarse{n}"
         knows_items.append(not by_group)
@@ -133,12 +143,15 @@ def _group_probabilities(plan: Plan, items: pd.DataFrame) -> tuple[Stage, np.nda
             chosen = chosen.assign(**{GROUP: _groups(chosen["action"].tolist(), group_of, name)})
             lookups.append((chosen.groupby(keys)[alias].sum().reset_index(name=coarse), keys))
             found[coarse] = nw.col(coarse).fill_null(0.0)
+            shares[n - 1] = chosen.groupby("action")[alias].sum()
         elif (choice := f"{alias}_choice") in plan.fields:
-            chosen = totals(plan, plan.weighed(), [choice])[[choice]]
+            chosen = totals(plan, plan.weighed(), [choice])
             knows_items[-1] = not set(chosen[choice]) <= set(known[GROUP]) - group_of.keys()
             named = chosen[choice].tolist()
             chosen[coarse] = _groups(named, group_of, name) if knows_items[-1] else named
-            lookups.append((chosen, [choice]))
+            lookups.append((chosen[[choice, coarse]], [choice]))
+            if knows_items[-1]:
+                shares[n - 1] = chosen.set_index(choice)["mass"]
             found[coarse] = where(nw.col(coarse) == nw.col(GROUP))
         elif parts := plan.by_action.get(alias):
             spelt = {item.replace(" ", "_").replace("-", "_"): x for item, x in group_of.items()}
@@ -158,7 +171,7 @@ def _group_probabilities(plan: Plan, items: pd.DataFrame) -> tuple[Stage, np.nda
             rows = joined(plan, rows, table, keys)
         return rows.with_columns(**found)
 
-    return stage, np.array(knows_items)
+    return stage, np.array(knows_items), {at: x / x.sum() for at, x in shares.items()}
 
 
 def _groups(actions: list[str], group_of: dict[str, str], policy: str) -> list[str]:
@@ -171,8 +184,11 @@ def _groups(actions: list[str], group_of: dict[str, str], policy: str) -> list[s
     return [group_of[action] for action in actions]
 
 
-def _item_variance(items: pd.DataFrame, metric: int) -> float:
-    """Of their true means within a group, by one-way analysis of variance; 0 unless it shows."""
+def _item_variance(items: pd.DataFrame, metric: int) -> tuple[float, float]:
+    """Of their true means within a group, by one-way analysis of variance.
+
+    First the estimate, which is 0 unless it shows; then the posterior mean.
+    """
     group = pd.factorize(items[GROUP])[0]
     mass, total, squares = (items[x].to_numpy() for x in ("mass", f"e{metric}", f"ee{metric}"))
     rows = mass**2 / items["squares"].to_numpy()
@@ -183,28 +199,37 @@ def _item_variance(items: pd.DataFrame, metric: int) -> float:
     means -= (np.bincount(group, rows * means) / size)[group]
     excess = rows @ means**2 - (count - 1) @ variance
     repeats = ((size - count) / freedom).clip(0)
-    if excess <= _SHOWN * np.sqrt(2 * (count - 1) * repeats @ variance**2) or repeats.sum() < 1e-6:
-        return 0.0
-    return float(excess / ((size - np.bincount(group, rows**2) / size) @ repeats))
+    noise = 2 * (count - 1) * repeats @ variance**2 + 1e-300
+    slope = (size - np.bincount(group, rows**2) / size) @ repeats  # of the excess, in the variance
+    grid, has_repeats = _SPREADS**2 * (size @ variance) / size.sum(), repeats.sum() >= 1e-6
+    if not has_repeats:
+        return 0.0, float(grid.mean())
+    likely = special.softmax(-((excess - slope * grid) ** 2) / (2 * noise)) @ grid
+    return float(excess / slope * (excess > _SHOWN * np.sqrt(noise))), float(likely)
 
 
-def _favourites_gap(items: pd.DataFrame, chosen: pd.Series, metric: int) -> float:
+def _excess_shares(items: pd.DataFrame, chosen: pd.Series) -> np.ndarray:
+    """(item,) its share of a candidate's choices, less what the logger gives it in those groups."""
+    share, mass = items["item"].map(chosen).fillna(0.0).to_numpy(), items["mass"].to_numpy()
+    group = pd.factorize(items[GROUP])[0]
+    return np.asarray(share - mass * (np.bincount(group, share) / np.bincount(group, mass))[group])
+
+
+def _favourites_gap(items: pd.DataFrame, excess: np.ndarray, metric: int) -> float:
     """How far the items that a candidate chooses earn from their groups; 0 unless it shows.
 
     Every row of such an item counts, whatever was chosen there, so this sees more than its weights.
     A logger that looked at the context would confound it.
     """
-    share = items["item"].map(chosen).fillna(0.0).to_numpy()
     group = pd.factorize(items[GROUP])[0]
     mass, total, squares = (items[x].to_numpy() for x in ("mass", f"e{metric}", f"ee{metric}"))
     weight = np.bincount(group, mass)
     mean = np.bincount(group, total) / weight
     variance = (np.bincount(group, squares) / weight - mean**2).clip(0)[group]
-    contrast = (share / mass - (np.bincount(group, share) / weight)[group]) / (share.sum() + 1e-300)
-    gap, noise = contrast @ total, contrast**2 @ (variance * items["squares"].to_numpy())
-    is_usable = (contrast.clip(0) @ mass) ** 2 > _FEW_ROWS * contrast.clip(0) ** 2 @ items[
-        "squares"
-    ]
+    contrast, squared_mass = excess / mass, items["squares"].to_numpy()
+    gap, noise = contrast @ total, contrast**2 @ (variance * squared_mass)
+    favoured = contrast.clip(0)
+    is_usable = (favoured @ mass) ** 2 > _FEW_ROWS * favoured**2 @ squared_mass
     return float(abs(gap)) if is_usable and gap**2 > _SHOWN**2 * noise else 0.0
 
 

@@ -25,15 +25,16 @@ _MOST_BLOCKS = 500  # past it, the retired loggers count as one
 _SCALE_SCORES = np.linspace(-3.5, 4.5, 49)
 _SCALE_PRIOR = special.softmax(-(_SCALE_SCORES**2) / 2)
 _STEADY = 0.6  # the prior chance that nothing drifts. A value that does puts its lifts in doubt too
-# Each mix's parts of the variance, and its prior chance.
+# Each mix's parts of the variance, and its prior odds. A weekly pattern does not add up as a walk
+# does, so it is as large as three weeks of steps. Half of the daily logs that drift have one.
 _PARTS = {
-    "walk": [1, 0.5, 0.1, 0, 0.2, 0.01, 0, 0.01],
-    "jolt": [0, 0.5, 0.9, 1, 0.1, 0.02, 0, 0.02],
-    "trend": [0, 0, 0, 0, 1, 0.1, 0, 0.1],
-    "week": [0, 0, 0, 0, 0, 1, 0, 0],
+    "walk": [1, 0.5, 0.1, 0, 0.2, 0.2, 0, 0.01],
+    "jolt": [0, 0.5, 0.9, 1, 0.1, 0.4, 0, 0.02],
+    "trend": [0, 0, 0, 0, 1, 2, 0, 0.1],
+    "week": [0, 0, 0, 0, 0, 20, 0, 0],
     "logger": [0, 0, 0, 0, 0, 0, 1, 1],
 }
-_MIX_PRIOR = np.array([0.3, 0.2, 0.15, 0.1, 0.25, 0.25, 0.25, 0.25])
+_MIX_PRIOR = np.array([0.3, 0.2, 0.15, 0.1, 0.25, 1.0, 0.25, 0.25])
 _WIDEST_LIFT = 1.5  # a lift's drift over a value's, in the prior, however large the weights
 
 

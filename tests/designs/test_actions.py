@@ -195,6 +195,15 @@ def test_items_that_differ_widen_the_interval():
     assert found.policies["new"].verdict != "ship"
 
 
+def test_a_candidate_of_one_thin_item_is_less_sure_than_one_of_many():
+    log, table = catalogue()
+    both = table.assign(policy_one=1.0 * (table.index == 0))
+    found = bayesope.evaluate(log, action_group="kind", policy_table=both).policies
+    many, one = (found[name].value.upper - found[name].value.lower for name in ("new", "one"))
+    of_the_group = 2 * 1.645 * np.sqrt(0.3 * 0.7 / (log["kind"] == 3).sum())
+    assert many < 1.2 * of_the_group and one > 2 * of_the_group
+
+
 def test_a_logger_that_saw_the_context_does_not_confound_the_groups():
     rng, size = np.random.default_rng(0), 20_000
     keen = rng.random(size) < 0.5
