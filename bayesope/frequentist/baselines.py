@@ -124,6 +124,23 @@ def cell_factor(cells: CellStatistics) -> np.ndarray:
     return _stratified(cells, stratum)
 
 
+def _black_box_rows(cells: CellStatistics) -> np.ndarray:
+    """(table, intent) in the log and the target. NaN where the audits leave them unknown."""
+    intents, votes = len(cells.intents), vote(cells)
+    known = cells.audited != NOT_AUDITED
+    rows = cells.source_count + cells.target_count + cells.labelled_count
+    confusion = np.zeros((intents + 1, intents))
+    np.add.at(confusion, (votes[known], cells.audited[known]), rows[known])
+    if np.linalg.matrix_rank(confusion) < intents or not cells.target_count.any():
+        return np.full((2, intents), np.nan)
+    voted = [np.bincount(votes, n, intents + 1) for n in (cells.source_count, cells.target_count)]
+    return np.linalg.lstsq(confusion / confusion.sum(0), np.stack(voted, 1))[0].T
+
+
+def allows_black_box(cells: CellStatistics) -> bool:
+    return bool((_black_box_rows(cells)[0] > 0).all())
+
+
 @documented("(intent,) psi, the target share over the source share.")
 def black_box_psi(cells: CellStatistics) -> np.ndarray:
     """Black-box shift estimation (Lipton, Wang and Smola, 2018).
@@ -131,18 +148,12 @@ def black_box_psi(cells: CellStatistics) -> np.ndarray:
     The black box is the mappers' vote. Its confusion matrix comes from all rows whose intent is
     known, so audits must be random within each intent. Negative shares are set to 0.
     """
-    intents, votes = len(cells.intents), vote(cells)
-    known = cells.audited != NOT_AUDITED
-    rows = cells.source_count + cells.target_count + cells.labelled_count
-    confusion = np.zeros((intents + 1, intents))
-    np.add.at(confusion, (votes[known], cells.audited[known]), rows[known])
-    if np.linalg.matrix_rank(confusion) < intents or not cells.target_count.any():
+    source, target = _black_box_rows(cells)
+    if np.isnan(source).any():
         raise InputError(
             "Black-box shift estimation needs a target, and audited rows of every intent on which "
             "the mappers' vote tells the intents apart. Audit more rows, or add a labelled table."
         )
-    voted = [np.bincount(votes, n, intents + 1) for n in (cells.source_count, cells.target_count)]
-    source, target = np.linalg.lstsq(confusion / confusion.sum(0), np.stack(voted, 1))[0].T
     if (source <= 0).any():
         raise InputError(
             f"Black-box shift estimation finds no {cells.intents[source.argmin()]!r} in the log. "

@@ -1,7 +1,6 @@
 """The estimators and their tuning on a reduced log: from cell sums, and passes over its rows."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -146,9 +145,9 @@ class Candidate:
         return term(WeightedRow(weight, gain, residual, row.indicator, row.signed), self.strengths)
 
     def estimate(self, estimator: Estimator, *term_means: float) -> float | None:
-        with suppress(InputError):  # such as a ratio whose weights are all 0
-            return float(estimator.formula(self.means, *term_means))
-        return None
+        if estimator.normalised and self.means.weight == 0:
+            return None
+        return float(estimator.formula(self.means, *term_means))
 
 
 def _row_means(rows: LoggedRows | None, asked: list[tuple[Candidate, RowTerm]]) -> Iterator[float]:

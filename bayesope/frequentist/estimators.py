@@ -54,9 +54,10 @@ RowTerm = Callable[[WeightedRow, Strengths], Array]
 
 @dataclass(frozen=True)
 class Estimator:
-    formula: Callable[..., float]  # of `Means`, then each term's mean; InputError if undefined
+    formula: Callable[..., float]  # of `Means`, then each term's mean
     terms: tuple[RowTerm, ...] = ()  # with any, it needs the log's rows
     modelled: bool = False  # it needs a reward model
+    normalised: bool = False  # it needs a weight above 0
 
 
 def corrected_ips(correct: RowTerm) -> Estimator:
@@ -78,10 +79,10 @@ def _self_normalised_dr(means: Means) -> float:
 # A review shows every entry, in this order, and again with `_shifted` after its name.
 ESTIMATORS = {
     "ips": Estimator(lambda means: means.value),
-    "snips": Estimator(lambda means: per_weight(means.value, means.weight)),
+    "snips": Estimator(lambda means: per_weight(means.value, means.weight), normalised=True),
     "dm": Estimator(lambda means: means.direct, modelled=True),
     "dr": Estimator(lambda means: means.direct + means.correction, modelled=True),
-    "sndr": Estimator(_self_normalised_dr, modelled=True),
+    "sndr": Estimator(_self_normalised_dr, modelled=True, normalised=True),
     "is_tr": corrected_ips(lambda row, by: truncate(row.weight, by.threshold)),
     "is_os": corrected_ips(lambda row, by: shrink(row.weight, by.tau)),
     "is_lambda": corrected_ips(lambda row, by: harmonic(row.weight, by.lambda_, row.signed)),

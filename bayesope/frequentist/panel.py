@@ -1,6 +1,5 @@
 """Every frequentist estimate and bound that a review shows beside the posterior."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -21,7 +20,7 @@ from bayesope.frequentist.guarantees import bootstrap_psi
 from bayesope.frequentist.reported import PolicyEstimates, SpectralReport, Tuning, ValueInterval
 from bayesope.frequentist.spectral import SpectralFit, estimate_spectral, intent_given_cell
 from bayesope.options.declaration import no_effect
-from bayesope.problems import Finding, InputError
+from bayesope.problems import Finding
 from bayesope.records import Interval
 from bayesope.statistics import NOT_AUDITED, WEIGHT, CellStatistics, LoggedRows, RewardSums
 
@@ -65,9 +64,9 @@ class Shift:
         if cells.mappers and cells.target_count.any():
             found["vote_stratified"] = baselines.vote_factor(cells)
             found["cell_stratified"] = baselines.cell_factor(cells)
-        if cells.mappers and (cells.audited != NOT_AUDITED).any():
-            with suppress(InputError):  # too few audited rows
-                found["black_box"] = baselines.black_box_factor(cells)
+        is_audited = (cells.audited != NOT_AUDITED).any()
+        if cells.mappers and is_audited and baselines.allows_black_box(cells):
+            found["black_box"] = baselines.black_box_factor(cells)
         return {name: factor for name, factor in found.items() if np.isfinite(factor).all()}
 
     def margins(self, candidates: list[Candidate]) -> np.ndarray:
