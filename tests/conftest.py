@@ -29,6 +29,8 @@ def pytest_configure(config):
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # in each worker, where idle threads would spin
     gc.set_threshold(100_000)  # each full collection walks all of JAX
+    if config.getoption("numprocesses", None):
+        import arviz  # noqa: F401  Its day's first import writes a file, over which workers race.
 
 
 @pytest.fixture(scope="session", autouse=True)
