@@ -157,7 +157,12 @@ def follow(request, tmp_path, monkeypatch, command, shared_fits):
 @pytest.mark.filterwarnings("ignore:Dataset.to_array is deprecated")
 @pytest.mark.filterwarnings("ignore::matplotlib.MatplotlibDeprecationWarning")
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if BLOCK.search(text_of(page))], ids=lambda page: page.name
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name == "arviz.md"))
+        for page in PAGES
+        if BLOCK.search(text_of(page))
+    ],
 )
 def test_examples_run(page, follow):
     follow(page)

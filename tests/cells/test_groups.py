@@ -48,6 +48,7 @@ def test_a_metric_is_summed_as_a_reward_is(whole, column):
     assert_same(found.products.sum(0), expected.products[0])
 
 
+@pytest.mark.slow
 def test_statistics_keep_groups_and_merge(whole, tmp_path):
     by_day = RICH | GROUPS | {"period": None}
     parts = [

@@ -165,6 +165,7 @@ print(sorted({HEAVY} & set(sys.modules)))
     assert python(code, XDG_CACHE_HOME=str(tmp_path)) == "[]"
 
 
+@pytest.mark.slow
 def test_the_command_chooses_jaxs_cache_unless_the_user_did(tmp_path):
     code = """
 import os

@@ -95,7 +95,13 @@ def stored_and_found(name, result):
     return stored, reviews.answer(result) | {"format_version": stored["format_version"]}
 
 
-@pytest.mark.parametrize("name", reviews.REVIEWS)
+COMPILED_ANEW = {"many_intents", "columns_of_other_names", "own_model", "shift_with_a_taxonomy"}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(x, marks=[pytest.mark.slow] * (x in COMPILED_ANEW)) for x in reviews.REVIEWS],
+)
 def test_a_stored_input_gives_its_stored_answer(name, request):
     stored, found = stored_and_found(name, reviews.run(name))
     assert list(differences_beyond_sampling(stored, found)) == []

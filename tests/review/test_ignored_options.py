@@ -140,9 +140,8 @@ def keywords(verb):
     return {each.name for each in parameters if each.kind == each.KEYWORD_ONLY} - ELSEWHERE
 
 
-@pytest.mark.parametrize(
-    "way", [pytest.param(way, marks=[pytest.mark.slow] * (way != "alone")) for way in VERBS]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("way", VERBS)
 def test_each_option_changes_the_answer_or_is_reported(way, runs):
     run, plain = runs[way]
     assert not worlds.warned(plain(), "option_ignored")

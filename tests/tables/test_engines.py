@@ -39,6 +39,7 @@ def test_every_statistic_agrees(convert):
     )
 
 
+@pytest.mark.slow
 def test_groups_actions_and_scores_agree(convert):
     log = grouped_log(300).assign(action=np.resize(["it's", 'a"b '], 300))
     log["day"] = log.day.dt.strftime("%Y-%m-%dT01:30:00+02:00").mask(log.v == "v1", "2026-02")
